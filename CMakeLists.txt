@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.24)
+project(Kerf VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall)
+
+find_package(MLIR REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+include(cmake/KerfLibrary.cmake)
+
+add_subdirectory(runtime)
+add_subdirectory(dialects)
+add_subdirectory(passes)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(test)
+endif()

@@ -1,0 +1,32 @@
+# Everything that ./dev needs to build, lint and test Kerf.
+name: kerf
+channels: [conda-forge]
+dependencies:
+  - mlir=21.1.8
+  - llvmdev=21.1.8
+  - llvm-tools=21.1.8
+  - clangxx=21.1.8
+  - clang-tools=21.1.8
+  - lld=21.1.8
+  - lit
+  - cmake
+  - ninja
+  - ccache
+  - zlib
+  - zstd
+  - xxhash
+  - nlohmann_json
+  - cli11
+  - onednn
+  - openmpi
+  - gtest
+  - python=3.12
+  - pytorch-cpu
+  - transformers
+  - safetensors
+  - pytest
+  - ruff
+  - mypy
+  - pip
+  - pip:
+      - nvidia-cudnn-frontend
