@@ -11,6 +11,11 @@ def Exec_Dialect : Dialect {
     One device's program after fusion. Tensors have become flat buffers, and
     each op outside an `exec.kernel` is one command of the executable.
   }];
+  let dependentDialects = [
+    "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+  let extraClassDeclaration = [{
+    void addKernelOps();
+  }];
 }
 
 class Exec_Op<string mnemonic, list<Trait> traits = []>
