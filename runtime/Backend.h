@@ -1,0 +1,132 @@
+// What the executor needs from a device and from the links between devices.
+
+#ifndef KERF_RUNTIME_BACKEND_H
+#define KERF_RUNTIME_BACKEND_H
+
+#include "runtime/World.h"
+#include "runtime/format/Manifest.h"
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace kerf::runtime {
+
+// The addresses that a command's `Ref`s resolve to. Each is a multiple of
+// `format::kBufferAlignment`.
+
+struct GemmOperands {
+  const void *a = nullptr, *b = nullptr;
+  void *c = nullptr;
+};
+
+struct AttentionOperands {
+  const void *q = nullptr, *k = nullptr, *v = nullptr;
+  void *out = nullptr, *logSumExp = nullptr;
+  /// Null if the command has none.
+  const void *keyMask = nullptr;
+};
+
+struct AttentionGradOperands {
+  AttentionOperands forward;
+  const void *dOut = nullptr;
+  void *dq = nullptr, *dk = nullptr, *dv = nullptr;
+};
+
+/// A command whose algorithm is chosen and whose scratch memory is reserved.
+/// Calling it queues the work. It must not outlive its backend.
+template <typename Operands>
+using Prepared = std::function<void(const Operands &)>;
+
+/// A `format::Message` with its rank and address resolved.
+struct Transfer {
+  bool send = false;
+  /// A rank of the world.
+  int64_t peer = 0;
+  void *buffer = nullptr;
+  int64_t bytes = 0;
+};
+
+/// One rank's device. Work is queued in order, and may still be running when a
+/// call returns. A backend ignores the `Ref`s in the commands that it is given,
+/// and reports trouble by throwing `Failure`.
+class Backend {
+public:
+  virtual ~Backend() = default;
+
+  //===-- Loading. Nothing is allocated or decided after these.
+  //------------===//
+
+  /// Zeroed device memory, aligned to `format::kBufferAlignment`, that lives as
+  /// long as the backend.
+  virtual std::byte *allocate(int64_t bytes) = 0;
+
+  /// Throws `InputError` if the device lacks one of `requirements`.
+  virtual void loadKernels(std::string_view code,
+                           std::span<const format::Kernel> kernels,
+                           std::span<const std::string> requirements) = 0;
+
+  virtual Prepared<GemmOperands> prepare(const format::Gemm &gemm) = 0;
+  virtual Prepared<AttentionOperands>
+  prepare(const format::Attention &attention) = 0;
+  virtual Prepared<AttentionGradOperands>
+  prepare(const format::AttentionGrad &gradient) = 0;
+
+  /// Adds the next group; they are numbered from 0. Every rank calls it, in the
+  /// same order. Ranks of one `color` form a group in which each has the index
+  /// `key`; a rank with a negative color is in none. A group, and the world,
+  /// may have a single rank.
+  virtual void addGroup(int64_t color, int64_t key) = 0;
+
+  /// Tokens lie in [0, count).
+  virtual void reserveTokens(int64_t count) = 0;
+
+  //===-- The commands of a step, as the manifest defines them.
+  //------------===//
+
+  virtual void launch(int64_t kernel, std::span<void *const> arguments) = 0;
+  virtual void zero(void *target, int64_t bytes) = 0;
+  virtual void copy(void *target, const void *source, int64_t bytes) = 0;
+  virtual void startCollective(const format::Collective &collective,
+                               const void *source, void *target) = 0;
+  virtual void startExchange(std::span<const Transfer> transfers,
+                             int64_t token) = 0;
+  virtual void wait(int64_t token) = 0;
+
+  //===-- The host. These are ordered after the work queued so far.
+  //--------===//
+
+  /// The host's memory may be reused on return.
+  virtual void upload(void *device, const void *host, int64_t bytes) = 0;
+  /// The bytes have arrived on return.
+  virtual void download(void *host, const void *device, int64_t bytes) = 0;
+  /// Returns when the queued work has finished, apart from collectives and
+  /// exchanges that nothing has waited for.
+  virtual void synchronize() = 0;
+
+  /// The least `value` of any rank. All ranks call it between steps, and none
+  /// returns until all have, so it is also the barrier.
+  virtual int64_t minimum(int64_t value) = 0;
+  /// Gives all ranks the host bytes of `root`, between steps.
+  virtual void broadcast(std::span<std::byte> bytes, int64_t root) = 0;
+};
+
+struct BackendOptions {
+  World world;
+  /// For a CPU rank. With 0, the ranks on a host share its usable cores.
+  int64_t threads = 0;
+};
+
+// All ranks call these together. Each exists only if its libraries were found.
+std::unique_ptr<Backend> createCpuBackend(const BackendOptions &options);
+std::unique_ptr<Backend> createCudaBackend(const BackendOptions &options);
+
+/// Throws `Failure` if this build has no backend for `target`.
+std::unique_ptr<Backend> createBackend(format::Target target,
+                                       const BackendOptions &options);
+
+} // namespace kerf::runtime
+
+#endif // KERF_RUNTIME_BACKEND_H
