@@ -53,9 +53,11 @@ add_library(KerfRuntime STATIC
   Weights.cpp
   World.cpp)
 target_link_libraries(KerfRuntime PUBLIC KerfFormat Threads::Threads)
-# Parsing flags and JSON takes no time, but optimising their libraries does.
-set_source_files_properties(RunOptions.cpp format/ManifestJson.cpp
-  ${KERF_ROOT}/tools/kerf-run.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# Optimising these would take far longer than they ever run.
+set_source_files_properties(RunOptions.cpp ${KERF_ROOT}/tools/kerf-run.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(format/ManifestJson.cpp format/Safetensors.cpp
+  format/Validate.cpp Weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 option(KERF_WITH_CPU "Build the CPU backend if its libraries are found" ON)
 option(KERF_WITH_CUDA "Build the CUDA backend if its libraries are found" ON)

@@ -1,0 +1,428 @@
+#include "runtime/format/Validate.h"
+
+#include "runtime/format/Error.h"
+#include "runtime/format/Placement.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <utility>
+
+using std::to_string;
+
+namespace kerf::format {
+namespace {
+
+/// Far above real use, and low enough that sums of a few cannot overflow.
+constexpr int64_t kMaxSize = int64_t{1} << 56;
+constexpr int64_t kMaxCount = int64_t{1} << 24;
+constexpr int64_t kMaxCallDepth = 64;
+
+/// What commands need of the memory at some base address.
+struct Need {
+  int64_t bytes = 0;
+  bool aligned = false;
+};
+
+/// A routine's needs, those of its callees included. One summary serves every
+/// call, so validation is linear in the size of the manifest.
+struct Needs {
+  Need arena, frame;
+  std::vector<Need> arguments;
+  /// The stages that it sends to or receives from, and the groups that it uses.
+  std::set<int64_t> peers, groups;
+  int64_t callDepth = 0;
+};
+
+class Validator {
+public:
+  explicit Validator(const Manifest &manifest) : manifest(manifest) {}
+
+  void run() {
+    checkMesh();
+    checkTensors();
+    for (const Kernel &kernel : manifest.kernels) {
+      subject = "kernel '" + kernel.name + "'";
+      for (int d = 0; d < 3; ++d) {
+        inRange("a grid size", kernel.grid[d], 0, kMaxSize);
+        inRange("a block size", kernel.block[d], 1, kMaxCount);
+      }
+    }
+    for (const Routine &routine : manifest.routines) {
+      subject = "routine '" + routine.name + "'";
+      check(routine.commands);
+      routines.push_back(std::exchange(needs, {}));
+    }
+    for (int64_t stage = 0; stage < std::ssize(manifest.stages); ++stage)
+      checkStage(stage);
+  }
+
+private:
+  void require(bool holds, std::string_view problem) const {
+    if (!holds)
+      throw InputError("in the manifest, " + subject + ": " +
+                       std::string(problem));
+  }
+
+  void inRange(const char *what, int64_t value, int64_t least,
+               int64_t most) const {
+    if (value < least || value > most)
+      require(false, std::string(what) + " is " + to_string(value) +
+                         ", outside [" + to_string(least) + ", " +
+                         to_string(most) + "]");
+  }
+
+  template <typename T>
+  const T &at(const char *what, const std::vector<T> &list,
+              int64_t index) const {
+    inRange(what, index, 0, std::ssize(list) - 1);
+    return list[index];
+  }
+
+  int64_t product(const Shape &factors) const {
+    int64_t product = 1;
+    for (int64_t factor : factors) {
+      inRange("a size", factor, 0, kMaxSize);
+      require(!__builtin_mul_overflow(product, factor, &product) &&
+                  product <= kMaxSize,
+              "a size overflows");
+    }
+    return product;
+  }
+
+  /// The end of the last of `slots` buffers.
+  int64_t endOf(const auto &buffer, int64_t bytes) const {
+    inRange("an offset", buffer.offset, 0, kMaxSize);
+    inRange("a number of slots", buffer.slots, 1, kMaxCount);
+    inRange("a number of bytes", bytes, 0, kMaxSize);
+    return buffer.offset + product({buffer.slots - 1, buffer.slotBytes}) +
+           bytes;
+  }
+
+  //===-- The mesh
+  //---------------------------------------------------------===//
+
+  void checkMesh() {
+    subject = "the mesh";
+    inRange("the number of micro-batches", manifest.microBatches, 1, kMaxCount);
+    axisSizes[kMicroAxis] = manifest.microBatches;
+    int64_t ranks = 1;
+    for (const MeshAxis &axis : manifest.mesh) {
+      inRange("an axis's size", axis.size, 1, kMaxCount);
+      inRange("the number of ranks", ranks *= axis.size, 1, kMaxCount);
+      require(axisSizes.emplace(axis.name, axis.size).second,
+              "the name '" + axis.name + "' is taken");
+    }
+    int64_t stages = axisSizes.emplace(kStageAxis, 1).first->second;
+    inRange("the number of stages", std::ssize(manifest.stages), stages,
+            stages);
+
+    subject = "a group";
+    for (const Group &group : manifest.groups) {
+      checkAxes(group.axes);
+      for (const AxisPart &part : group.axes)
+        require(part.axis != kMicroAxis &&
+                    (part.axis != kStageAxis || group.stages.empty()),
+                "it cannot span the axis '" + part.axis + "'");
+      for (int64_t stage : group.stages) {
+        at("a stage", manifest.stages, stage);
+        require(std::ranges::count(group.stages, stage) == 1,
+                "it lists a stage twice");
+      }
+    }
+  }
+
+  /// Returns the number of indices.
+  int64_t checkAxes(const Axes &axes) const {
+    int64_t indices = 1;
+    for (auto part = axes.begin(); part != axes.end(); ++part) {
+      auto axis = axisSizes.find(part->axis);
+      require(axis != axisSizes.end(), "there is no axis '" + part->axis + "'");
+      int64_t end = product({part->major, part->size});
+      require(end > 0 && axis->second % end == 0,
+              "a part does not divide the axis '" + part->axis + "'");
+      for (auto other = axes.begin(); other != part; ++other)
+        require(other->axis != part->axis || part->size == 1 ||
+                    other->size == 1 || other->major % end == 0 ||
+                    part->major % (other->major * other->size) == 0,
+                "parts of the axis '" + part->axis + "' overlap");
+      indices *= part->size;
+    }
+    return indices;
+  }
+
+  //===-- Tensors
+  //----------------------------------------------------------===//
+
+  void checkNamed(const std::string &kind, const auto &tensors) {
+    std::set<std::string> names;
+    for (const auto &tensor : tensors) {
+      subject = kind + " '" + tensor.name + "'";
+      require(names.insert(tensor.name).second, "the name is taken");
+      product(tensor.shape);
+      if constexpr (requires { tensor.batchDimension; })
+        if (tensor.batchDimension)
+          at("the batch dimension", tensor.shape, *tensor.batchDimension);
+    }
+  }
+
+  void checkTensors() {
+    checkNamed("weight", manifest.weights);
+    checkNamed("input", manifest.inputs);
+    checkNamed("output", manifest.outputs);
+    for (const Input &input : manifest.inputs) {
+      subject = "input '" + input.name + "'";
+      require(input.unlessDefault.empty() || input.defaultValue,
+              "it must equal a default value, but has none");
+      require(!input.defaultInput ||
+                  std::ranges::count(manifest.inputs, *input.defaultInput,
+                                     &Input::name),
+              "its default is not an input");
+    }
+  }
+
+  void checkShard(const Shard &shard) const {
+    require(shard.localShape.size() == shard.shape.size() &&
+                shard.split.size() == shard.shape.size(),
+            "the shape, local shape and split differ in length");
+    Axes all;
+    for (size_t d = 0; d < shard.shape.size(); ++d) {
+      inRange("a dimension that its pieces must cover", shard.shape[d], 0,
+              product({checkAxes(shard.split[d]), shard.localShape[d]}));
+      all.insert(all.end(), shard.split[d].begin(), shard.split[d].end());
+    }
+    checkAxes(all);
+  }
+
+  void checkBuffer(const Buffer &buffer, const Shape &shape = {}) const {
+    int64_t bytes = product({product(shape), elementBytes(buffer.type)});
+    inRange("a buffer's end in the arena", endOf(buffer, bytes), 0, arenaBytes);
+    require(buffer.slots == 1 || buffer.slotBytes >= bytes,
+            "a buffer's slots overlap");
+  }
+
+  void checkParameter(const Parameter &parameter) {
+    const Weight &weight = at("a weight", manifest.weights, parameter.weight);
+    subject = "a parameter of weight '" + weight.name + "'";
+    const Shard &shard = parameter.shard;
+    checkShard(shard);
+    require(parameter.strides.size() == shard.shape.size(),
+            "it needs a stride for each dimension");
+    int64_t last = product({parameter.offset});
+    if (product(shard.shape) > 0)
+      for (size_t d = 0; d < shard.shape.size(); ++d)
+        last = product(
+            {last + product({shard.shape[d] - 1, parameter.strides[d]})});
+    inRange("its last element", last, 0,
+            std::max<int64_t>(product(weight.shape) - 1, 0));
+    require(product(shard.shape) <= product(weight.shape),
+            "it is larger than the weight");
+    require(std::isfinite(parameter.initializer.value),
+            "its initializer is not finite");
+    require(!parameter.copies.empty(), "it has no buffer");
+    for (const Buffer &copy : parameter.copies)
+      checkBuffer(copy, shard.localShape);
+    if (parameter.gradient)
+      checkBuffer(*parameter.gradient, shard.localShape);
+  }
+
+  void checkPort(const Port &port, const auto &tensors) {
+    const auto &tensor = at("a port's tensor", tensors, port.tensor);
+    subject = "a port of '" + tensor.name + "'";
+    require(port.shard.shape == tensor.shape, "it has another shape");
+    require(isFloat(port.buffer.type) == isFloat(tensor.type),
+            "it has another kind of element");
+    checkShard(port.shard);
+    checkBuffer(port.buffer, port.shard.localShape);
+    for (const Axes &axes : port.shard.split)
+      checkSlots(port.buffer, axes);
+  }
+
+  void checkSlots(const Buffer &buffer, const Axes &axes) const {
+    require(buffer.slots == manifest.microBatches ||
+                std::ranges::count(axes, kMicroAxis, &AxisPart::axis) == 0,
+            "it needs a slot for each micro-batch");
+  }
+
+  void checkStage(int64_t index) {
+    const Stage &stage = manifest.stages[index];
+    subject = "stage " + to_string(index);
+    arenaBytes = product({stage.arenaBytes});
+
+    needs = {};
+    check(stage.step);
+    require(needs.arguments.empty(), "a step has no arguments to refer to");
+    inRange("the last byte that its commands use",
+            std::max(needs.arena.bytes, needs.frame.bytes), 0, arenaBytes);
+    require(!needs.peers.contains(index), "it sends a message to itself");
+    for (int64_t group : needs.groups) {
+      const Shape &stages = manifest.groups[group].stages;
+      require(stages.empty() || std::ranges::count(stages, index),
+              "it uses a group that leaves it out");
+    }
+
+    for (const Scalar &scalar : stage.scalars) {
+      bool isIndex = scalar.kind == Scalar::Kind::Index;
+      require(scalar.buffer.type == (isIndex ? DType::I32 : DType::F32),
+              "a scalar has the wrong type");
+      checkAxes(scalar.axes);
+      checkBuffer(scalar.buffer);
+      checkSlots(scalar.buffer, scalar.axes);
+    }
+    for (const Constant &constant : stage.constants)
+      checkBuffer({DType::Bool, constant.offset}, {std::ssize(constant.bytes)});
+    if (stage.loss) {
+      require(stage.loss->type == DType::F32, "the loss is not f32");
+      require(!std::exchange(hasLoss, true), "another stage has the loss too");
+      checkBuffer(*stage.loss);
+    }
+    for (const Parameter &parameter : stage.parameters)
+      checkParameter(parameter);
+    for (const Port &port : stage.inputs)
+      checkPort(port, manifest.inputs);
+    for (const Port &port : stage.outputs)
+      checkPort(port, manifest.outputs);
+  }
+
+  //===-- Commands
+  //---------------------------------------------------------===//
+
+  void use(const Ref &ref, Need need) {
+    Need *base = ref.base == Ref::Base::Arena ? &needs.arena : &needs.frame;
+    if (ref.base == Ref::Base::Argument) {
+      inRange("an argument", ref.argument, 0, kMaxCount);
+      if (ref.argument >= std::ssize(needs.arguments))
+        needs.arguments.resize(ref.argument + 1);
+      base = &needs.arguments[ref.argument];
+    }
+    base->bytes = std::max(base->bytes, endOf(ref, need.bytes));
+    base->aligned |= need.aligned;
+    if (need.aligned)
+      require(ref.offset % kBufferAlignment == 0 &&
+                  (ref.slots == 1 || ref.slotBytes % kBufferAlignment == 0),
+              "an operand of a GEMM or of attention is not aligned");
+  }
+
+  void useOperand(const Ref &ref, DType type, const Shape &shape) {
+    require(product(shape) > 0, "an operand is empty");
+    use(ref, {product({product(shape), elementBytes(type)}), true});
+  }
+
+  void checkToken(int64_t token) const {
+    inRange("a token", token, 0, kMaxCount);
+  }
+  void checkMicro(int64_t micro) const {
+    inRange("a micro-batch", micro, -kMaxCount, kMaxCount);
+  }
+
+  void check(const std::vector<Command> &commands) {
+    for (const Command &command : commands)
+      std::visit([this](const auto &action) { check(action); }, command.action);
+  }
+
+  void check(const Launch &launch) {
+    at("a kernel", manifest.kernels, launch.kernel);
+    for (const Ref &argument : launch.arguments)
+      use(argument, {});
+  }
+
+  void check(const Gemm &gemm) {
+    require(isFloat(gemm.inputType) && isFloat(gemm.outputType),
+            "a GEMM needs f32 or bf16");
+    useOperand(gemm.a, gemm.inputType, {gemm.batch, gemm.m, gemm.k});
+    useOperand(gemm.b, gemm.inputType, {gemm.batch, gemm.k, gemm.n});
+    useOperand(gemm.c, gemm.outputType, {gemm.batch, gemm.m, gemm.n});
+  }
+
+  void useHeads(const Attention &op, std::initializer_list<Ref> likeQueries,
+                std::initializer_list<Ref> likeKeys) {
+    for (const Ref &ref : likeQueries)
+      useOperand(ref, op.type,
+                 {op.batch, op.queries, op.kvHeads, op.group, op.headSize});
+    for (const Ref &ref : likeKeys)
+      useOperand(ref, op.type, {op.batch, op.keys, op.kvHeads, op.headSize});
+  }
+
+  void check(const Attention &op) {
+    require(isFloat(op.type), "attention needs f32 or bf16");
+    useHeads(op, {op.q, op.out}, {op.k, op.v});
+    useOperand(op.logSumExp, DType::F32,
+               {op.batch, op.kvHeads, op.group, op.queries});
+    if (op.keyMask)
+      useOperand(*op.keyMask, DType::I32, {op.batch, op.keys});
+  }
+
+  void check(const AttentionGrad &op) {
+    check(op.forward);
+    useHeads(op.forward, {op.dOut, op.dq}, {op.dk, op.dv});
+  }
+
+  void check(const Zero &zero) { use(zero.target, {zero.bytes}); }
+
+  void check(const Copy &copy) {
+    use(copy.source, {copy.bytes});
+    use(copy.target, {copy.bytes});
+  }
+
+  void check(const Collective &op) {
+    using enum Collective::Kind;
+    int64_t ranks = groupSize(at("a group", manifest.groups, op.group));
+    int64_t one = product({op.count, elementBytes(op.type)});
+    int64_t all = product({one, ranks});
+    use(op.source,
+        {op.kind == ReduceScatter || op.kind == AllToAll ? all : one});
+    use(op.target, {op.kind == AllGather || op.kind == AllToAll ? all : one});
+    checkToken(op.token);
+    needs.groups.insert(op.group);
+  }
+
+  void check(const Exchange &exchange) {
+    checkToken(exchange.token);
+    for (const Message &message : exchange.messages) {
+      at("a message's stage", manifest.stages, message.stage);
+      checkMicro(message.micro);
+      use(message.buffer, {message.bytes});
+      needs.peers.insert(message.stage);
+    }
+  }
+
+  void check(const Wait &wait) const { checkToken(wait.token); }
+
+  void check(const Call &call) {
+    const Needs &callee = at("a called routine", routines, call.routine);
+    checkMicro(call.micro);
+    require(call.arguments.size() >= callee.arguments.size(),
+            "a call has too few arguments");
+    for (size_t i = 0; i < call.arguments.size(); ++i)
+      use(call.arguments[i],
+          i < callee.arguments.size() ? callee.arguments[i] : Need{});
+    use({Ref::Base::Arena}, callee.arena);
+    use({Ref::Base::Frame, 0, call.frame}, callee.frame);
+    needs.peers.insert(callee.peers.begin(), callee.peers.end());
+    needs.groups.insert(callee.groups.begin(), callee.groups.end());
+    needs.callDepth = std::max(needs.callDepth, callee.callDepth + 1);
+    inRange("the depth of calls", needs.callDepth, 0, kMaxCallDepth);
+  }
+
+  void check(const Loop &loop) {
+    inRange("a loop's count", loop.count, 0, kMaxCount);
+    check(loop.body);
+  }
+
+  const Manifest &manifest;
+  /// What is being checked, for messages.
+  std::string subject;
+  std::map<std::string, int64_t> axisSizes;
+  /// Of the routines checked so far, and of the one in hand.
+  std::vector<Needs> routines;
+  Needs needs;
+  int64_t arenaBytes = 0;
+  bool hasLoss = false;
+};
+
+} // namespace
+
+void validate(const Manifest &manifest) { Validator(manifest).run(); }
+
+} // namespace kerf::format
