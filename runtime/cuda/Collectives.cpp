@@ -1,0 +1,176 @@
+#include "runtime/cuda/Collectives.h"
+
+#include "runtime/format/Error.h"
+
+#include <algorithm>
+
+namespace kerf::runtime::cuda {
+namespace {
+
+constexpr size_t kStagingBytes = 1 << 20;
+
+struct Element {
+  ncclDataType_t type;
+  int64_t bytes;
+};
+
+Element elementOf(format::DType type) {
+  switch (type) {
+  case format::DType::F32:
+    return {ncclFloat32, 4};
+  case format::DType::BF16:
+    return {ncclBfloat16, 2};
+  case format::DType::I32:
+    return {ncclInt32, 4};
+  case format::DType::Bool:
+    return {ncclUint8, 1};
+  }
+  __builtin_unreachable();
+}
+
+ncclResult_t post(const Transfer &transfer, ncclComm_t communicator,
+                  cudaStream_t stream) {
+  int peer = static_cast<int>(transfer.peer);
+  return transfer.send ? ncclSend(transfer.buffer, transfer.bytes, ncclUint8,
+                                  peer, communicator, stream)
+                       : ncclRecv(transfer.buffer, transfer.bytes, ncclUint8,
+                                  peer, communicator, stream);
+}
+
+/// As sends and receives, because `ncclAlltoAll` came only with NCCL 2.28.
+ncclResult_t allToAll(const void *source, void *target, int64_t pieceBytes,
+                      int ranks, ncclComm_t communicator, cudaStream_t stream) {
+  ncclResult_t status = ncclSuccess;
+  for (int peer = 0; peer < ranks && status == ncclSuccess; ++peer)
+    for (bool send : {true, false}) {
+      auto *pieces =
+          static_cast<std::byte *>(send ? const_cast<void *>(source) : target);
+      if (status == ncclSuccess)
+        status = post({send, peer, pieces + peer * pieceBytes, pieceBytes},
+                      communicator, stream);
+    }
+  return status;
+}
+
+} // namespace
+
+Collectives::Collectives(const World &world, const Device &device)
+    : stream(device.communication()) {
+  if (world.size == 1)
+    return;
+  staging = device.allocate(kStagingBytes);
+  communicators.emplace(world);
+}
+
+void Collectives::addGroup(int64_t color, int64_t key) {
+  Group &group = groups.emplace_back();
+  if (communicators)
+    group.communicator =
+        communicators->split(static_cast<int>(color), static_cast<int>(key));
+  if (group.communicator &&
+      ncclCommCount(group.communicator, &group.size) != ncclSuccess)
+    throw Failure("NCCL cannot count the ranks of a group");
+}
+
+void Collectives::run(const format::Collective &collective, const void *source,
+                      void *target) {
+  using Kind = format::Collective::Kind;
+  const Group &group = groups[collective.group];
+  Element element = elementOf(collective.type);
+  int64_t count = collective.count;
+  if (group.size == 1)
+    return copy(target, source, count * element.bytes);
+
+  ncclComm_t communicator = group.communicator;
+  ncclRedOp_t reduction =
+      collective.reduction == format::Collective::Reduction::Sum ? ncclSum
+                                                                 : ncclMax;
+  communicators->issue(communicator, "start a collective", [&] {
+    switch (collective.kind) {
+    case Kind::AllReduce:
+      return ncclAllReduce(source, target, count, element.type, reduction,
+                           communicator, stream);
+    case Kind::AllGather:
+      return ncclAllGather(source, target, count, element.type, communicator,
+                           stream);
+    case Kind::ReduceScatter:
+      return ncclReduceScatter(source, target, count, element.type, reduction,
+                               communicator, stream);
+    case Kind::AllToAll:
+      return allToAll(source, target, count * element.bytes, group.size,
+                      communicator, stream);
+    }
+    __builtin_unreachable();
+  });
+}
+
+void Collectives::exchange(std::span<const Transfer> transfers) {
+  if (communicators) {
+    ncclComm_t everyone = communicators->world();
+    return communicators->issue(everyone, "start an exchange", [&] {
+      for (const Transfer &transfer : transfers)
+        if (ncclResult_t status = post(transfer, everyone, stream))
+          return status;
+      return ncclSuccess;
+    });
+  }
+  // Alone, a rank's sends match its own receives in order.
+  auto receive = transfers.begin();
+  for (const Transfer &send : transfers) {
+    if (!send.send)
+      continue;
+    receive = std::find_if(receive, transfers.end(),
+                           [](const Transfer &each) { return !each.send; });
+    if (receive == transfers.end() || receive->bytes != send.bytes)
+      throw Failure("a rank sends to itself without a receive to match");
+    copy(receive++->buffer, send.buffer, send.bytes);
+  }
+}
+
+template <typename Calls>
+void Collectives::throughStaging(std::span<std::byte> bytes,
+                                 std::string_view action, Calls calls) {
+  auto size = static_cast<int64_t>(bytes.size());
+  copy(staging, bytes.data(), size);
+  communicators->issue(communicators->world(), action, calls);
+  copy(bytes.data(), staging, size);
+  cudaError_t status = cudaStreamSynchronize(stream);
+  throwIfFailed();
+  check(status, action);
+}
+
+int64_t Collectives::minimum(int64_t value) {
+  if (communicators)
+    throughStaging(std::as_writable_bytes(std::span(&value, 1)),
+                   "wait for the other ranks", [&] {
+                     return ncclAllReduce(staging, staging, 1, ncclInt64,
+                                          ncclMin, communicators->world(),
+                                          stream);
+                   });
+  return value;
+}
+
+void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
+  while (communicators && !bytes.empty()) {
+    std::span piece = bytes.first(std::min(bytes.size(), kStagingBytes));
+    throughStaging(piece, "broadcast to the other ranks", [&] {
+      return ncclBroadcast(staging, staging, piece.size(), ncclUint8,
+                           static_cast<int>(root), communicators->world(),
+                           stream);
+    });
+    bytes = bytes.subspan(piece.size());
+  }
+}
+
+void Collectives::throwIfFailed() {
+  if (communicators)
+    communicators->throwIfFailed();
+}
+
+void Collectives::copy(void *target, const void *source, int64_t bytes) {
+  if (target != source)
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream),
+          "copy memory");
+}
+
+} // namespace kerf::runtime::cuda

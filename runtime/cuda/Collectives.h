@@ -1,0 +1,53 @@
+// Collectives and exchanges, queued on the communication stream.
+
+#ifndef KERF_RUNTIME_CUDA_COLLECTIVES_H
+#define KERF_RUNTIME_CUDA_COLLECTIVES_H
+
+#include "runtime/Backend.h"
+#include "runtime/cuda/Communicators.h"
+#include "runtime/cuda/Device.h"
+
+#include <optional>
+#include <vector>
+
+namespace kerf::runtime::cuda {
+
+/// A rank that is alone only copies, and never starts NCCL.
+class Collectives {
+public:
+  Collectives(const World &world, const Device &device);
+
+  void addGroup(int64_t color, int64_t key);
+
+  void run(const format::Collective &collective, const void *source,
+           void *target);
+  void exchange(std::span<const Transfer> transfers);
+
+  /// These have finished on return.
+  int64_t minimum(int64_t value);
+  void broadcast(std::span<std::byte> bytes, int64_t root);
+
+  /// Throws `Failure` if a peer was lost, and operations were cut short.
+  void throwIfFailed();
+
+private:
+  struct Group {
+    ncclComm_t communicator = nullptr;
+    int size = 1;
+  };
+
+  void copy(void *target, const void *source, int64_t bytes);
+  template <typename Calls>
+  void throughStaging(std::span<std::byte> bytes, std::string_view action,
+                      Calls calls);
+
+  cudaStream_t stream;
+  /// NCCL moves only device memory; the host's bytes pass through here.
+  Memory staging;
+  std::optional<Communicators> communicators;
+  std::vector<Group> groups;
+};
+
+} // namespace kerf::runtime::cuda
+
+#endif // KERF_RUNTIME_CUDA_COLLECTIVES_H

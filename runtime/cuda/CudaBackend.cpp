@@ -1,0 +1,156 @@
+// Puts each command on its stream, and orders the two streams with events.
+
+#include "runtime/cuda/Collectives.h"
+#include "runtime/cuda/CudnnAttention.h"
+#include "runtime/cuda/Gemm.h"
+#include "runtime/cuda/Module.h"
+#include "runtime/cuda/Rendezvous.h"
+#include "runtime/cuda/TiledAttention.h"
+
+#include <algorithm>
+
+namespace kerf::runtime::cuda {
+namespace {
+
+class CudaBackend final : public Backend {
+public:
+  explicit CudaBackend(const World &world)
+      : device(world), gemms(device), cudnn(device), tiled(device),
+        computed(device.createEvent()), collectives(world, device) {}
+
+  std::byte *allocate(int64_t bytes) override {
+    void *memory = allocations.emplace_back(
+        device.allocate(std::max(bytes, format::kBufferAlignment)));
+    zero(memory, bytes);
+    return static_cast<std::byte *>(memory);
+  }
+
+  void loadKernels(std::string_view code,
+                   std::span<const format::Kernel> entries,
+                   std::span<const std::string> requirements) override {
+    for (const std::string &requirement : requirements)
+      device.require(requirement);
+    if (!entries.empty())
+      kernels = std::make_unique<Kernels>(code, entries);
+  }
+
+  Prepared<GemmOperands> prepare(const format::Gemm &gemm) override {
+    return gemms.prepare(gemm);
+  }
+
+  Prepared<AttentionOperands>
+  prepare(const format::Attention &attention) override {
+    auto fused = cudnn.prepare(attention);
+    return fused ? fused : tiled.prepare(attention);
+  }
+
+  Prepared<AttentionGradOperands>
+  prepare(const format::AttentionGrad &gradient) override {
+    auto fused = cudnn.prepare(gradient);
+    return fused ? fused : tiled.prepare(gradient);
+  }
+
+  void addGroup(int64_t color, int64_t key) override {
+    collectives.addGroup(color, key);
+  }
+
+  void reserveTokens(int64_t count) override {
+    while (std::ssize(tokens) < count)
+      tokens.push_back(device.createEvent());
+  }
+
+  void launch(int64_t kernel, std::span<void *const> arguments) override {
+    kernels->launch(kernel, arguments, device.compute());
+  }
+
+  void zero(void *target, int64_t bytes) override {
+    check(cudaMemsetAsync(target, 0, bytes, device.compute()), "zero memory");
+  }
+
+  void copy(void *target, const void *source, int64_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault,
+                          device.compute()),
+          "copy memory");
+  }
+
+  void startCollective(const format::Collective &collective, const void *source,
+                       void *target) override {
+    followCompute();
+    collectives.run(collective, source, target);
+    signal(collective.token);
+  }
+
+  void startExchange(std::span<const Transfer> transfers,
+                     int64_t token) override {
+    followCompute();
+    collectives.exchange(transfers);
+    signal(token);
+  }
+
+  void wait(int64_t token) override {
+    check(cudaStreamWaitEvent(device.compute(), tokens[token]),
+          "order the streams");
+  }
+
+  // CUDA has read memory that is not pinned by the time that the call returns.
+  void upload(void *target, const void *host, int64_t bytes) override {
+    copy(target, host, bytes);
+  }
+
+  void download(void *host, const void *source, int64_t bytes) override {
+    copy(host, source, bytes);
+    synchronize();
+  }
+
+  void synchronize() override {
+    cudaError_t status = cudaStreamSynchronize(device.compute());
+    collectives.throwIfFailed();
+    check(status, "finish the GPU's work");
+  }
+
+  int64_t minimum(int64_t value) override {
+    synchronize();
+    return collectives.minimum(value);
+  }
+
+  void broadcast(std::span<std::byte> bytes, int64_t root) override {
+    synchronize();
+    collectives.broadcast(bytes, root);
+  }
+
+private:
+  /// Later communication starts after the compute that is queued so far.
+  void followCompute() {
+    check(cudaEventRecord(computed, device.compute()), "order the streams");
+    check(cudaStreamWaitEvent(device.communication(), computed),
+          "order the streams");
+  }
+
+  void signal(int64_t token) {
+    check(cudaEventRecord(tokens[token], device.communication()),
+          "order the streams");
+  }
+
+  Device device;
+  std::vector<Memory> allocations;
+  std::unique_ptr<Kernels> kernels;
+  Gemms gemms;
+  CudnnAttention cudnn;
+  TiledAttention tiled;
+  Event computed;
+  std::vector<Event> tokens;
+  /// Last, so that it ends first: freeing memory waits for the GPU, which a
+  /// collective may hold until it is aborted.
+  Collectives collectives;
+};
+
+} // namespace
+} // namespace kerf::runtime::cuda
+
+kerf::runtime::Backend *
+kerfCreateCudaBackend(const kerf::runtime::BackendOptions &options) {
+  using namespace kerf::runtime::cuda;
+  if (options.world.size > 1)
+    configureNccl(options.world);
+  return new CudaBackend(options.world);
+}

@@ -1,0 +1,146 @@
+#include "runtime/cuda/TiledAttention.h"
+
+#include "runtime/format/Error.h"
+
+#include <algorithm>
+#include <nvrtc.h>
+#include <sstream>
+
+namespace kerf::runtime::cuda {
+namespace {
+
+constexpr const char *kSource =
+#include "TiledAttention.cu.inc"
+    ;
+
+// TiledAttention.cu says what these mean.
+constexpr int64_t kSide = 16, kTile = 64, kWidestSlice = 128;
+
+int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+int64_t countSlices(const format::Attention &op) {
+  return divideUp(op.headSize, kWidestSlice);
+}
+
+std::vector<std::string> compilerOptions(const format::Attention &op,
+                                         bool backward, int architecture) {
+  std::vector<std::string> options = {
+      "--std=c++17", "--gpu-architecture=sm_" + std::to_string(architecture)};
+  auto define = [&](const char *name, auto value) {
+    std::ostringstream option;
+    option << "-DKERF_" << name << '=' << std::hexfloat << value;
+    options.push_back(option.str());
+  };
+  define("FORWARD", !backward);
+  define("BACKWARD", backward);
+  define("BF16", op.type == format::DType::BF16);
+  define("QUERIES", op.queries);
+  define("KEYS", op.keys);
+  define("KV_HEADS", op.kvHeads);
+  define("GROUP", op.group);
+  define("HEAD_SIZE", op.headSize);
+  define("SCALE", op.scale);
+  define("CAUSAL", op.causal);
+  define("SIDE", kSide);
+  define("TILE", kTile);
+  define("SLICE", divideUp(op.headSize, countSlices(op) * kSide) * kSide);
+  return options;
+}
+
+void check(nvrtcResult status) {
+  if (status != NVRTC_SUCCESS)
+    throw Failure(std::string("cannot compile the attention kernels: ") +
+                  nvrtcGetErrorString(status));
+}
+
+void destroyProgram(nvrtcProgram program) { nvrtcDestroyProgram(&program); }
+
+format::Kernel describe(const char *name, const format::Attention &op,
+                        int64_t heads, int64_t rows) {
+  return {name,
+          {op.batch * heads * divideUp(rows, kTile), countSlices(op), 1},
+          {kSide, kSide, 1}};
+}
+
+template <typename... Pointers>
+std::array<void *, sizeof...(Pointers)> arguments(Pointers... pointers) {
+  return {const_cast<void *>(pointers)...};
+}
+
+} // namespace
+
+std::string compileTiledAttention(const format::Attention &attention,
+                                  bool backward, int architecture) {
+  Handle<nvrtcProgram, destroyProgram> program;
+  check(nvrtcCreateProgram(program.out(), kSource, "TiledAttention.cu", 0,
+                           nullptr, nullptr));
+  auto options = compilerOptions(attention, backward, architecture);
+  std::vector<const char *> words;
+  words.reserve(options.size());
+  for (const std::string &option : options)
+    words.push_back(option.c_str());
+
+  size_t bytes = 0;
+  if (nvrtcCompileProgram(program, static_cast<int>(words.size()),
+                          words.data()) != NVRTC_SUCCESS) {
+    check(nvrtcGetProgramLogSize(program, &bytes));
+    std::vector<char> log(bytes + 1);
+    check(nvrtcGetProgramLog(program, log.data()));
+    throw Failure("cannot compile the attention kernels for sm_" +
+                  std::to_string(architecture) + ": " + log.data());
+  }
+  check(nvrtcGetCUBINSize(program, &bytes));
+  std::string cubin(bytes, '\0');
+  check(nvrtcGetCUBIN(program, cubin.data()));
+  return cubin;
+}
+
+Kernels &TiledAttention::load(const format::Attention &op, bool backward) {
+  auto key = compilerOptions(op, backward, device.architecture());
+  key.push_back(std::to_string(op.batch));
+  if (auto found = loaded.find(key); found != loaded.end())
+    return found->second;
+
+  int64_t heads = op.kvHeads * op.group;
+  std::vector<format::Kernel> kernels;
+  if (backward)
+    kernels = {describe("attentionQueryGrad", op, heads, op.queries),
+               describe("attentionKeyGrad", op, op.kvHeads, op.keys)};
+  else
+    kernels = {describe("attention", op, heads, op.queries)};
+  std::string cubin =
+      compileTiledAttention(op, backward, device.architecture());
+  return loaded.try_emplace(key, cubin, kernels).first->second;
+}
+
+Prepared<AttentionOperands>
+TiledAttention::prepare(const format::Attention &attention) {
+  Kernels &kernels = load(attention, /*backward=*/false);
+  return [this, &kernels](const AttentionOperands &at) {
+    kernels.launch(
+        0, arguments(at.q, at.k, at.v, at.keyMask, at.out, at.logSumExp),
+        device.compute());
+  };
+}
+
+Prepared<AttentionGradOperands>
+TiledAttention::prepare(const format::AttentionGrad &gradient) {
+  const format::Attention &op = gradient.forward;
+  Kernels &kernels = load(op, /*backward=*/true);
+  device.reserveWorkspace(op.batch * op.kvHeads * op.group * op.queries *
+                          int64_t{sizeof(float)});
+  return [this, &kernels](const AttentionGradOperands &grads) {
+    const AttentionOperands &at = grads.forward;
+    void *deltas = device.workspace();
+    kernels.launch(0,
+                   arguments(at.q, at.k, at.v, at.keyMask, at.out, at.logSumExp,
+                             grads.dOut, deltas, grads.dq),
+                   device.compute());
+    kernels.launch(1,
+                   arguments(at.q, at.k, at.v, at.keyMask, at.logSumExp,
+                             grads.dOut, deltas, grads.dk, grads.dv),
+                   device.compute());
+  };
+}
+
+} // namespace kerf::runtime::cuda

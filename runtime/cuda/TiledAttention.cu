@@ -1,0 +1,294 @@
+// Attention for any element type, head size and mask. A block owns a tile of
+// rows and walks over the other side's tiles, so that it holds one tile of
+// scores at a time. Each result has one writer and one order of summation.
+//
+// NVRTC compiles this when an executable is loaded, with the op's constants
+// defined as KERF_* macros. It includes nothing, so a node needs no headers.
+
+namespace {
+
+using Index = long long;
+
+constexpr int kQueries = KERF_QUERIES, kKeys = KERF_KEYS;
+constexpr int kKvHeads = KERF_KV_HEADS, kGroup = KERF_GROUP;
+constexpr int kHeads = kKvHeads * kGroup, kHeadSize = KERF_HEAD_SIZE;
+constexpr float kScale = KERF_SCALE;
+constexpr bool kCausal = KERF_CAUSAL;
+
+/// A block is kSide × kSide threads and holds kTile × kTile scores. Thread
+/// (x, y) has rows y, y + kSide, … and columns x, x + kSide, ….
+constexpr int kSide = KERF_SIDE, kTile = KERF_TILE, kOwned = kTile / kSide;
+constexpr int kThreads = kSide * kSide;
+/// A block writes kSlice elements of each head, and blockIdx.y says which, so
+/// that the registers it needs do not grow with the head size.
+constexpr int kSlice = KERF_SLICE, kOwnedOfSlice = kSlice / kSide;
+/// The stretch of a dot product that is in shared memory at once.
+constexpr int kDepth = 16;
+
+/// -∞: a hidden key's score, and the log-sum-exp of a query that sees no key.
+__device__ float hidden() { return __uint_as_float(0xff800000); }
+
+#if KERF_BF16
+using Element = unsigned short;
+__device__ float widen(Element x) { return __uint_as_float(unsigned(x) << 16); }
+__device__ Element narrow(float x) {
+  unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#else
+using Element = float;
+__device__ float widen(Element x) { return x; }
+__device__ Element narrow(float x) { return x; }
+#endif
+
+using Scores = float[kOwned][kOwned];
+using Sums = float[kOwned][kOwnedOfSlice];
+
+__device__ int ownRow(int i) { return threadIdx.y + i * kSide; }
+__device__ int ownColumn(int j) { return threadIdx.x + j * kSide; }
+__device__ int flatThread() { return threadIdx.y * kSide + threadIdx.x; }
+
+/// One head of a [batch, Length, Heads, kHeadSize] tensor, from row `first` on.
+/// It reads as zero past its edges.
+template <int Length, int Heads>
+struct Rows {
+  Element *tensor;
+  Index batch;
+  int head, first;
+
+  __device__ bool has(int row, int column) const {
+    return first + row < Length && column < kHeadSize;
+  }
+  __device__ Element &at(int row, int column) const {
+    Index position = batch * Length + first + row;
+    return tensor[(position * Heads + head) * kHeadSize + column];
+  }
+  __device__ float load(int row, int column) const {
+    return has(row, column) ? widen(at(row, column)) : 0.0f;
+  }
+  __device__ void store(const Sums &sums) const {
+    for (int i = 0; i < kOwned; ++i)
+      for (int j = 0; j < kOwnedOfSlice; ++j)
+        if (int column = blockIdx.y * kSlice + ownColumn(j);
+            has(ownRow(i), column))
+          at(ownRow(i), column) = narrow(sums[i][j]);
+  }
+};
+using QueryRows = Rows<kQueries, kHeads>;
+using KeyRows = Rows<kKeys, kKvHeads>;
+
+/// The rows that this block owns; blockIdx.x counts [batch, Heads, tiles].
+template <int Length, int Heads>
+struct Owner {
+  static constexpr int kTiles = (Length + kTile - 1) / kTile;
+  Index batch = blockIdx.x / kTiles / Heads;
+  int head = blockIdx.x / kTiles % Heads;
+  int first = blockIdx.x % kTiles * kTile;
+};
+
+/// Where a query's log-sum-exp and delta are.
+__device__ Index statisticAt(Index batch, int head, int query) {
+  return (batch * kHeads + head) * kQueries + query;
+}
+
+__device__ bool sees(const int *keyMask, Index batch, int query, int key) {
+  return query < kQueries && key < kKeys && (!kCausal || key <= query) &&
+         (!keyMask || keyMask[batch * kKeys + key]);
+}
+
+/// The number of keys that the tile of queries from `first` may see.
+__device__ int keysSeenBy(int first) {
+  return kCausal && first + kTile < kKeys ? first + kTile : kKeys;
+}
+
+// The kSide threads that share a row are neighbours in one warp.
+__device__ float rowSum(float x) {
+  for (int distance = kSide / 2; distance > 0; distance /= 2)
+    x += __shfl_xor_sync(~0u, x, distance);
+  return x;
+}
+__device__ float rowMax(float x) {
+  for (int distance = kSide / 2; distance > 0; distance /= 2)
+    x = fmaxf(x, __shfl_xor_sync(~0u, x, distance));
+  return x;
+}
+
+/// scores += a · bᵀ
+template <typename A, typename B>
+__device__ void addDots(const A &a, const B &b, Scores &scores) {
+  // The extra column spreads a tile's rows over the banks.
+  __shared__ float left[kTile][kDepth + 1], right[kTile][kDepth + 1];
+#pragma unroll 1
+  for (int start = 0; start < kHeadSize; start += kDepth) {
+    __syncthreads();
+    for (int e = flatThread(); e < kTile * kDepth; e += kThreads) {
+      int row = e / kDepth, d = e % kDepth;
+      left[row][d] = a.load(row, start + d);
+      right[row][d] = b.load(row, start + d);
+    }
+    __syncthreads();
+#pragma unroll 4
+    for (int d = 0; d < kDepth; ++d)
+      for (int i = 0; i < kOwned; ++i)
+        for (int j = 0; j < kOwned; ++j)
+          scores[i][j] += left[ownRow(i)][d] * right[ownColumn(j)][d];
+  }
+}
+
+/// sums += weights · (this block's slice of b)
+template <typename B>
+__device__ void addWeighted(const Scores &weights, const B &b, Sums &sums) {
+  __shared__ float left[kTile][kTile + 1], right[kDepth][kSlice];
+  __syncthreads();
+  for (int i = 0; i < kOwned; ++i)
+    for (int j = 0; j < kOwned; ++j)
+      left[ownRow(i)][ownColumn(j)] = weights[i][j];
+#pragma unroll 1
+  for (int start = 0; start < kTile; start += kDepth) {
+    __syncthreads();
+    for (int e = flatThread(); e < kDepth * kSlice; e += kThreads) {
+      int row = e / kSlice, column = e % kSlice;
+      right[row][column] = b.load(start + row, blockIdx.y * kSlice + column);
+    }
+    __syncthreads();
+#pragma unroll 4
+    for (int d = 0; d < kDepth; ++d)
+      for (int i = 0; i < kOwned; ++i)
+        for (int j = 0; j < kOwnedOfSlice; ++j)
+          sums[i][j] += left[ownRow(i)][start + d] * right[d][ownColumn(j)];
+  }
+}
+
+} // namespace
+
+#if KERF_FORWARD
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    attention(Element *q, Element *k, Element *v, const int *keyMask,
+              Element *out, float *logSumExp) {
+  auto [batch, head, first] = Owner<kQueries, kHeads>();
+  // Weights are kept relative to the largest score so far.
+  Sums sums = {};
+  float largest[kOwned], total[kOwned] = {};
+  for (float &x : largest)
+    x = hidden();
+
+#pragma unroll 1
+  for (int key = 0; key < keysSeenBy(first); key += kTile) {
+    Scores scores = {};
+    addDots(QueryRows{q, batch, head, first},
+            KeyRows{k, batch, head / kGroup, key}, scores);
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      float peak = largest[i];
+      for (int j = 0; j < kOwned; ++j) {
+        bool seen = sees(keyMask, batch, first + ownRow(i), key + ownColumn(j));
+        scores[i][j] = seen ? scores[i][j] * kScale : hidden();
+        peak = fmaxf(peak, scores[i][j]);
+      }
+      peak = rowMax(peak);
+      float base = peak == hidden() ? 0.0f : peak, added = 0;
+      for (float &score : scores[i]) {
+        score = expf(score - base);
+        added += score;
+      }
+      float shrink = expf(largest[i] - base);
+      for (float &sum : sums[i])
+        sum *= shrink;
+      total[i] = total[i] * shrink + rowSum(added);
+      largest[i] = peak;
+    }
+    addWeighted(scores, KeyRows{v, batch, head / kGroup, key}, sums);
+  }
+
+#pragma unroll
+  for (int i = 0; i < kOwned; ++i) {
+    float inverse = total[i] == 0 ? 0.0f : 1 / total[i];
+    for (float &sum : sums[i])
+      sum *= inverse;
+    int query = first + ownRow(i);
+    if (query < kQueries && threadIdx.x == 0 && blockIdx.y == 0)
+      logSumExp[statisticAt(batch, head, query)] = largest[i] + logf(total[i]);
+  }
+  QueryRows{out, batch, head, first}.store(sums);
+}
+
+#endif // KERF_FORWARD
+#if KERF_BACKWARD
+
+/// Also leaves each query's out · dOut in `deltas`, for `attentionKeyGrad`.
+extern "C" __global__ void __launch_bounds__(kThreads)
+    attentionQueryGrad(Element *q, Element *k, Element *v, const int *keyMask,
+                       Element *out, const float *logSumExp, Element *dOut,
+                       float *deltas, Element *dq) {
+  auto [batch, head, first] = Owner<kQueries, kHeads>();
+  QueryRows outRows{out, batch, head, first};
+  QueryRows dOutRows{dOut, batch, head, first};
+  float delta[kOwned] = {}, base[kOwned] = {};
+#pragma unroll
+  for (int i = 0; i < kOwned; ++i) {
+    for (int d = threadIdx.x; d < kHeadSize; d += kSide)
+      delta[i] += outRows.load(ownRow(i), d) * dOutRows.load(ownRow(i), d);
+    delta[i] = rowSum(delta[i]);
+    if (int query = first + ownRow(i); query < kQueries) {
+      base[i] = logSumExp[statisticAt(batch, head, query)];
+      if (threadIdx.x == 0 && blockIdx.y == 0)
+        deltas[statisticAt(batch, head, query)] = delta[i];
+    }
+  }
+
+  Sums sums = {};
+#pragma unroll 1
+  for (int key = 0; key < keysSeenBy(first); key += kTile) {
+    KeyRows keyRows{k, batch, head / kGroup, key};
+    Scores scores = {}, grads = {};
+    addDots(QueryRows{q, batch, head, first}, keyRows, scores);
+    addDots(dOutRows, KeyRows{v, batch, head / kGroup, key}, grads);
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i)
+      for (int j = 0; j < kOwned; ++j) {
+        bool seen = sees(keyMask, batch, first + ownRow(i), key + ownColumn(j));
+        float weight = seen ? expf(scores[i][j] * kScale - base[i]) : 0.0f;
+        grads[i][j] = weight * (grads[i][j] - delta[i]) * kScale;
+      }
+    addWeighted(grads, keyRows, sums);
+  }
+  QueryRows{dq, batch, head, first}.store(sums);
+}
+
+/// Here a tile's rows are keys and its columns are queries.
+extern "C" __global__ void __launch_bounds__(kThreads)
+    attentionKeyGrad(Element *q, Element *k, Element *v, const int *keyMask,
+                     const float *logSumExp, Element *dOut, const float *deltas,
+                     Element *dk, Element *dv) {
+  auto [batch, kvHead, first] = Owner<kKeys, kKvHeads>();
+  Sums keySums = {}, valueSums = {};
+#pragma unroll 1
+  for (int head = kvHead * kGroup; head < (kvHead + 1) * kGroup; ++head) {
+#pragma unroll 1
+    for (int start = kCausal ? first : 0; start < kQueries; start += kTile) {
+      QueryRows queryRows{q, batch, head, start};
+      QueryRows dOutRows{dOut, batch, head, start};
+      Scores weights = {}, grads = {};
+      addDots(KeyRows{k, batch, kvHead, first}, queryRows, weights);
+      addDots(KeyRows{v, batch, kvHead, first}, dOutRows, grads);
+#pragma unroll
+      for (int j = 0; j < kOwned; ++j) {
+        int query = start + ownColumn(j);
+        Index at = statisticAt(batch, head, query < kQueries ? query : 0);
+        float base = logSumExp[at], delta = deltas[at];
+        for (int i = 0; i < kOwned; ++i) {
+          bool seen = sees(keyMask, batch, query, first + ownRow(i));
+          weights[i][j] = seen ? expf(weights[i][j] * kScale - base) : 0.0f;
+          grads[i][j] = weights[i][j] * (grads[i][j] - delta) * kScale;
+        }
+      }
+      addWeighted(weights, dOutRows, valueSums);
+      addWeighted(grads, queryRows, keySums);
+    }
+  }
+  KeyRows{dk, batch, kvHead, first}.store(keySums);
+  KeyRows{dv, batch, kvHead, first}.store(valueSums);
+}
+
+#endif // KERF_BACKWARD

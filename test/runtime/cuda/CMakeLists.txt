@@ -1,0 +1,13 @@
+# Tests that need a GPU skip themselves where there is none.
+
+add_executable(kerf-cuda-tests DeviceTest.cpp SetupTest.cpp TiledAttentionTest.cpp)
+target_link_libraries(kerf-cuda-tests PRIVATE
+  KerfCuda KerfCudaBackend GTest::gtest_main)
+set_source_files_properties(TiledAttentionTest.cpp PROPERTIES
+  COMPILE_OPTIONS -Wno-unknown-pragmas)
+add_test(NAME runtime-cuda COMMAND kerf-cuda-tests)
+
+# A program of its own, because a process that has started CUDA cannot fork.
+add_executable(kerf-nccl-tests NcclTest.cpp)
+target_link_libraries(kerf-nccl-tests PRIVATE KerfCudaBackend GTest::gtest_main)
+add_test(NAME runtime-nccl COMMAND kerf-nccl-tests)

@@ -1,0 +1,99 @@
+// What the CUDA backend decides before it touches a GPU.
+
+#include "runtime/cuda/Rendezvous.h"
+#include "runtime/cuda/TiledAttention.h"
+#include "runtime/format/Error.h"
+
+#include <dlfcn.h>
+#include <gtest/gtest.h>
+
+namespace kerf::runtime::cuda {
+namespace {
+
+class CudaSetup : public testing::Test {
+  void SetUp() override {
+    for (const char *name : {"NCCL_COMM_ID", "MASTER_ADDR", "MASTER_PORT",
+                             "KERF_SHARE_GPU", "SLURM_GPUS_PER_TASK"})
+      unsetenv(name);
+  }
+  void TearDown() override { SetUp(); }
+};
+
+template <typename Error, typename Action>
+testing::AssertionResult fails(std::string_view words, Action action) {
+  try {
+    action();
+  } catch (const Error &error) {
+    if (std::string_view(error.what()).find(words) != std::string_view::npos)
+      return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "it said: " << error.what();
+  }
+  return testing::AssertionFailure() << "it did not fail";
+}
+
+TEST_F(CudaSetup, SaysThatThereIsNoDriver) {
+  if (dlopen("libcuda.so.1", RTLD_LAZY))
+    GTEST_SKIP() << "this host has a driver";
+  EXPECT_TRUE(
+      fails<Failure>("no NVIDIA driver", [] { createCudaBackend({}); }));
+}
+
+TEST_F(CudaSetup, GivesEachLocalRankAGpu) {
+  World world{.rank = 11, .size = 16, .localRank = 3, .localSize = 8};
+  EXPECT_EQ(chooseGpu(world, 8), 3);
+  EXPECT_TRUE(
+      fails<Failure>("no GPU is visible", [&] { chooseGpu(world, 0); }));
+  // Rank 3 has a GPU, but it would wait for ever for rank 4.
+  EXPECT_TRUE(
+      fails<Failure>("8 ranks on this host need a GPU each, but it shows 4",
+                     [&] { chooseGpu(world, 4); }));
+}
+
+TEST_F(CudaSetup, SharesGpusWhenAsked) {
+  setenv("KERF_SHARE_GPU", "1", 1);
+  EXPECT_EQ(chooseGpu({3, 4, 3, 4}, 2), 1);
+}
+
+TEST_F(CudaSetup, TakesTheGpuThatSlurmBound) {
+  setenv("SLURM_GPUS_PER_TASK", "1", 1);
+  EXPECT_EQ(chooseGpu({3, 4, 3, 4}, 1), 0);
+}
+
+TEST_F(CudaSetup, MeetsBesideTorchrunUnlessToldWhere) {
+  EXPECT_TRUE(fails<InputError>("set NCCL_COMM_ID", meetingAddress));
+  setenv("MASTER_ADDR", "localhost", 1);
+  setenv("MASTER_PORT", "29500", 1);
+  EXPECT_EQ(meetingAddress(), "localhost:29501");
+  setenv("MASTER_ADDR", "::1", 1);
+  EXPECT_EQ(meetingAddress(), "[::1]:29501");
+  setenv("NCCL_COMM_ID", "127.0.0.1:4000", 1);
+  EXPECT_EQ(meetingAddress(), "127.0.0.1:4000");
+}
+
+TEST_F(CudaSetup, RefusesABadAddress) {
+  setenv("MASTER_ADDR", "localhost", 1);
+  for (const char *port : {"", "0", "65535", "70000", "-1", "80x"}) {
+    setenv("MASTER_PORT", port, 1);
+    EXPECT_TRUE(fails<InputError>("MASTER_PORT is", meetingAddress)) << port;
+  }
+  for (const char *address : {"", "localhost", "localhost:", ":4000"}) {
+    setenv("NCCL_COMM_ID", address, 1);
+    EXPECT_TRUE(fails<InputError>("NCCL_COMM_ID is", meetingAddress))
+        << address;
+  }
+}
+
+TEST_F(CudaSetup, CompilesTheAttentionKernels) {
+  format::Attention op;
+  op.queries = op.keys = 100;
+  op.headSize = 20;
+  op.scale = 0.25F;
+  EXPECT_TRUE(compileTiledAttention(op, false, 80).starts_with("\177ELF"));
+  op.type = format::DType::BF16;
+  op.causal = true;
+  EXPECT_NE(compileTiledAttention(op, true, 90).find("attentionKeyGrad"),
+            std::string::npos);
+}
+
+} // namespace
+} // namespace kerf::runtime::cuda
