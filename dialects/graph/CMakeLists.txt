@@ -1,0 +1,23 @@
+kerf_tablegen(KerfGraphGenerated GraphOps.td
+  GraphDialect.h.inc -gen-dialect-decls
+  GraphDialect.cpp.inc -gen-dialect-defs
+  GraphEnums.h.inc -gen-enum-decls
+  GraphEnums.cpp.inc -gen-enum-defs
+  GraphInterfaces.h.inc -gen-op-interface-decls
+  GraphInterfaces.cpp.inc -gen-op-interface-defs
+  GraphTypes.h.inc -gen-typedef-decls
+  GraphTypes.cpp.inc -gen-typedef-defs
+  GraphOps.h.inc -gen-op-decls
+  GraphOps.cpp.inc -gen-op-defs)
+
+kerf_library(KerfGraphDialect MLIR
+  ElementwiseOps.cpp
+  Formula.cpp
+  GraphDialect.cpp
+  ModelOps.cpp
+  NetworkOps.cpp
+  Scalar.cpp
+  TensorOps.cpp
+  TrainingOps.cpp
+  LINK KerfLayout
+  DEPENDS KerfGraphGenerated)

@@ -1,0 +1,1 @@
+kerf_library(KerfLayout FactorRule.cpp Mesh.cpp Reshard.cpp Sharding.cpp)

@@ -1,0 +1,145 @@
+#include "dialects/graph/GraphDialect.h"
+#include "dialects/graph/Scalar.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace kerf;
+using namespace kerf::graph;
+
+//===----------------------------------------------------------------------===//
+// `: tensor<4xf32>` when all types are the same, `: (…) -> …` otherwise
+//===----------------------------------------------------------------------===//
+
+static ParseResult
+parseSignature(OpAsmParser &parser,
+               ArrayRef<OpAsmParser::UnresolvedOperand> operands,
+               SmallVectorImpl<Type> &inputs, Type &result) {
+  SMLoc where = parser.getCurrentLocation();
+  if (parser.parseType(result))
+    return failure();
+  auto function = dyn_cast<FunctionType>(result);
+  if (!function) {
+    inputs.assign(operands.size(), result);
+    return success();
+  }
+  if (function.getNumResults() != 1 || function.getNumInputs() != operands.size())
+    return parser.emitError(where)
+           << "expected " << operands.size() << " operand types and one result";
+  llvm::append_range(inputs, function.getInputs());
+  result = function.getResult(0);
+  return success();
+}
+
+static ParseResult parseSignature(OpAsmParser &parser,
+                                  OpAsmParser::UnresolvedOperand operand,
+                                  Type &input, Type &result) {
+  SmallVector<Type> inputs;
+  if (parseSignature(parser, ArrayRef(operand), inputs, result))
+    return failure();
+  input = inputs.front();
+  return success();
+}
+
+static void printSignature(OpAsmPrinter &printer, Operation *op, ValueRange,
+                           TypeRange inputs, Type result) {
+  if (llvm::all_of(inputs, [&](Type type) { return type == result; }))
+    printer << result;
+  else
+    printer.printFunctionalType(op);
+}
+
+#include "dialects/graph/GraphDialect.cpp.inc"
+#include "dialects/graph/GraphEnums.cpp.inc"
+#include "dialects/graph/GraphInterfaces.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialects/graph/GraphTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialects/graph/GraphOps.cpp.inc"
+
+void GraphDialect::initialize() {
+  addTypes<PullbackType>();
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/graph/GraphOps.cpp.inc"
+      >();
+}
+
+Operation *GraphDialect::materializeConstant(OpBuilder &builder, Attribute value,
+                                             Type type, Location location) {
+  auto elements = dyn_cast<ElementsAttr>(value);
+  if (!elements)
+    return nullptr;
+  return builder.create<ConstantOp>(location, type, elements);
+}
+
+std::string graph::defaultIndices(int64_t rank) {
+  std::string indices(std::max<int64_t>(rank, 0), ' ');
+  std::iota(indices.begin(), indices.end(), 'a');
+  return indices;
+}
+
+Shape graph::denseStrides(const Shape &shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t dim = shape.size(); dim-- > 1;)
+    strides[dim - 1] = strides[dim] * shape[dim];
+  return strides;
+}
+
+func::FuncOp graph::getMain(ModuleOp module) {
+  return module.lookupSymbol<func::FuncOp>("main");
+}
+
+bool graph::hasSupportedShape(Type type) {
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(type).getShape();
+  int64_t room = int64_t{1} << 48;
+  for (int64_t size : shape)
+    if (size < 1 || (room /= size) < 1)
+      return false;
+  return shape.size() <= 8;
+}
+
+bool graph::isInMain(Operation *op) {
+  auto function = dyn_cast_or_null<func::FuncOp>(op->getParentOp());
+  return function && function.getName() == "main";
+}
+
+//===----------------------------------------------------------------------===//
+// FactorOp
+//===----------------------------------------------------------------------===//
+
+static std::vector<Shape> shapesOf(ValueRange tensors) {
+  std::vector<Shape> shapes;
+  for (Value tensor : tensors)
+    shapes.push_back(shapeOf(tensor));
+  return shapes;
+}
+
+LogicalResult graph::verifyIndices(Operation *op) {
+  IndexSpec spec = cast<FactorOp>(op).getIndices();
+  if (std::optional<std::string> fault =
+          spec.check(shapesOf(op->getOperands()), shapesOf(op->getResults())))
+    return op->emitOpError(*fault);
+  if (isa<ElementwiseOp, EinsumOp, ReduceOp, IotaOp>(op) &&
+      llvm::is_contained(spec.str(), kNoFactor))
+    return op->emitOpError("needs a letter for each index");
+  if (isa<ElementwiseOp>(op))
+    for (const std::string &operand : spec.operands)
+      if (size_t at = operand.find_first_not_of(spec.results[0]);
+          at != std::string::npos)
+        return op->emitOpError() << "drops index '" << operand.substr(at, 1)
+                                 << "'; graph.reduce combines over an index";
+  return success();
+}
+
+FactorRule FactorOp::getFactorRule() {
+  Operation *op = getOperation();
+  FactorRule rule = FactorRule::fromIndices(
+      getIndices(), shapesOf(op->getOperands()), shapesOf(op->getResults()));
+  refineRule(rule);
+  return rule;
+}

@@ -1,0 +1,5 @@
+include "dialects/graph/ModelOps.td"
+include "dialects/graph/ElementwiseOps.td"
+include "dialects/graph/TensorOps.td"
+include "dialects/graph/NetworkOps.td"
+include "dialects/graph/TrainingOps.td"

@@ -1,0 +1,88 @@
+// What goes into a model and what comes out of it.
+
+#ifndef KERF_GRAPH_MODEL_OPS_TD
+#define KERF_GRAPH_MODEL_OPS_TD
+
+include "dialects/graph/GraphDialect.td"
+
+def Graph_InMain : PredOpTrait<"it stands in @main",
+    CPred<"::kerf::graph::isInMain(&$_op)">>;
+
+def Graph_Initializer : Graph_Enum<"Initializer", "how a parameter is drawn",
+    ["constant", "normal", "uniform"], ["Constant", "Normal", "Uniform"]>;
+
+def Graph_InputOp : Graph_Op<"input", [Graph_InMain]> {
+  let summary = "A tensor that `kerf run --inputs` supplies";
+  let description = [{
+    `batch` and `sequence` say which dimensions `--batch` and `--seq` resize.
+    Data parallelism and micro-batching split the batch.
+
+    A file may leave out an input that has a default: `default_input` names
+    another input and `default_value` is a constant. With `unless_default`, the
+    model handles that constant only, and the text says what to do instead.
+
+    ```mlir
+    %ids = graph.input "input_ids" batch 0 sequence 1 : tensor<8x128xi32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$batch,
+      OptionalAttr<I64Attr>:$sequence, OptionalAttr<StrAttr>:$default_input,
+      OptionalAttr<F64Attr>:$default_value,
+      OptionalAttr<StrAttr>:$unless_default);
+  let results = (outs Graph_NumberTensor:$result);
+  let assemblyFormat = [{
+    $name oilist(`batch` $batch | `sequence` $sequence)
+    attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Graph_ParameterOp : Graph_Op<"parameter", [Graph_InMain]> {
+  let summary = "A trained tensor";
+  let description = [{
+    It is read from the checkpoint's tensor `name` (or one of its `aliases`).
+    Without a checkpoint it is a `constant`, or drawn from a `normal` with that
+    standard deviation or a `uniform` between minus and plus that bound. A `frozen`
+    parameter gets no gradient.
+
+    With `of`, the parameter is a view into a checkpoint tensor of that shape:
+    element `i` is its element `offset + Σ i[d]·strides[d]`. So a fused weight can
+    be several parameters, and heads can be dimensions of their own.
+
+    ```mlir
+    %w = graph.parameter "fc.weight" normal(0.02) : tensor<256x1024xf32>
+    %k = graph.parameter "qkv.weight" normal(0.02)
+        of [64, 192] offset 64 strides [192, 16, 1] : tensor<64x4x16xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, Graph_Initializer:$initializer,
+      F64Attr:$scale, UnitAttr:$frozen,
+      OptionalAttr<DenseI64ArrayAttr>:$stored_shape,
+      OptionalAttr<I64Attr>:$offset, OptionalAttr<DenseI64ArrayAttr>:$strides,
+      OptionalAttr<StrArrayAttr>:$aliases);
+  let results = (outs Graph_FloatTensor:$result);
+  let assemblyFormat = [{
+    $name $initializer `` `(` $scale `)` (`frozen` $frozen^)?
+    (`of` $stored_shape^ `offset` $offset `strides` $strides)?
+    attr-dict `:` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// The view, spelt out for a parameter that is its whole tensor too.
+    CheckpointView getView();
+  }];
+  let hasVerifier = 1;
+}
+
+def Graph_LossOp : Graph_Op<"loss", [Graph_InMain]> {
+  let summary = "The scalar that training minimises";
+  let arguments = (ins 0DTensorOf<[F32]>:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Graph_OutputOp : Graph_Op<"output", [Graph_InMain]> {
+  let summary = "A result that forward mode writes to `--outputs`";
+  let arguments = (ins StrAttr:$name, Graph_NumberTensor:$value);
+  let assemblyFormat = "$name $value attr-dict `:` type($value)";
+}
+
+#endif // KERF_GRAPH_MODEL_OPS_TD

@@ -1,0 +1,130 @@
+// A model as the planner sees it: plain data, with one copy of each distinct
+// block however often it repeats.
+
+#ifndef KERF_PASSES_PLANNER_PROGRAM_H
+#define KERF_PASSES_PLANNER_PROGRAM_H
+
+#include "dialects/layout/FactorRule.h"
+
+namespace kerf::planner {
+
+struct Tensor {
+  enum class Role : uint8_t {
+    /// Gets a buffer of its own, unless its op is a view.
+    Stored,
+    /// Lives only in the registers of the kernel that uses it.
+    Fused,
+    /// A parameter, or what the runtime or the step's set-up supplies.
+    External,
+  };
+  Shape shape;
+  int64_t elementBytes = 4;
+  Role role = Role::Stored;
+  /// The op and result that make it, or -1 for a routine's argument.
+  int op = -1, result = 0;
+};
+
+struct Op {
+  enum class Kind : uint8_t {
+    /// Its result is its operand's buffer.
+    View,
+    /// Bound by memory: elementwise ops, reductions and slices.
+    Stream,
+    /// Reads or updates the rows of a table that its ids name.
+    Lookup,
+    Gemm,
+    Attention,
+    /// Adds to a parameter's gradient.
+    Accumulate,
+  };
+  Kind kind = Kind::Stream;
+  FactorRule rule;
+  int decision = 0;
+  bool backward = false;
+  std::vector<int> operands, results;
+  /// For a GEMM or attention: at each point of the iteration space.
+  double flopsPerPoint = 0;
+  /// The group of operands through which a sum over the batch passes, if any.
+  std::optional<int> batchSumGroup;
+  /// Whether its decision's `partial` axes apply to this op.
+  bool takesPartial = false;
+};
+
+/// The ops that share one strategy: a forward op's decomposition and derivative.
+struct Decision {
+  std::vector<int> ops;
+  std::vector<Factor> factors;
+  /// The factor that `dp` and micro-batching split, or 0.
+  char batch = 0;
+  std::string sequence;
+  /// For a GEMM or lookup with a parameter: that parameter's factors which the
+  /// result has, and those which it lacks.
+  std::string columns, rows;
+  /// Its value is an output of the model.
+  bool isOutput = false;
+};
+
+/// A distinct block.
+struct Routine {
+  std::string name;
+  /// Forward, then backward.
+  std::vector<int> ops;
+  /// The tensors that it hands to other blocks.
+  std::vector<int> results;
+};
+
+/// One call of a routine. The model is a chain of them.
+struct Block {
+  int routine = 0;
+  /// What `stages=` counts. Other blocks stay with the layer before them, or
+  /// with the first.
+  bool isLayer = false;
+};
+
+/// A tensor of one block that is the operand of an op in another.
+struct Transfer {
+  int fromBlock = 0, toBlock = 0;
+  int tensor = 0;
+  int op = 0, operand = 0;
+};
+
+struct Parameter {
+  struct Use {
+    int block = 0;
+    /// The op that takes the parameter into its block.
+    int op = 0;
+  };
+  Shape shape;
+  int64_t elementBytes = 4;
+  bool isTrained = false;
+  std::vector<Use> uses;
+};
+
+/// An input or output, held for all of a step's micro-batches.
+struct Port {
+  int block = 0;
+  int op = 0, operand = 0;
+};
+
+struct Program {
+  std::vector<Tensor> tensors;
+  std::vector<Op> ops;
+  std::vector<Decision> decisions;
+  std::vector<Routine> routines;
+  std::vector<Block> blocks;
+  std::vector<Transfer> transfers;
+  std::vector<Parameter> parameters;
+  std::vector<Port> ports;
+  /// What the step's set-up holds on each device.
+  int64_t setupBytes = 0;
+  int64_t batch = 1;
+  bool train = false;
+  /// The f32 tensors that the optimizer keeps for each parameter.
+  int64_t optimizerStates = 0;
+
+  int64_t layers() const;
+};
+
+} // namespace kerf::planner
+
+#endif // KERF_PASSES_PLANNER_PROGRAM_H
