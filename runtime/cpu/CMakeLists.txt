@@ -14,7 +14,8 @@ add_library(KerfCpuBackend STATIC
   CpuBackend.cpp
   Gemm.cpp
   Kernels.cpp
-  Memory.cpp)
+  Memory.cpp
+  Tiles.cpp)
 target_include_directories(KerfCpuBackend SYSTEM PRIVATE ${KERF_DNNL_INCLUDE})
 target_link_libraries(KerfCpuBackend
   PUBLIC KerfFormat

@@ -1,0 +1,120 @@
+// The matmul primitive is as fast as `dnnl_sgemm`, and unlike it takes batches
+// and bf16, chooses its kernel ahead of time, and works in memory that we own.
+
+#include "runtime/cpu/Gemm.h"
+
+#include "runtime/format/Error.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+namespace kerf::runtime::cpu {
+namespace {
+
+using format::DType;
+
+const dnnl::engine &engine() {
+  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
+  return kEngine;
+}
+
+dnnl::memory::desc describeMatrices(DType type, int64_t batch, int64_t rows,
+                                    int64_t columns, bool transposed) {
+  using enum dnnl::memory::data_type;
+  using Tag = dnnl::memory::format_tag;
+  return {{batch, rows, columns},
+          type == DType::BF16 ? bf16 : f32,
+          transposed ? Tag::acb : Tag::abc};
+}
+
+/// Empty if oneDNN has nothing for these types on this processor.
+dnnl::matmul::primitive_desc chooseKernel(const format::Gemm &op) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_deterministic(true);
+  if (op.accumulate) {
+    dnnl::post_ops addOldResult;
+    addOldResult.append_sum();
+    attributes.set_post_ops(addOldResult);
+  }
+  return {engine(),
+          describeMatrices(op.inputType, op.batch, op.m, op.k, op.transposeA),
+          describeMatrices(op.inputType, op.batch, op.k, op.n, op.transposeB),
+          describeMatrices(op.outputType, op.batch, op.m, op.n, false),
+          attributes,
+          /*allow_empty=*/true};
+}
+
+/// Its temporary memory starts `offset` bytes into the scratch.
+Prepared<GemmOperands> prepareKernel(const dnnl::matmul::primitive_desc &kernel,
+                                     Scratch &scratch, int64_t offset) {
+  scratch.reserve(offset +
+                  static_cast<int64_t>(kernel.scratchpad_desc().get_size()));
+  auto unbound = [](const dnnl::memory::desc &layout) {
+    return dnnl::memory(layout, engine(), DNNL_MEMORY_NONE);
+  };
+  std::unordered_map<int, dnnl::memory> arguments = {
+      {DNNL_ARG_SRC, unbound(kernel.src_desc())},
+      {DNNL_ARG_WEIGHTS, unbound(kernel.weights_desc())},
+      {DNNL_ARG_DST, unbound(kernel.dst_desc())},
+      {DNNL_ARG_SCRATCHPAD, unbound(kernel.scratchpad_desc())}};
+  return [arguments, offset, &scratch, matmul = dnnl::matmul(kernel),
+          stream = dnnl::stream(engine())](const GemmOperands &at) mutable {
+    arguments.at(DNNL_ARG_SRC).set_data_handle(const_cast<void *>(at.a));
+    arguments.at(DNNL_ARG_WEIGHTS).set_data_handle(const_cast<void *>(at.b));
+    arguments.at(DNNL_ARG_DST).set_data_handle(at.c);
+    arguments.at(DNNL_ARG_SCRATCHPAD).set_data_handle(scratch.data() + offset);
+    matmul.execute(stream, arguments);
+    stream.wait();
+  };
+}
+
+/// Runs the product in f32, on copies of its bf16 operands.
+Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
+                                      Scratch &scratch) {
+  format::Gemm wide = op;
+  wide.inputType = wide.outputType = DType::F32;
+  dnnl::matmul::primitive_desc kernel = chooseKernel(wide);
+  if (!kernel)
+    throw Failure("oneDNN has no f32 matrix product for this processor");
+
+  struct Copy {
+    int64_t offset, count;
+    float *in(const Scratch &scratch) const {
+      return reinterpret_cast<float *>(scratch.data() + offset);
+    }
+  };
+  int64_t end = 0;
+  auto reserve = [&](DType type, int64_t count) {
+    Copy copy{end, type == DType::BF16 ? op.batch * count : 0};
+    end +=
+        roundUp(copy.count * int64_t{sizeof(float)}, format::kBufferAlignment);
+    return copy;
+  };
+  Copy a = reserve(op.inputType, op.m * op.k);
+  Copy b = reserve(op.inputType, op.k * op.n);
+  Copy c = reserve(op.outputType, op.m * op.n);
+
+  return [a, b, c, &scratch, accumulate = op.accumulate,
+          multiply =
+              prepareKernel(kernel, scratch, end)](const GemmOperands &at) {
+    widen(a.in(scratch), at.a, a.count);
+    widen(b.in(scratch), at.b, b.count);
+    if (accumulate)
+      widen(c.in(scratch), at.c, c.count);
+    multiply({a.count ? a.in(scratch) : at.a, b.count ? b.in(scratch) : at.b,
+              c.count ? c.in(scratch) : at.c});
+    narrow(at.c, c.in(scratch), c.count);
+  };
+}
+
+} // namespace
+
+Prepared<GemmOperands> prepareGemm(const format::Gemm &gemm, Scratch &scratch) {
+  // oneDNN's reference kernels are far slower than converting the operands.
+  dnnl::matmul::primitive_desc kernel = chooseKernel(gemm);
+  if (kernel && !std::string_view(kernel.impl_info_str()).starts_with("ref"))
+    return prepareKernel(kernel, scratch, 0);
+  return prepareWidened(gemm, scratch);
+}
+
+} // namespace kerf::runtime::cpu
