@@ -21,9 +21,15 @@ struct KernelCode {
   std::vector<std::string> requirements;
 };
 
-/// Vectorised code for the processor that the compiler runs on. `module` is left
-/// as it is; failures are reported as diagnostics.
-mlir::FailureOr<KernelCode> generateHostCode(mlir::ModuleOp module);
+/// The instruction-set features of this processor that kernels can use.
+std::vector<std::string> getHostFeatures();
+
+/// Vectorised code that is tuned for the processor that the compiler runs on,
+/// and needs only `features`. `module` is left as it is; failures are reported
+/// as diagnostics.
+mlir::FailureOr<KernelCode>
+generateHostCode(mlir::ModuleOp module,
+                 llvm::ArrayRef<std::string> features = getHostFeatures());
 
 /// PTX that runs on `architecture` (`sm_90`) and newer GPUs.
 mlir::FailureOr<KernelCode> generatePtx(mlir::ModuleOp module,

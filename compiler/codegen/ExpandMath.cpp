@@ -1,0 +1,140 @@
+#include "compiler/codegen/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace kerf::codegen {
+#define GEN_PASS_DEF_EXPANDMATHPASS
+#include "compiler/codegen/Passes.h.inc"
+
+namespace {
+
+/// Arithmetic on scalars or vectors of the shape of one op's result.
+class Formula : public ImplicitLocOpBuilder {
+public:
+  explicit Formula(Operation *op, PatternRewriter &rewriter)
+      : ImplicitLocOpBuilder(op->getLoc(), rewriter),
+        shape(dyn_cast<VectorType>(op->getResult(0).getType())) {}
+
+  Type shaped(Type element) {
+    return shape ? Type(shape.clone(element)) : element;
+  }
+  Value constant(TypedAttr value) {
+    if (shape)
+      value = DenseElementsAttr::get(shape.clone(value.getType()), value);
+    return create<arith::ConstantOp>(value);
+  }
+  Value f32(double value) {
+    return constant(getFloatAttr(getF32Type(), value));
+  }
+  Value f64(double value) { return constant(getF64FloatAttr(value)); }
+  Value i32(int32_t value) { return constant(getI32IntegerAttr(value)); }
+
+  Value multiply(Value x, Value y) { return create<arith::MulFOp>(x, y); }
+  Value fma(Value x, Value y, Value z) { return create<math::FmaOp>(x, y, z); }
+  /// The highest power comes first.
+  Value polynomial(Value x, ArrayRef<double> coefficients) {
+    Value sum = f32(coefficients.front());
+    for (double coefficient : coefficients.drop_front())
+      sum = fma(sum, x, f32(coefficient));
+    return sum;
+  }
+  Value hasBit(Value bits, int32_t bit) {
+    Value masked = create<arith::AndIOp>(bits, i32(bit));
+    return create<arith::CmpIOp>(arith::CmpIPredicate::ne, masked, i32(0));
+  }
+
+private:
+  VectorType shape;
+};
+
+/// sin(x + quarterTurns·π/2). MLIR's own expansion reduces x in f32, which
+/// leaves few correct digits at the angles of a long rotary table.
+template <typename Op, int32_t quarterTurns>
+LogicalResult expandSine(Op op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return failure();
+  constexpr double kHalfPi = std::numbers::pi / 2;
+  constexpr double kRestOfHalfPi = 6.123233995736766e-17;
+  // A sum with this has no fraction, and holds the integer in its low bits.
+  constexpr double kRounder = 0x1.8p52;
+
+  Formula f(op, rewriter);
+  Value x = f.create<arith::ExtFOp>(f.shaped(f.getF64Type()), op.getOperand());
+  Value rounder = f.f64(kRounder);
+  Value rounded = f.fma(x, f.f64(1 / kHalfPi), rounder);
+  Value turns = f.create<arith::SubFOp>(rounded, rounder);
+  x = f.fma(turns, f.f64(-kHalfPi), x);
+  x = f.fma(turns, f.f64(-kRestOfHalfPi), x);
+  x = f.create<arith::TruncFOp>(op.getType(), x);
+  Value quadrant = f.create<arith::TruncIOp>(
+      f.shaped(f.getI32Type()),
+      f.create<arith::BitcastOp>(f.shaped(f.getI64Type()), rounded));
+  quadrant = f.create<arith::AddIOp>(quadrant, f.i32(quarterTurns));
+
+  // Taylor series; for |x| ≤ π/4 the next terms are below a tenth of an ulp.
+  Value square = f.multiply(x, x);
+  Value sine =
+      f.polynomial(square, {1. / 362880, -1. / 5040, 1. / 120, -1. / 6});
+  sine = f.fma(f.multiply(x, square), sine, x);
+  Value cosine = f.polynomial(
+      square, {-1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -1. / 2, 1});
+
+  Value result = f.create<arith::SelectOp>(f.hasBit(quadrant, 1), cosine, sine);
+  Value negated = f.create<arith::NegFOp>(result);
+  rewriter.replaceOpWithNewOp<arith::SelectOp>(op, f.hasBit(quadrant, 2),
+                                               negated, result);
+  return success();
+}
+
+/// exp(x) = 2^t · (1 + e·ln 2), where t is x·log2(e) as rounded and e is what
+/// that rounding lost.
+LogicalResult expandExpToExp2(math::ExpOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return failure();
+  constexpr double kLog2E = static_cast<float>(std::numbers::log2e);
+  // Beyond this the result is 0 or infinite, and an infinite x would give NaN.
+  constexpr double kLimit = 128;
+
+  Formula f(op, rewriter);
+  Value x = f.create<arith::MaximumFOp>(op.getOperand(), f.f32(-kLimit));
+  x = f.create<arith::MinimumFOp>(x, f.f32(kLimit));
+  Value log2e = f.f32(kLog2E);
+  Value power = f.multiply(x, log2e);
+  Value lost = f.fma(x, log2e, f.create<arith::NegFOp>(power));
+  lost = f.fma(x, f.f32(std::numbers::log2e - kLog2E), lost);
+  Value correction = f.polynomial(lost, {std::numbers::ln2, 1});
+  rewriter.replaceOp(op, f.multiply(f.create<math::Exp2Op>(power), correction));
+  return success();
+}
+
+struct ExpandMath : impl::ExpandMathPassBase<ExpandMath> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add(expandSine<math::SinOp, 0>);
+    patterns.add(expandSine<math::CosOp, 1>);
+    if (nativeExp2)
+      patterns.add(expandExpToExp2);
+    populateMathPolynomialApproximationPatterns(patterns, [&](StringRef name) {
+      return name == math::LogOp::getOperationName() ||
+             name == math::TanhOp::getOperationName() ||
+             name == math::ErfOp::getOperationName() ||
+             (name == math::ExpOp::getOperationName() && !nativeExp2);
+    });
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace kerf::codegen
