@@ -7,6 +7,7 @@
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
+#include <cmath>
 #include <numbers>
 
 using namespace mlir;
@@ -95,6 +96,44 @@ LogicalResult expandSine(Op op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// exp(x) = 2^n · exp(x - n·ln 2). Unlike MLIR's expansion, it stays accurate
+/// up to overflow. Results below the normal range are zero.
+LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return failure();
+  constexpr double kLn2 = static_cast<float>(std::numbers::ln2);
+  constexpr double kRounder = 0x1.8p23;
+  constexpr double kLowest = -87.33654, kHighest = 88.72283;
+
+  Formula f(op, rewriter);
+  Value x = op.getOperand(), rounder = f.f32(kRounder);
+  Value rounded = f.fma(x, f.f32(std::numbers::log2e), rounder);
+  Value n = f.create<arith::SubFOp>(rounded, rounder);
+  Value rest = f.fma(n, f.f32(-kLn2), x);
+  rest = f.fma(n, f.f32(kLn2 - std::numbers::ln2), rest);
+  Value fraction = f.polynomial(
+      rest, {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2, 1, 1});
+
+  Type bits = f.shaped(f.getI32Type());
+  Value exponent = f.create<arith::BitcastOp>(bits, rounded);
+  exponent = f.create<arith::ShLIOp>(exponent, f.i32(23));
+  Value result = f.create<arith::AddIOp>(
+      f.create<arith::BitcastOp>(bits, fraction), exponent);
+  result = f.create<arith::BitcastOp>(op.getType(), result);
+
+  auto replaceWhere = [&](arith::CmpFPredicate predicate, double bound,
+                          Value replacement) {
+    Value outside = f.create<arith::CmpFOp>(predicate, x, f.f32(bound));
+    result = f.create<arith::SelectOp>(outside, replacement, result);
+  };
+  // The product is infinite for a large x, and NaN for NaN.
+  replaceWhere(arith::CmpFPredicate::UGT, kHighest,
+               f.multiply(x, f.f32(INFINITY)));
+  replaceWhere(arith::CmpFPredicate::OLT, kLowest, f.f32(0));
+  rewriter.replaceOp(op, result);
+  return success();
+}
+
 /// exp(x) = 2^t · (1 + e·ln 2), where t is x·log2(e) as rounded and e is what
 /// that rounding lost.
 LogicalResult expandExpToExp2(math::ExpOp op, PatternRewriter &rewriter) {
@@ -123,13 +162,11 @@ struct ExpandMath : impl::ExpandMathPassBase<ExpandMath> {
     RewritePatternSet patterns(&getContext());
     patterns.add(expandSine<math::SinOp, 0>);
     patterns.add(expandSine<math::CosOp, 1>);
-    if (nativeExp2)
-      patterns.add(expandExpToExp2);
-    populateMathPolynomialApproximationPatterns(patterns, [&](StringRef name) {
+    patterns.add(nativeExp2 ? expandExpToExp2 : expandExp);
+    populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
       return name == math::LogOp::getOperationName() ||
              name == math::TanhOp::getOperationName() ||
-             name == math::ErfOp::getOperationName() ||
-             (name == math::ExpOp::getOperationName() && !nativeExp2);
+             name == math::ErfOp::getOperationName();
     });
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();

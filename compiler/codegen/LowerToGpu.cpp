@@ -194,11 +194,13 @@ private:
                                   lastThread, NVVM::ShflKind::bfly, UnitAttr());
   }
 
-  /// Each warp leaves its result in shared memory, and all threads read all.
+  /// Each warp leaves its result in a slot of shared memory. The first member
+  /// combines those into one more slot, which the next reduction writes only
+  /// after its own first barrier.
   Value combineWarps(exec::ReduceOp reduction, Value total,
                      int64_t membersPerWarp, int64_t lanes) {
     int64_t warps = plan.teamSize / membersPerWarp;
-    Value scratch = getScratch(warps * plan.teamsPerBlock * lanes);
+    Value scratch = getScratch((warps + 1) * plan.teamsPerBlock * lanes);
     auto slot = [&](Value warp) {
       Value vector = b.add(b.multiply(warp, plan.teamsPerBlock), teamInBlock);
       BufferAccess access{b.getF32Type(), scratch, b.multiply(vector, lanes),
@@ -212,13 +214,14 @@ private:
     b.when(b.isEqual(digits[1], b.index(0)),
            [&] { slot(digits[0]).store(b, total); });
     b.create<NVVM::Barrier0Op>();
-    Values result =
-        Accumulators(b, reduction, lanes).fold(warps, [&](Value warp) {
-          return Values{slot(warp).load(b)};
-        });
-    // The next reduction uses the same memory.
+    BufferAccess result = slot(b.index(warps));
+    b.when(b.isEqual(member, b.index(0)), [&] {
+      auto loadSlot = [&](Value warp) { return Values{slot(warp).load(b)}; };
+      Accumulators sum(b, reduction, lanes);
+      result.store(b, sum.fold(warps, loadSlot).front());
+    });
     b.create<NVVM::Barrier0Op>();
-    return result.front();
+    return result.load(b);
   }
 
   /// `floats` is the same for all reductions of a kernel.
