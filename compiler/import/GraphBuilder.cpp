@@ -1,0 +1,294 @@
+#include "compiler/import/GraphBuilder.h"
+
+#include "dialects/graph/Formula.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace kerf::import {
+
+static Value valueOf(const Tensor &x) {
+  return Value::getFromOpaquePointer(x.value);
+}
+static graph::Indexed unwrap(const Tensor &x) {
+  return {valueOf(x), x.indices};
+}
+static Tensor wrap(Value value, const std::string &indices) {
+  return {value.getAsOpaquePointer(), indices};
+}
+static Tensor wrap(const graph::Indexed &x) { return wrap(x.value, x.indices); }
+
+static std::string indicesOf(const Parameter &parameter) {
+  return llvm::join(parameter.dimensions, "");
+}
+
+namespace {
+struct OwnedBuilder {
+  OpBuilder ops;
+};
+} // namespace
+
+struct GraphBuilder::State : OwnedBuilder, graph::Formula {
+  State(ModuleOp module, std::map<char, int64_t> sizes,
+        std::string optionalPrefix)
+      : OwnedBuilder{OpBuilder::atBlockEnd(module.getBody())},
+        Formula(ops, module.getLoc()), sizes(std::move(sizes)),
+        optionalPrefix(std::move(optionalPrefix)) {}
+
+  using Formula::location;
+  using Formula::map;
+
+  Shape shapeFor(const std::string &indices) const {
+    Shape shape;
+    for (char index : indices)
+      shape.push_back(sizes.at(index));
+    return shape;
+  }
+  RankedTensorType floats(const std::string &indices) {
+    return tensor(shapeFor(indices));
+  }
+
+  graph::CheckpointView viewOf(const Parameter &parameter) const;
+  Value declare(const Parameter &parameter, const std::string &prefix);
+
+  std::map<char, int64_t> sizes;
+  std::string optionalPrefix;
+  /// While `repeat` builds a layer: the parameters that it has declared.
+  std::optional<std::vector<Parameter>> layerParameters;
+};
+
+graph::CheckpointView
+GraphBuilder::State::viewOf(const Parameter &parameter) const {
+  const Part &part = parameter.part;
+  graph::CheckpointView view;
+  for (const std::string &indices : parameter.dimensions)
+    view.storedShape.push_back(elementsOf(shapeFor(indices)));
+  int64_t partSize = view.storedShape[part.dimension];
+  view.storedShape[part.dimension] *= part.count;
+  Shape storedStrides = graph::denseStrides(view.storedShape);
+  view.offset = part.index * partSize * storedStrides[part.dimension];
+  for (auto [indices, storedStride] :
+       llvm::zip(parameter.dimensions, storedStrides))
+    for (int64_t stride : graph::denseStrides(shapeFor(indices)))
+      view.strides.push_back(stride * storedStride);
+  return view;
+}
+
+Value GraphBuilder::State::declare(const Parameter &parameter,
+                                   const std::string &prefix) {
+  std::string name = prefix + parameter.name;
+  RankedTensorType type = floats(indicesOf(parameter));
+  graph::ParameterOp::Properties properties;
+  properties.name = ops.getStringAttr(name);
+  properties.initializer = graph::InitializerAttr::get(
+      ops.getContext(), parameter.initializer.isNormal
+                            ? graph::Initializer::Normal
+                            : graph::Initializer::Constant);
+  properties.scale = ops.getF64FloatAttr(parameter.initializer.scale);
+
+  graph::CheckpointView view = viewOf(parameter);
+  if (ArrayRef(view.storedShape) != type.getShape()) {
+    properties.stored_shape = ops.getDenseI64ArrayAttr(view.storedShape);
+    properties.offset = ops.getI64IntegerAttr(view.offset);
+    properties.strides = ops.getDenseI64ArrayAttr(view.strides);
+  }
+  SmallVector<StringRef> aliases(parameter.aliases.begin(),
+                                 parameter.aliases.end());
+  if (StringRef bare = name; bare.consume_front(optionalPrefix))
+    aliases.insert(aliases.begin(), bare);
+  if (!aliases.empty())
+    properties.aliases = ops.getStrArrayAttr(aliases);
+  return create<graph::ParameterOp>(TypeRange(type), ValueRange(), properties);
+}
+
+GraphBuilder::GraphBuilder(const ModuleOp &module,
+                           std::map<char, int64_t> sizes,
+                           std::string optionalPrefix)
+    : state(std::make_unique<State>(module, std::move(sizes),
+                                    std::move(optionalPrefix))) {
+  auto main =
+      state->create<func::FuncOp>("main", state->ops.getFunctionType({}, {}));
+  state->ops.setInsertionPointToStart(main.addEntryBlock());
+  state->ops.setInsertionPoint(state->create<func::ReturnOp>());
+}
+
+GraphBuilder::~GraphBuilder() = default;
+
+Tensor GraphBuilder::tokens(const std::string &name,
+                            const InputDefault &fallback) {
+  OpBuilder &ops = state->ops;
+  graph::InputOp::Properties properties;
+  properties.name = ops.getStringAttr(name);
+  properties.batch = ops.getI64IntegerAttr(0);
+  properties.sequence = ops.getI64IntegerAttr(1);
+  if (!fallback.input.empty())
+    properties.default_input = ops.getStringAttr(fallback.input);
+  if (fallback.value)
+    properties.default_value = ops.getF64FloatAttr(*fallback.value);
+  if (!fallback.unlessDefault.empty())
+    properties.unless_default = ops.getStringAttr(fallback.unlessDefault);
+  Type type = state->tensor(state->shapeFor("bs"), ops.getI32Type());
+  return wrap(
+      state->create<graph::InputOp>(TypeRange(type), ValueRange(), properties),
+      "bs");
+}
+
+Tensor GraphBuilder::parameter(const Parameter &parameter) {
+  std::string indices = indicesOf(parameter);
+  if (!state->layerParameters)
+    return wrap(state->declare(parameter, ""), indices);
+  state->layerParameters->push_back(parameter);
+  return wrap(state->ops.getBlock()->addArgument(state->floats(indices),
+                                                 state->location),
+              indices);
+}
+
+Tensor GraphBuilder::constant(const std::vector<float> &values, char index) {
+  return wrap(state->create<graph::ConstantOp>(DenseElementsAttr::get(
+                  state->floats({index}), ArrayRef(values))),
+              {index});
+}
+
+Tensor GraphBuilder::iota(char index) {
+  return wrap(state->iota(index, state->sizes.at(index)));
+}
+
+Tensor GraphBuilder::map(const std::string &name,
+                         const std::vector<Tensor> &operands) {
+  return wrap(state->map("graph." + name, llvm::map_to_vector(operands, unwrap),
+                         {}, {}));
+}
+
+Tensor GraphBuilder::toFloat(const Tensor &x) {
+  return wrap(state->convert(unwrap(x), state->ops.getF32Type()));
+}
+
+Tensor GraphBuilder::notEqual(const Tensor &x, int64_t value) {
+  return wrap(
+      state->compare(graph::Predicate::Ne, unwrap(x), state->integer(value)));
+}
+
+Tensor GraphBuilder::einsum(const Tensor &a, const Tensor &b,
+                            const std::string &indices) {
+  return wrap(state->create<graph::EinsumOp>(state->floats(indices),
+                                             a.indices + "," + b.indices +
+                                                 "->" + indices,
+                                             valueOf(a), valueOf(b)),
+              indices);
+}
+
+Tensor GraphBuilder::sum(const Tensor &x) {
+  return wrap(state->sum(unwrap(x), ""));
+}
+
+Tensor GraphBuilder::shift(const Tensor &x, char index, double fill) {
+  graph::Indexed next =
+      state->slice(unwrap(x), static_cast<int64_t>(x.indices.find(index)), 1,
+                   state->sizes.at(index));
+  next.value.getDefiningOp<graph::SliceOp>().setFillAttr(
+      state->ops.getF64FloatAttr(fill));
+  return wrap(next);
+}
+
+Tensor GraphBuilder::embedding(const Tensor &table, const Tensor &ids,
+                               std::optional<int64_t> frozenRow) {
+  std::string indices = ids.indices + table.indices.back();
+  IntegerAttr row =
+      frozenRow ? state->ops.getI64IntegerAttr(*frozenRow) : IntegerAttr();
+  return wrap(state->create<graph::EmbeddingOp>(
+                  state->floats(indices), valueOf(table), valueOf(ids), row),
+              indices);
+}
+
+Tensor GraphBuilder::layerNorm(const Tensor &x, double epsilon) {
+  auto norm = state->create<graph::LayerNormOp>(
+      state->floats(x.indices), Type(), valueOf(x),
+      state->ops.getF64FloatAttr(epsilon));
+  return wrap(norm->getResult(0), x.indices);
+}
+
+Tensor GraphBuilder::rmsNorm(const Tensor &x, double epsilon) {
+  auto norm = state->create<graph::RmsNormOp>(
+      state->floats(x.indices), Type(), valueOf(x),
+      state->ops.getF64FloatAttr(epsilon));
+  return wrap(norm->getResult(0), x.indices);
+}
+
+Tensor GraphBuilder::rope(const Tensor &x, const Tensor &cos,
+                          const Tensor &sin) {
+  return wrap(state->create<graph::RopeOp>(state->floats(x.indices), valueOf(x),
+                                           valueOf(cos), valueOf(sin)),
+              x.indices);
+}
+
+Tensor GraphBuilder::causalAttention(const Tensor &q, const Tensor &k,
+                                     const Tensor &v,
+                                     const std::optional<Tensor> &mask,
+                                     double scale) {
+  auto attention = state->create<graph::AttentionOp>(
+      state->floats(q.indices), Type(), valueOf(q), valueOf(k), valueOf(v),
+      mask ? valueOf(*mask) : Value(), state->ops.getF64FloatAttr(scale),
+      state->ops.getUnitAttr());
+  return wrap(attention->getResult(0), q.indices);
+}
+
+Tensor GraphBuilder::crossEntropy(const Tensor &logits, const Tensor &labels) {
+  auto losses = state->create<graph::CrossEntropyOp>(
+      state->floats(labels.indices), Type(), valueOf(logits), valueOf(labels));
+  return wrap(losses->getResult(0), labels.indices);
+}
+
+Tensor
+GraphBuilder::repeat(int64_t count, const std::string &prefix, const Tensor &x,
+                     const std::function<Tensor(const Tensor &)> &layer) {
+  OpBuilder &ops = state->ops;
+  OpBuilder::InsertPoint inMain = ops.saveInsertionPoint();
+  Type type = valueOf(x).getType();
+  ops.setInsertionPoint(inMain.getBlock()->getParentOp());
+  auto function =
+      state->create<func::FuncOp>("layer", ops.getFunctionType(type, type));
+  function.setPrivate();
+  Block *body = function.addEntryBlock();
+
+  ops.setInsertionPointToStart(body);
+  state->layerParameters.emplace();
+  state->create<func::ReturnOp>(
+      valueOf(layer(wrap(body->getArgument(0), x.indices))));
+  std::vector<Parameter> parameters = std::move(*state->layerParameters);
+  state->layerParameters.reset();
+
+  SetVector<Value> captured;
+  function.walk([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (operand.getParentBlock() != body)
+        captured.insert(operand);
+  });
+  for (Value outer : captured)
+    replaceAllUsesInRegionWith(
+        outer, body->addArgument(outer.getType(), state->location),
+        function.getBody());
+  function.setType(ops.getFunctionType(body->getArgumentTypes(), type));
+
+  ops.restoreInsertionPoint(inMain);
+  Value result = valueOf(x);
+  for (int64_t i = 0; i < count; ++i) {
+    SmallVector<Value> operands = {result};
+    for (const Parameter &parameter : parameters)
+      operands.push_back(
+          state->declare(parameter, prefix + std::to_string(i) + "."));
+    llvm::append_range(operands, captured);
+    result = state->create<func::CallOp>(function, operands).getResult(0);
+  }
+  return wrap(result, x.indices);
+}
+
+void GraphBuilder::output(const std::string &name, const Tensor &x) {
+  state->create<graph::OutputOp>(name, valueOf(x));
+}
+
+void GraphBuilder::loss(const Tensor &x) {
+  state->create<graph::LossOp>(valueOf(x));
+}
+
+} // namespace kerf::import

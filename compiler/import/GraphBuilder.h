@@ -1,0 +1,111 @@
+// Builds a model in the `graph` dialect, in index notation. Each index letter
+// has one size, so `einsum(x, w, "bsf")` needs no shapes. It keeps MLIR's
+// headers out of the files that describe models.
+
+#ifndef KERF_COMPILER_IMPORT_GRAPHBUILDER_H
+#define KERF_COMPILER_IMPORT_GRAPHBUILDER_H
+
+#include "dialects/layout/Sharding.h"
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+namespace mlir {
+class ModuleOp;
+} // namespace mlir
+
+namespace kerf::import {
+
+/// A value with a letter for each dimension.
+struct Tensor {
+  const void *value = nullptr;
+  std::string indices;
+};
+
+/// The attributes of `graph.input`.
+struct InputDefault {
+  std::string input;
+  std::optional<double> value;
+  std::string unlessDefault;
+};
+
+struct Initializer {
+  bool isNormal = false;
+  /// The constant, or the standard deviation.
+  double scale = 0;
+
+  static Initializer constant(double value) { return {false, value}; }
+  static Initializer normal(double deviation) { return {true, deviation}; }
+};
+
+/// Piece `index` of `count` equal ones along a dimension of a fused weight.
+struct Part {
+  int64_t index = 0, count = 1;
+  size_t dimension = 0;
+};
+
+struct Parameter {
+  std::string name;
+  /// The indices that make up each dimension of the checkpoint's tensor: a
+  /// query projection stored as [kv·group·size, hidden] is {"kgd", "h"}.
+  std::vector<std::string> dimensions;
+  Initializer initializer;
+  Part part = {};
+  std::vector<std::string> aliases = {};
+};
+
+class GraphBuilder {
+public:
+  /// Adds `@main` to `module`. A checkpoint may leave `optionalPrefix` off the
+  /// names that start with it.
+  GraphBuilder(const mlir::ModuleOp &module, std::map<char, int64_t> sizes,
+               std::string optionalPrefix);
+  ~GraphBuilder();
+
+  /// An i32 input of [batch, sequence], with the indices `bs`.
+  Tensor tokens(const std::string &name, const InputDefault &fallback = {});
+  Tensor parameter(const Parameter &parameter);
+  Tensor constant(const std::vector<float> &values, char index);
+  Tensor iota(char index);
+
+  /// The elementwise op `graph.NAME`, over all the indices of its operands.
+  Tensor map(const std::string &name, const std::vector<Tensor> &operands);
+  Tensor add(const Tensor &a, const Tensor &b) { return map("add", {a, b}); }
+  Tensor mul(const Tensor &a, const Tensor &b) { return map("mul", {a, b}); }
+  Tensor toFloat(const Tensor &x);
+  Tensor notEqual(const Tensor &x, int64_t value);
+  Tensor einsum(const Tensor &a, const Tensor &b, const std::string &indices);
+  /// Of all the elements.
+  Tensor sum(const Tensor &x);
+  /// Position i along `index` becomes position i + 1 of `x`, and the last
+  /// `fill`.
+  Tensor shift(const Tensor &x, char index, double fill);
+
+  Tensor embedding(const Tensor &table, const Tensor &ids,
+                   std::optional<int64_t> frozenRow = {});
+  Tensor layerNorm(const Tensor &x, double epsilon);
+  Tensor rmsNorm(const Tensor &x, double epsilon);
+  Tensor rope(const Tensor &x, const Tensor &cos, const Tensor &sin);
+  Tensor causalAttention(const Tensor &q, const Tensor &k, const Tensor &v,
+                         const std::optional<Tensor> &mask, double scale);
+  Tensor crossEntropy(const Tensor &logits, const Tensor &labels);
+
+  /// Applies `layer` `count` times. It is built once, as a function whose
+  /// arguments are `x`, the parameters that it declares and whatever else it
+  /// uses. Call i gives it the parameters named `prefix` + `i.` + their name.
+  Tensor repeat(int64_t count, const std::string &prefix, const Tensor &x,
+                const std::function<Tensor(const Tensor &)> &layer);
+
+  void output(const std::string &name, const Tensor &x);
+  void loss(const Tensor &x);
+
+private:
+  struct State;
+  std::unique_ptr<State> state;
+};
+
+} // namespace kerf::import
+
+#endif // KERF_COMPILER_IMPORT_GRAPHBUILDER_H
