@@ -1,1 +1,5 @@
+add_subdirectory(import)
 add_subdirectory(codegen)
+add_subdirectory(emit)
+add_subdirectory(report)
+add_subdirectory(driver)

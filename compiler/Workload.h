@@ -1,0 +1,30 @@
+// What a model is asked to do. With a cluster, it decides the plan.
+
+#ifndef KERF_COMPILER_WORKLOAD_H
+#define KERF_COMPILER_WORKLOAD_H
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kerf {
+
+inline constexpr int64_t kMostBatchOrSequence = int64_t{1} << 24;
+
+inline const std::vector<std::string> kModes = {"train", "forward"};
+inline const std::vector<std::string> kDtypes = {"f32", "bf16"};
+inline const std::vector<std::string> kOptimizers = {"adamw", "sgd"};
+
+struct Workload {
+  /// 0 leaves the size that a `.mlir` model has, if it has one.
+  int64_t batch = 0, sequence = 0;
+  std::string mode = "train", dtype = "f32", optimizer = "adamw";
+  /// Whether attention heeds `attention_mask`.
+  bool padded = false;
+
+  bool trains() const { return mode == "train"; }
+};
+
+} // namespace kerf
+
+#endif // KERF_COMPILER_WORKLOAD_H

@@ -1,0 +1,19 @@
+kerf_library(KerfCompilation Compilation.cpp MLIR LINK KerfImport KerfPasses KerfEmit)
+
+kerf_library(KerfDriver
+  CommandLine.cpp
+  Commands.cpp
+  Console.cpp
+  PlanFile.cpp
+  Planning.cpp
+  Request.cpp
+  ScratchFolder.cpp
+  Verify.cpp
+  LINK KerfImport KerfReport KerfRuntime KerfSamples)
+target_link_libraries(KerfDriver PRIVATE KerfCompilation)
+target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${PROJECT_VERSION}")
+# Optimising CLI11 and the JSON library would take far longer than they ever run.
+target_compile_options(KerfDriver PRIVATE -O0)
+
+# These touch every element of a model.
+kerf_library(KerfSamples Difference.cpp Samples.cpp LINK KerfFormat)

@@ -1,0 +1,246 @@
+#include "compiler/driver/CommandLine.h"
+
+#include "compiler/driver/Commands.h"
+#include "compiler/driver/Compilation.h"
+#include "compiler/driver/Console.h"
+#include "passes/planner/input/Words.h"
+#include "runtime/Launcher.h"
+#include "runtime/format/Error.h"
+
+#include <CLI/CLI.hpp>
+
+namespace kerf::driver {
+
+static CLI::Validator oneOf(const Words &choices) {
+  return {[choices](const std::string &value) {
+            bool isKnown = std::ranges::count(choices, value) > 0;
+            return isKnown ? ""
+                           : "unknown value '" + value + "'; " +
+                                 suggest(value, choices);
+          },
+          ""};
+}
+
+/// In decimal: CLI11 alone would read `010` as 8.
+static CLI::Validator wholeNumber(int64_t least, int64_t most) {
+  return {[=](std::string &value) -> std::string {
+            std::optional<int64_t> number = parseInteger(value);
+            if (!number || *number < least || *number > most)
+              return "'" + value + "' is not a whole number from " +
+                     std::to_string(least) + " to " + std::to_string(most);
+            value = std::to_string(*number);
+            return "";
+          },
+          ""};
+}
+
+template <typename Value>
+static void addChoice(CLI::App &command, const std::string &name, Value &value,
+                      const Words &choices, const std::string &help) {
+  command.add_option(name, value, help)
+      ->check(oneOf(choices))
+      ->type_name(joinWords(choices, "|"));
+}
+
+static void addClusterOptions(CLI::App &command, Flags &flags) {
+  CLI::Option *cluster =
+      command
+          .add_option("--cluster", flags.cluster,
+                      "PRESET:COUNT (h100:64, a100-80gb:512, cpu:4), local, or "
+                      "a JSON file")
+          ->type_name("CLUSTER");
+  command
+      .add_option("--network", flags.network,
+                  "A node's network cards, as in 8x200Gb/s")
+      ->type_name("CARDS")
+      ->needs(cluster);
+  command
+      .add_option("--memory", flags.memory,
+                  "Lowers what a device may use, as in 40GiB")
+      ->type_name("SIZE")
+      ->needs(cluster);
+}
+
+static void addWorkloadOptions(CLI::App &command, Flags &flags) {
+  command
+      .add_option("--batch", flags.batch,
+                  "The global batch, in sequences or rows")
+      ->transform(wholeNumber(1, kMostBatchOrSequence))
+      ->type_name("N");
+  command
+      .add_option("--seq", flags.sequence,
+                  "Tokens in a sequence (default: the model's context, up to " +
+                      std::to_string(kLongestDefaultSequence) + ")")
+      ->transform(wholeNumber(1, kMostBatchOrSequence))
+      ->type_name("N");
+  addChoice(command, "--mode", flags.mode, kModes, "(default: train)");
+  addChoice(command, "--dtype", flags.dtype, kDtypes,
+            "(default: f32 on CPU, bf16 on GPU)");
+  addChoice(command, "--optimizer", flags.optimizer, kOptimizers,
+            "(default: adamw)");
+  command.add_flag("--padded", flags.padded,
+                   "Allow an attention_mask that has zeros");
+  addChoice(command, "--dropout", flags.dropout, {"off", "config"},
+            "Only off is supported yet");
+}
+
+static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
+                                 const std::string &name,
+                                 const std::string &summary,
+                                 const std::string &example) {
+  CLI::App *command = app.add_subcommand(name, summary);
+  command->footer("Example:\n  " + example);
+  command
+      ->add_option(
+          "MODEL", flags.model,
+          "A Hugging Face folder or config.json, a .mlir file, or one of " +
+              joinWords(import::builtInModels(), ", "))
+      ->type_name("")
+      ->required();
+  addClusterOptions(*command, flags);
+  addWorkloadOptions(*command, flags);
+  command
+      ->add_option("--layout", flags.layout,
+                   "The choices to pin, as in dp=4,tp=8,micro=1")
+      ->type_name("PINS");
+  command
+      ->add_option("--framework", flags.framework, "Only kerf is supported yet")
+      ->type_name("NAME");
+  if (name != "estimate")
+    command
+        ->add_option("--top", flags.top,
+                     "The number of plans to keep (default: 5)")
+        ->transform(wholeNumber(1, 1000))
+        ->type_name("K");
+  command->add_flag("--json", flags.json,
+                    "Print one JSON object and nothing else");
+  return command;
+}
+
+static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
+  for (CLI::App *command :
+       {addModelCommand(
+            app, flags, "plan", "Find the fastest layout that fits",
+            "kerf plan llama3-70b --cluster h100:64 --batch 128 --seq 4096"),
+        addModelCommand(app, flags, "estimate",
+                        "Price one layout, whether or not it fits",
+                        "kerf estimate llama3-8b --cluster h100:8 --batch 8 "
+                        "--layout tp=8")})
+    command
+        ->add_option("-o,--output", flags.output,
+                     "Write the plan, for `kerf compile --plan`")
+        ->type_name("FILE");
+
+  CLI::App *compile =
+      addModelCommand(app, flags, "compile", "Turn a plan into an executable",
+                      "kerf compile gpt2/ --plan plan.json -o gpt2.kerf");
+  compile
+      ->add_option("--plan", flags.plan,
+                   "What `kerf plan -o` wrote, in place of its flags")
+      ->type_name("FILE");
+  compile->add_option("-o,--output", flags.output, "The executable to write")
+      ->type_name("FILE");
+  compile
+      ->add_option("--stop-after", flags.stopAfter,
+                   "Print the IR after " + either(kPhaseNames))
+      ->check(oneOf(kPhaseNames))
+      ->type_name("PHASE");
+
+  CLI::App *launch =
+      app.add_subcommand("run", "Run an executable on this machine");
+  launch->footer("Example:\n  kerf run gpt2.kerf --weights gpt2/ --inputs "
+                 "batch.safetensors "
+                 "--steps 10");
+  runtime::addRunOptions(*launch, run);
+
+  CLI::App *verify = addModelCommand(
+      app, flags, "verify",
+      "Compare the cut model's loss and gradients with the whole model's",
+      "kerf verify tiny-llama --cluster cpu:4 --batch 4 --layout tp=2,pp=2");
+  verify
+      ->add_option("--weights", flags.weights,
+                   "Weights to use (default: drawn)")
+      ->type_name("PATH");
+  verify->add_option("--inputs", flags.inputs, "Inputs to use (default: drawn)")
+      ->type_name("FILE");
+  verify
+      ->add_option("--seed", flags.seed,
+                   "The seed of what is drawn (default: 0)")
+      ->transform(wholeNumber(0, INT64_MAX))
+      ->type_name("N");
+}
+
+/// What is wrong with the first argument that nothing took.
+static std::string explainExtra(const CLI::App &app,
+                                const std::string &argument) {
+  std::vector<CLI::App *> chosen = app.get_subcommands();
+  Words known;
+  if (chosen.empty()) {
+    for (const CLI::App *command : app.get_subcommands({}))
+      known.push_back(command->get_name());
+    return "unknown command '" + argument + "'; " + suggest(argument, known);
+  }
+  const CLI::App &command = *chosen.front();
+  if (!argument.starts_with('-'))
+    return "unexpected argument '" + argument + "'; see kerf " +
+           command.get_name() + " --help";
+  for (const CLI::Option *option : command.get_options())
+    for (const std::string &name : option->get_lnames())
+      known.push_back("--" + name);
+  std::string flag = split(argument, '=').front();
+  return "kerf " + command.get_name() + " has no flag " + flag + "; " +
+         suggest(flag, known);
+}
+
+static int dispatch(int argc, const char *const *argv) {
+  CLI::App app("Kerf finds the fastest way to cut a model across a cluster, "
+               "compiles that "
+               "cut, and runs it.",
+               "kerf");
+  app.set_version_flag("--version", "kerf " KERF_VERSION);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.footer("`kerf COMMAND --help` has a command's flags and an example.");
+  app.require_subcommand(0, 1)->allow_extras();
+  Flags flags;
+  runtime::RunOptions run;
+  addCommands(app, flags, run);
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success &help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError &error) {
+    throw InputError(error.what());
+  }
+  Words extras = app.remaining(/*recurse=*/true);
+  std::erase(extras, "--");
+  if (!extras.empty())
+    throw InputError(explainExtra(app, extras.front()));
+
+  if (app.got_subcommand("run"))
+    return runtime::launch(run);
+  for (auto [name, command] : {std::pair{"plan", &planCommand},
+                               {"estimate", &estimateCommand},
+                               {"compile", &compileCommand},
+                               {"verify", &verifyCommand}})
+    if (app.got_subcommand(name))
+      return command(flags);
+  throw InputError("give a command: plan, estimate, compile, run or verify; "
+                   "see kerf --help");
+}
+
+int runCommandLine(int argc, const char *const *argv) {
+  try {
+    return dispatch(argc, argv);
+  } catch (const InputError &error) {
+    printError(error.what());
+    return InputError::kExitStatus;
+  } catch (const std::bad_alloc &) {
+    printError("the host is out of memory");
+  } catch (const std::exception &error) {
+    printError(error.what());
+  }
+  return Failure::kExitStatus;
+}
+
+} // namespace kerf::driver

@@ -1,0 +1,166 @@
+#include "compiler/driver/Compilation.h"
+
+#include "compiler/emit/Emit.h"
+#include "dialects/graph/GraphDialect.h"
+#include "passes/Pipelines.h"
+#include "passes/planner/ModuleProgram.h"
+#include "passes/planner/input/JsonObject.h"
+#include "runtime/format/Error.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace kerf::driver {
+
+struct Compilation::State {
+  State(const import::Model &model, Workload workload);
+
+  void record(Diagnostic &diagnostic);
+  /// Throws the first error, if the step failed.
+  void check(LogicalResult result);
+  void run(function_ref<void(OpPassManager &)> buildPipeline);
+
+  void import(const import::Model &model);
+  void prepare();
+
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  OwningOpRef<ModuleOp> module;
+  std::string source;
+  std::map<std::string, std::string> files;
+  std::optional<std::string> firstError;
+
+  Workload workload;
+  ModuleProgram read;
+  std::vector<report::ParameterView> parameters;
+};
+
+Compilation::State::State(const import::Model &model, Workload workload)
+    : source(model.source), files(model.files), workload(std::move(workload)) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.loadAllAvailableDialects();
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler(
+      [this](Diagnostic &diagnostic) { record(diagnostic); });
+}
+
+void Compilation::State::record(Diagnostic &diagnostic) {
+  if (firstError || diagnostic.getSeverity() != DiagnosticSeverity::Error)
+    return;
+  std::string place = source;
+  auto location = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+  if (location && location.getLine() > 0)
+    place = location.getFilename().str() + ":" +
+            std::to_string(location.getLine()) + ":" +
+            std::to_string(location.getColumn());
+  firstError = place + ": " + diagnostic.str();
+}
+
+void Compilation::State::check(LogicalResult result) {
+  if (succeeded(result))
+    return;
+  if (firstError)
+    throw InputError(*firstError);
+  throw Failure(source +
+                ": a pass failed without saying why; this is a bug in Kerf");
+}
+
+void Compilation::State::run(
+    function_ref<void(OpPassManager &)> buildPipeline) {
+  auto passes = PassManager::on<ModuleOp>(&context);
+  buildPipeline(passes);
+  check(passes.run(*module));
+}
+
+void Compilation::State::import(const import::Model &model) {
+  if (model.decoder) {
+    module = ModuleOp::create(NameLoc::get(StringAttr::get(&context, source)));
+    buildDecoder(*module, *model.decoder, workload.batch, workload.sequence,
+                 workload.padded);
+    check(verify(*module));
+    return;
+  }
+  module = parseSourceString<ModuleOp>(readTextFile(source),
+                                       ParserConfig(&context), source);
+  check(success(static_cast<bool>(module)));
+  if (!graph::getMain(*module))
+    throw InputError(source +
+                     ": has no func.func @main, which is where a model starts");
+}
+
+void Compilation::State::prepare() {
+  run([&](OpPassManager &passes) {
+    buildPreparePipeline(passes,
+                         {workload.batch, workload.sequence, workload.trains(),
+                          workload.dtype == "bf16", workload.optimizer});
+  });
+  FailureOr<ModuleProgram> program = readProgram(*module);
+  check(program);
+  read = std::move(*program);
+
+  workload.batch = read.program.batch;
+  module->walk([&](graph::InputOp input) {
+    if (std::optional<uint64_t> dim = input.getSequence())
+      workload.sequence = input.getType().getShape()[*dim];
+  });
+  module->walk([&](graph::ParameterOp parameter) {
+    graph::CheckpointView view = parameter.getView();
+    Shape shape = graph::shapeOf(parameter);
+    parameters.push_back({parameter.getName().str(), view.storedShape,
+                          view.offset, view.strides, shape, shape});
+  });
+}
+
+Compilation::Compilation(const import::Model &model, const Workload &workload,
+                         Phase last)
+    : state(std::make_unique<State>(model, workload)) {
+  state->import(model);
+  if (last >= Phase::Prepare)
+    state->prepare();
+}
+
+Compilation::~Compilation() = default;
+
+const planner::Program &Compilation::program() const {
+  return state->read.program;
+}
+
+const Workload &Compilation::workload() const { return state->workload; }
+
+const std::vector<report::ParameterView> &Compilation::parameters() const {
+  return state->parameters;
+}
+
+void Compilation::lower(const planner::Plan &plan, Phase last) {
+  if (plan.choices.size() != program().decisions.size())
+    throw Failure(state->source +
+                  ": the plan is for other ops; this is a bug in Kerf");
+  applyPlan(*state->module, state->read, plan);
+  if (last >= Phase::Partition)
+    state->run(buildPartitionPipeline);
+  if (last >= Phase::Stage)
+    state->run(buildStagePipeline);
+  if (last >= Phase::Lower)
+    state->run(buildLowerPipeline);
+}
+
+format::Executable Compilation::emit(const std::string &architecture) {
+  FailureOr<format::Executable> executable =
+      emitExecutable(*state->module, architecture);
+  state->check(executable);
+  executable->files = state->files;
+  return std::move(*executable);
+}
+
+std::string Compilation::printIr() const {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  state->module->print(stream);
+  return text.ends_with('\n') ? text : text + "\n";
+}
+
+} // namespace kerf::driver

@@ -1,0 +1,34 @@
+// The flags of the commands that take a model, as they were given.
+
+#ifndef KERF_COMPILER_DRIVER_FLAGS_H
+#define KERF_COMPILER_DRIVER_FLAGS_H
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace kerf::driver {
+
+struct Flags {
+  std::string model;
+  std::optional<std::string> cluster, network, memory;
+  std::optional<int64_t> batch, sequence;
+  std::optional<std::string> mode, dtype, optimizer;
+  bool padded = false;
+  std::string dropout = "off", framework = "kerf";
+  std::string layout;
+  /// The number of plans to show, the best among them.
+  int64_t top = 5;
+  std::string output;
+  bool json = false;
+
+  // Of `compile`.
+  std::optional<std::string> plan, stopAfter;
+  // Of `verify`.
+  std::string weights, inputs;
+  uint64_t seed = 0;
+};
+
+} // namespace kerf::driver
+
+#endif // KERF_COMPILER_DRIVER_FLAGS_H

@@ -1,0 +1,182 @@
+#include "compiler/driver/Planning.h"
+
+#include "passes/planner/input/Quantity.h"
+#include "passes/planner/input/Words.h"
+#include "passes/planner/search/Search.h"
+#include "runtime/format/Error.h"
+
+#include <bit>
+
+namespace kerf::driver {
+
+using planner::Plan;
+using report::PlanReport;
+
+static PlanReport reportOn(const Request &request,
+                           const Compilation &compilation, const Plan &plan) {
+  const planner::Program &program = compilation.program();
+  std::vector<report::ParameterView> parameters = compilation.parameters();
+  for (size_t i = 0; i < parameters.size(); ++i)
+    parameters[i].localShape = localShapeOf(program, plan, i);
+  return {.modelName = request.model.name,
+          .layers = program.layers(),
+          .flops = flopsOf(program),
+          .workload = compilation.workload(),
+          .cluster = request.cluster,
+          .plan = plan,
+          .weights = weightsOf(parameters),
+          .alternatives = {},
+          .remedies = {}};
+}
+
+namespace {
+
+/// Plans again with one thing changed at a time, and keeps the changes that
+/// fit.
+class RemedySearch {
+public:
+  RemedySearch(const Request &request, const planner::Program &program,
+               PlanReport &report)
+      : request(request), program(program), report(report),
+        closest(report.plan.fullest().memory) {}
+
+  void run() {
+    tryWithoutPins();
+    tryMoreDevices();
+    tryLighterWork();
+    report.remedies.push_back(
+        {"devices with " + formatBytes(closest.totalBytes()) + " of memory",
+         report.plan});
+  }
+
+private:
+  /// Each series of searches is cut off here, to keep the answer quick.
+  static constexpr int kMostAttempts = 5;
+
+  bool attempt(const std::string &change, const planner::Program &changed,
+               const planner::Cluster &cluster, const planner::Pins &pins) {
+    try {
+      Plan plan = search(changed, cluster, pins, 1).front();
+      if (plan.fits)
+        report.remedies.push_back({change, plan});
+      return plan.fits;
+    } catch (const InputError &) {
+      return false;
+    }
+  }
+
+  bool attempt(const std::string &change, const Workload &workload) {
+    try {
+      return attempt(change, Compilation(request.model, workload).program(),
+                     request.cluster, request.pins);
+    } catch (const InputError &) {
+      return false;
+    }
+  }
+
+  bool hasPins() const {
+    const planner::Pins &pins = request.pins;
+    return pins.dp || pins.tp || pins.pp || pins.idle || pins.micro ||
+           pins.scheme || pins.schedule || pins.stages;
+  }
+
+  void tryWithoutPins() {
+    if (hasPins())
+      attempt("a layout that is not pinned", program, request.cluster, {});
+  }
+
+  void tryMoreDevices() {
+    planner::Cluster cluster = request.cluster;
+    int64_t room = cluster.device.memoryBytes - cluster.device.reservedBytes;
+    if (room <= 0 || !report.remedies.empty())
+      return;
+    // No layout holds less than an even share of the weights and their state.
+    int64_t stateBytes = 0;
+    for (const planner::Parameter &parameter : program.parameters) {
+      int64_t floats = program.train && parameter.isTrained
+                           ? 1 + program.optimizerStates
+                           : 0;
+      stateBytes +=
+          elementsOf(parameter.shape) * (parameter.elementBytes + 4 * floats);
+    }
+    auto least = static_cast<uint64_t>(
+        std::max(cluster.devices + 1, ceilDiv(stateBytes, room)));
+    cluster.devices = static_cast<int64_t>(std::bit_ceil(least));
+    Words name = split(cluster.name, ':');
+    for (int i = 0; i < kMostAttempts && cluster.devices <= 65536;
+         ++i, cluster.devices *= 2) {
+      if (!cluster.device.isGpu())
+        cluster.devicesPerNode = cluster.devices;
+      std::string change =
+          name.size() == 2
+              ? "--cluster " + name[0] + ":" + std::to_string(cluster.devices)
+              : counted(cluster.devices, "device");
+      if (attempt(change + (hasPins() ? " with no pins" : ""), program, cluster,
+                  {}))
+        return;
+    }
+  }
+
+  void tryLighterWork() {
+    const Workload &workload = report.workload;
+    if (workload.trains() && workload.optimizer != "sgd") {
+      Workload lighter = workload;
+      lighter.optimizer = "sgd";
+      attempt("--optimizer sgd", lighter);
+    }
+    if (workload.dtype != "bf16") {
+      Workload lighter = workload;
+      lighter.dtype = "bf16";
+      attempt("--dtype bf16", lighter);
+    }
+    if (closest.activationBytes <= report.bytesOver())
+      return;
+    Workload shorter = workload;
+    for (int i = 0; i < kMostAttempts && shorter.sequence >= 4; ++i) {
+      shorter.sequence /= 2;
+      if (attempt("--seq " + std::to_string(shorter.sequence), shorter))
+        return;
+    }
+  }
+
+  const Request &request;
+  const planner::Program &program;
+  PlanReport &report;
+  planner::Memory closest;
+};
+
+} // namespace
+
+PlanReport searchPlans(const Request &request, const Compilation &compilation,
+                       int64_t count) {
+  std::vector<Plan> plans =
+      search(compilation.program(), request.cluster, request.pins, count);
+  PlanReport report = reportOn(request, compilation, plans.front());
+  report.alternatives.assign(plans.begin() + 1, plans.end());
+  if (!report.plan.fits)
+    RemedySearch(request, compilation.program(), report).run();
+  return report;
+}
+
+PlanReport estimatePlan(const Request &request,
+                        const Compilation &compilation) {
+  return reportOn(
+      request, compilation,
+      estimate(compilation.program(), request.cluster, request.pins));
+}
+
+std::string describeMisfit(const PlanReport &report) {
+  Words changes;
+  for (const report::Remedy &remedy : report.remedies)
+    changes.push_back(remedy.change);
+  const planner::Layout &layout = report.plan.layout;
+  return "nothing fits: the closest plan, dp=" + std::to_string(layout.dp) +
+         ",tp=" + std::to_string(layout.tp) +
+         ",pp=" + std::to_string(layout.pp) + ", needs " +
+         formatBytes(report.plan.peakBytes()) + " on a device, " +
+         formatBytes(report.bytesOver()) + " over the limit of " +
+         formatBytes(report.cluster.device.memoryBytes) +
+         "; it would fit with " + either(changes);
+}
+
+} // namespace kerf::driver

@@ -1,0 +1,24 @@
+// Asks the planner, and puts its answer in the user's terms.
+
+#ifndef KERF_COMPILER_DRIVER_PLANNING_H
+#define KERF_COMPILER_DRIVER_PLANNING_H
+
+#include "compiler/driver/Compilation.h"
+#include "compiler/driver/Request.h"
+#include "compiler/report/PlanReport.h"
+
+namespace kerf::driver {
+
+/// The best of `count` plans. If none fits: the closest, and what would fit.
+report::PlanReport searchPlans(const Request &request,
+                               const Compilation &compilation, int64_t count);
+
+report::PlanReport estimatePlan(const Request &request,
+                                const Compilation &compilation);
+
+/// One line: by how much the closest plan is over, and what would fit.
+std::string describeMisfit(const report::PlanReport &report);
+
+} // namespace kerf::driver
+
+#endif // KERF_COMPILER_DRIVER_PLANNING_H

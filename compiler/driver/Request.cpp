@@ -1,0 +1,91 @@
+#include "compiler/driver/Request.h"
+
+#include "compiler/driver/Console.h"
+#include "passes/planner/input/Quantity.h"
+#include "passes/planner/input/Words.h"
+#include "runtime/format/Error.h"
+
+#include <cmath>
+
+namespace kerf::driver {
+
+import::Model readModel(const Flags &flags) {
+  if (flags.dropout != "off")
+    throw InputError("--dropout " + flags.dropout +
+                     " is not supported yet; use --dropout off");
+  if (flags.framework != "kerf")
+    throw InputError("--framework " + flags.framework +
+                     " is not supported yet; use --framework kerf");
+  return import::findModel(flags.model);
+}
+
+planner::Pins readPins(const Flags &flags) {
+  try {
+    return planner::parsePins(flags.layout);
+  } catch (const InputError &error) {
+    throw InputError(std::string("--layout: ") + error.what());
+  }
+}
+
+void completeWorkload(Workload &workload, const import::Model &model) {
+  if (!model.decoder) {
+    if (workload.padded)
+      throw InputError("--padded is for models made from a config; in " +
+                       model.source + ", give graph.attention a mask instead");
+    return;
+  }
+  const import::Decoder &decoder = *model.decoder;
+  if (workload.batch == 0)
+    throw InputError("--batch is required: the number of sequences in a step, "
+                     "as in --batch 8");
+  if (workload.sequence == 0)
+    workload.sequence =
+        std::min(decoder.contextLength, kLongestDefaultSequence);
+  if (!decoder.names.positions.empty() &&
+      workload.sequence > decoder.contextLength)
+    throw InputError("--seq " + std::to_string(workload.sequence) +
+                     " is past the " + std::to_string(decoder.contextLength) +
+                     " positions of " + model.source +
+                     "; use that many or fewer");
+  if (workload.trains() && workload.sequence < 2)
+    throw InputError(
+        "--seq 1 leaves no token to predict; train with 2 or more");
+}
+
+Request readRequest(const Flags &flags) {
+  Request request;
+  request.model = readModel(flags);
+  if (!flags.cluster)
+    throw InputError(
+        "--cluster is required, as in --cluster h100:8, cpu:2 or local");
+  request.cluster =
+      planner::readCluster(*flags.cluster, flags.network, flags.memory);
+  request.pins = readPins(flags);
+
+  Workload &workload = request.workload;
+  workload.batch = flags.batch.value_or(0);
+  workload.sequence = flags.sequence.value_or(0);
+  workload.mode = flags.mode.value_or(workload.mode);
+  workload.dtype =
+      flags.dtype.value_or(request.cluster.device.isGpu() ? "bf16" : "f32");
+  workload.optimizer = flags.optimizer.value_or(workload.optimizer);
+  workload.padded = flags.padded;
+  completeWorkload(workload, request.model);
+  return request;
+}
+
+void printNotes(const Flags &flags, const Request &request) {
+  const import::Model &model = request.model;
+  if (!model.dropout.empty() && request.workload.trains())
+    printNote(model.source + " asks for dropout (" +
+              joinWords(model.dropout, ", ") + "); Kerf trains without it");
+  int64_t limit = request.cluster.device.memoryBytes;
+  if (flags.memory &&
+      std::llround(parseQuantity(*flags.memory, Unit::Bytes).value_or(0)) >
+          limit)
+    printNote(
+        "--memory only lowers what a device may use, so the limit stays " +
+        formatBytes(limit) + "; a cluster file can describe a larger device");
+}
+
+} // namespace kerf::driver

@@ -1,0 +1,52 @@
+// What `kerf plan` and `kerf estimate` say, as a table or as JSON.
+
+#ifndef KERF_COMPILER_REPORT_PLANREPORT_H
+#define KERF_COMPILER_REPORT_PLANREPORT_H
+
+#include "compiler/Workload.h"
+#include "compiler/report/Weights.h"
+#include "passes/planner/Plan.h"
+#include "passes/planner/cost/Cluster.h"
+
+namespace kerf::report {
+
+inline constexpr const char *kPlanFormat = "kerf-plan";
+inline constexpr int64_t kPlanVersion = 1;
+
+/// A change to the request under which a plan fits.
+struct Remedy {
+  /// The flags to use, or what else to do.
+  std::string change;
+  planner::Plan plan;
+};
+
+struct PlanReport {
+  std::string modelName;
+  int64_t layers = 0;
+  /// Of one step, on all devices together.
+  double flops = 0;
+  Workload workload;
+  planner::Cluster cluster;
+  planner::Plan plan;
+  std::vector<Weight> weights;
+  std::vector<planner::Plan> alternatives;
+  /// Only if the plan does not fit.
+  std::vector<Remedy> remedies;
+
+  /// The share of the devices' peak rate that the model's arithmetic uses.
+  double utilisation() const {
+    return flops / (plan.stepSeconds * static_cast<double>(cluster.devices) *
+                    cluster.device.peakFlopsPerSecond);
+  }
+  int64_t bytesOver() const {
+    return std::max<int64_t>(plan.peakBytes() - cluster.device.memoryBytes, 0);
+  }
+};
+
+/// A plan file.
+nlohmann::ordered_json toJson(const PlanReport &report);
+std::string toTable(const PlanReport &report);
+
+} // namespace kerf::report
+
+#endif // KERF_COMPILER_REPORT_PLANREPORT_H
