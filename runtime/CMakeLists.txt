@@ -40,14 +40,17 @@ target_include_directories(KerfFormat SYSTEM PUBLIC
 # Everything above the backend interface. It links no backend, so that `kerf`
 # can check and launch a run without loading their libraries.
 add_library(KerfRuntime STATIC
+  Arena.cpp
   Executor.cpp
   Initializer.cpp
   Inputs.cpp
   Job.cpp
   Launcher.cpp
   Lifeline.cpp
+  Process.cpp
   Profile.cpp
   Rank.cpp
+  Results.cpp
   RunOptions.cpp
   SharedWriter.cpp
   Weights.cpp

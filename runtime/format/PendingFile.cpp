@@ -59,6 +59,11 @@ void PendingFile::write(int64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
+void PendingFile::resize(int64_t bytes) {
+  if (ftruncate(file.get(), bytes) != 0)
+    throw Failure(cannotWrite(target, systemError()));
+}
+
 void PendingFile::sync() {
   if (fsync(file.get()) != 0)
     throw Failure(cannotWrite(target, systemError()));

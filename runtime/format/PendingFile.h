@@ -25,6 +25,7 @@ public:
 
   // These throw `Failure`.
   void write(int64_t offset, std::span<const std::byte> bytes);
+  void resize(int64_t bytes);
   /// Returns when this process's writes are on the disk.
   void sync();
   /// Syncs, and gives the file its name.

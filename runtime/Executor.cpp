@@ -1,0 +1,272 @@
+#include "runtime/Executor.h"
+
+#include "runtime/format/ManifestSchema.h"
+
+#include <bit>
+#include <chrono>
+#include <map>
+
+using std::to_string;
+
+namespace kerf::runtime {
+namespace {
+
+using namespace format;
+
+/// What a `Ref` is relative to while a routine runs.
+struct Frame {
+  std::byte *arena, *base;
+  void *const *arguments;
+  int64_t micro;
+
+  std::byte *at(const Ref &ref) const {
+    std::byte *start = ref.base == Ref::Base::Arena ? arena : base;
+    if (ref.base == Ref::Base::Argument)
+      start = static_cast<std::byte *>(arguments[ref.argument]);
+    int64_t slot = (micro % ref.slots + ref.slots) % ref.slots;
+    return start + ref.offset + slot * ref.slotBytes;
+  }
+
+  void resolve(const std::vector<Ref> &refs,
+               std::vector<void *> &addresses) const {
+    for (size_t i = 0; i < refs.size(); ++i)
+      addresses[i] = at(refs[i]);
+  }
+
+  AttentionOperands operands(const Attention &op) const {
+    return {at(op.q),         at(op.k),
+            at(op.v),         at(op.out),
+            at(op.logSumExp), op.keyMask ? at(*op.keyMask) : nullptr};
+  }
+
+  Frame later(int64_t microBatches) const {
+    return {arena, base, arguments, micro + microBatches};
+  }
+};
+
+using Action = std::function<void(const Frame &)>;
+
+template <typename Enum>
+std::string nameOf(Enum value) {
+  return std::string(schema::names(value)[static_cast<size_t>(value)]);
+}
+
+// These name an op in a profile, and tell which ops can share their
+// preparation.
+
+std::string describe(const Gemm &op) {
+  return nameOf(op.inputType) +
+         (op.outputType == op.inputType ? "" : ">" + nameOf(op.outputType)) +
+         " " + (op.transposeA ? "t" : "n") + (op.transposeB ? "t" : "n") +
+         (op.batch == 1 ? "" : " batch=" + to_string(op.batch)) +
+         " m=" + to_string(op.m) + " n=" + to_string(op.n) +
+         " k=" + to_string(op.k) + (op.accumulate ? " accumulate" : "");
+}
+
+std::string describe(const Attention &op) {
+  return nameOf(op.type) + " " +
+         toString({op.batch, op.queries, op.kvHeads, op.group, op.headSize}) +
+         " keys=" + to_string(op.keys) + (op.causal ? " causal" : "") +
+         (op.keyMask ? " masked" : "");
+}
+
+double flops(const Shape &sizes) {
+  double product = 2;
+  for (int64_t size : sizes)
+    product *= static_cast<double>(size);
+  return product;
+}
+
+/// Of one of attention's products.
+double flops(const Attention &op) {
+  return flops({op.batch, op.kvHeads, op.group, op.queries, op.keys,
+                op.headSize}) *
+         (op.causal ? 0.5 : 1);
+}
+
+/// Turns commands into closures. They refer to the manifest, and own the lists
+/// of addresses that they fill: no routine can be running twice at once.
+class Translator {
+public:
+  Translator(Backend &backend, const Place &place, Profile *profile)
+      : backend(backend), place(place), profile(profile) {}
+
+  int64_t tokenCount() const { return tokens; }
+
+  Action translate(const Call &call) {
+    std::shared_ptr<Action> &routine = routines[call.routine];
+    if (!routine)
+      routine = std::make_shared<Action>(
+          translate(place.manifest.routines[call.routine].commands));
+    return [&call, routine,
+            arguments = std::vector<void *>(call.arguments.size())](
+               const Frame &frame) mutable {
+      frame.resolve(call.arguments, arguments);
+      (*routine)({frame.arena, frame.base + call.frame, arguments.data(),
+                  frame.micro + call.micro});
+    };
+  }
+
+private:
+  Action translate(const std::vector<Command> &commands) {
+    std::vector<Action> actions;
+    actions.reserve(commands.size());
+    for (const Command &command : commands)
+      actions.push_back(std::visit(
+          [this](const auto &op) { return translate(op); }, command.action));
+    return [actions = std::move(actions)](const Frame &frame) {
+      for (const Action &action : actions)
+        action(frame);
+    };
+  }
+
+  Action translate(const Loop &loop) {
+    return [&loop, body = translate(loop.body)](const Frame &frame) {
+      for (int64_t i = 0; i < loop.count; ++i)
+        body(frame.later(i));
+    };
+  }
+
+  Action translate(const Launch &op) {
+    return timed("kernel", place.manifest.kernels[op.kernel].name, 0,
+                 [&op, &backend = backend,
+                  arguments = std::vector<void *>(op.arguments.size())](
+                     const Frame &frame) mutable {
+                   frame.resolve(op.arguments, arguments);
+                   backend.launch(op.kernel, arguments);
+                 });
+  }
+
+  Action translate(const Gemm &op) {
+    return timed(
+        "gemm", describe(op), flops({op.batch, op.m, op.n, op.k}),
+        [&op, run = prepare(gemms, {describe(op), 0}, op)](const Frame &frame) {
+          (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
+        });
+  }
+
+  Action translate(const Attention &op) {
+    return timed("attention", describe(op), 2 * flops(op),
+                 [&op, run = prepare(attentions, keyOf(op), op)](
+                     const Frame &frame) { (*run)(frame.operands(op)); });
+  }
+
+  Action translate(const AttentionGrad &op) {
+    return timed("attention gradient", describe(op.forward),
+                 5 * flops(op.forward),
+                 [&op, run = prepare(gradients, keyOf(op.forward), op)](
+                     const Frame &frame) {
+                   (*run)({frame.operands(op.forward), frame.at(op.dOut),
+                           frame.at(op.dq), frame.at(op.dk), frame.at(op.dv)});
+                 });
+  }
+
+  Action translate(const Zero &op) {
+    return timed("zero", "", 0, [&op, &backend = backend](const Frame &frame) {
+      backend.zero(frame.at(op.target), op.bytes);
+    });
+  }
+
+  Action translate(const Copy &op) {
+    return timed("copy", "", 0, [&op, &backend = backend](const Frame &frame) {
+      backend.copy(frame.at(op.target), frame.at(op.source), op.bytes);
+    });
+  }
+
+  Action translate(const Collective &op) {
+    useToken(op.token);
+    return timed(
+        "collective",
+        nameOf(op.kind) + " " + nameOf(op.type) +
+            " count=" + to_string(op.count) + " group=" + to_string(op.group),
+        0, [&op, &backend = backend](const Frame &frame) {
+          backend.startCollective(op, frame.at(op.source), frame.at(op.target));
+        });
+  }
+
+  Action translate(const Exchange &op) {
+    useToken(op.token);
+    std::vector<Transfer> transfers;
+    transfers.reserve(op.messages.size());
+    for (const Message &message : op.messages)
+      transfers.push_back(
+          {message.send, place.peer(message.stage), nullptr, message.bytes});
+    return timed(
+        "exchange", "", 0,
+        [&op, &backend = backend, transfers](const Frame &frame) mutable {
+          for (size_t i = 0; i < transfers.size(); ++i)
+            transfers[i].buffer =
+                frame.later(op.messages[i].micro).at(op.messages[i].buffer);
+          backend.startExchange(transfers, op.token);
+        });
+  }
+
+  Action translate(const Wait &op) {
+    useToken(op.token);
+    return timed("wait", "", 0, [&op, &backend = backend](const Frame &) {
+      backend.wait(op.token);
+    });
+  }
+
+  void useToken(int64_t token) { tokens = std::max(tokens, token + 1); }
+
+  Action timed(const std::string &kind, const std::string &name, double flops,
+               Action action) {
+    if (!profile)
+      return action;
+    return [&entry = profile->entries[kind][name], &backend = backend, flops,
+            action = std::move(action)](const Frame &frame) {
+      auto start = std::chrono::steady_clock::now();
+      action(frame);
+      backend.synchronize();
+      entry.seconds += std::chrono::duration<double>(
+                           std::chrono::steady_clock::now() - start)
+                           .count();
+      entry.flops += flops;
+      ++entry.calls;
+    };
+  }
+
+  /// An op's description, and the bits of its scale.
+  using Key = std::pair<std::string, uint32_t>;
+  template <typename Operands>
+  using Cache = std::map<Key, std::shared_ptr<Prepared<Operands>>>;
+
+  static Key keyOf(const Attention &op) {
+    return {describe(op), std::bit_cast<uint32_t>(op.scale)};
+  }
+
+  template <typename Operands, typename Op>
+  std::shared_ptr<Prepared<Operands>> prepare(Cache<Operands> &cache,
+                                              const Key &key, const Op &op) {
+    auto &prepared = cache[key];
+    if (!prepared)
+      prepared = std::make_shared<Prepared<Operands>>(backend.prepare(op));
+    return prepared;
+  }
+
+  Backend &backend;
+  Place place;
+  Profile *profile;
+  std::map<int64_t, std::shared_ptr<Action>> routines;
+  Cache<GemmOperands> gemms;
+  Cache<AttentionOperands> attentions;
+  Cache<AttentionGradOperands> gradients;
+  int64_t tokens = 0;
+};
+
+} // namespace
+
+std::function<void()> prepareStep(Backend &backend, const Place &place,
+                                  std::byte *arena, Profile *profile) {
+  for (const Group &group : place.manifest.groups) {
+    auto [color, key] = membership(place, group);
+    backend.addGroup(color, key);
+  }
+  Translator translator(backend, place, profile);
+  Action step = translator.translate(place.manifest.stages[place.stage()].step);
+  backend.reserveTokens(translator.tokenCount());
+  return [step = std::move(step), arena] { step({arena, arena, nullptr, 0}); };
+}
+
+} // namespace kerf::runtime

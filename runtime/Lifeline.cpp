@@ -1,0 +1,179 @@
+#include "runtime/Lifeline.h"
+
+#include "runtime/format/Error.h"
+
+#include <array>
+#include <cstring>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <thread>
+
+namespace kerf::runtime::lifeline {
+namespace {
+
+using format::FileDescriptor;
+
+/// A packet is one of these, then text.
+enum class Kind : char {
+  Rank = 'r',
+  PartialFile = 'p',
+  Success = '0',
+  Failure = '1',
+  InputError = '2',
+};
+
+constexpr size_t kPacketBytes = 8192;
+constexpr int kPollMilliseconds = 20;
+/// An abstract socket's name follows a zero byte, and leaves no file behind.
+constexpr size_t kNameOffset = offsetof(sockaddr_un, sun_path) + 1;
+
+/// Stays open until the process ends.
+int rankSocket = -1;
+
+void send(Kind kind, const std::string &text = "") {
+  std::string packet = static_cast<char>(kind) + text;
+  if (rankSocket >= 0)
+    ::send(rankSocket, packet.data(), std::min(packet.size(), kPacketBytes),
+           MSG_NOSIGNAL);
+}
+
+[[noreturn]] void exitOnHangUp() {
+  char nothing;
+  while (recv(rankSocket, &nothing, 1, 0) < 0 && errno == EINTR)
+    ;
+  _exit(Failure::kExitStatus);
+}
+
+void check(bool succeeded) {
+  if (!succeeded)
+    throw Failure("cannot listen to the ranks: " + format::systemError());
+}
+
+} // namespace
+
+void connect(int64_t rank) {
+  const char *name = std::getenv(kVariable);
+  if (!name)
+    return;
+  sockaddr_un address{AF_UNIX, {}};
+  size_t length = std::string_view(name).copy(address.sun_path + 1,
+                                              sizeof address.sun_path - 1);
+  rankSocket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+  // If nobody listens, the launcher has given up on this run, and has said why.
+  if (::connect(rankSocket, reinterpret_cast<sockaddr *>(&address),
+                kNameOffset + length) != 0)
+    _exit(Failure::kExitStatus);
+  send(Kind::Rank, std::to_string(rank));
+  std::thread(exitOnHangUp).detach();
+}
+
+void removeOnFailure(const std::filesystem::path &path) {
+  send(Kind::PartialFile, std::filesystem::absolute(path));
+}
+
+void reportSuccess() { send(Kind::Success); }
+
+void reportFailure(int status, const std::string &message) {
+  if (rankSocket < 0)
+    return;
+  send(status == InputError::kExitStatus ? Kind::InputError : Kind::Failure,
+       message);
+  exitOnHangUp();
+}
+
+Listener::Listener()
+    : listening(
+          socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+      events(epoll_create1(EPOLL_CLOEXEC)) {
+  check(listening && events);
+  // Binding to no name has the system choose a free one.
+  sockaddr_un address{AF_UNIX, {}};
+  auto *generic = reinterpret_cast<sockaddr *>(&address);
+  socklen_t length = sizeof address;
+  check(bind(listening.get(), generic, sizeof address.sun_family) == 0 &&
+        listen(listening.get(), SOMAXCONN) == 0 &&
+        getsockname(listening.get(), generic, &length) == 0);
+  socketName.assign(address.sun_path + 1, length - kNameOffset);
+  watch(listening.get());
+}
+
+void Listener::watch(int socket) const {
+  epoll_event event{EPOLLIN, {}};
+  event.data.fd = socket;
+  check(epoll_ctl(events.get(), EPOLL_CTL_ADD, socket, &event) == 0);
+}
+
+void Listener::accept() {
+  FileDescriptor socket(
+      accept4(listening.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  // Any user of the machine can connect to an abstract socket.
+  ucred peer = {};
+  socklen_t length = sizeof peer;
+  if (!socket ||
+      getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0 ||
+      peer.uid != geteuid())
+    return;
+  int number = socket.get();
+  watch(number);
+  connections[number] = {std::move(socket), std::nullopt};
+}
+
+std::optional<Fault> Listener::receive(int socket) {
+  std::optional<int64_t> &rank = connections.at(socket).rank;
+  std::array<char, kPacketBytes> packet;
+  ssize_t bytes;
+  while ((bytes = recv(socket, packet.data(), packet.size(), 0)) > 0) {
+    std::string text(&packet[1], bytes - 1);
+    switch (static_cast<Kind>(packet[0])) {
+    case Kind::Rank:
+      connected.insert(rank.emplace(std::strtoll(text.c_str(), nullptr, 10)));
+      break;
+    case Kind::PartialFile:
+      partialFiles.emplace_back(text);
+      break;
+    case Kind::Success:
+      // The socket stays open, since hanging up would cut the rank's exit
+      // short.
+      epoll_ctl(events.get(), EPOLL_CTL_DEL, socket, nullptr);
+      ++successes;
+      return std::nullopt;
+    case Kind::Failure:
+      return Fault{rank.value_or(0), Failure::kExitStatus, text};
+    case Kind::InputError:
+      return Fault{rank.value_or(0), InputError::kExitStatus, text};
+    }
+  }
+  if (bytes < 0 && (errno == EAGAIN || errno == EINTR))
+    return std::nullopt;
+  if (rank)
+    return Fault{*rank, Failure::kExitStatus, ""};
+  connections.erase(socket);
+  return std::nullopt;
+}
+
+std::optional<Fault> Listener::poll() {
+  // epoll reports sockets in the order in which they became ready, which tells
+  // the rank that died from those that its death brought down.
+  epoll_event event;
+  for (int wait = kPollMilliseconds;
+       epoll_wait(events.get(), &event, 1, wait) == 1; wait = 0) {
+    if (event.data.fd == listening.get())
+      accept();
+    else if (std::optional<Fault> fault = receive(event.data.fd))
+      return fault;
+  }
+  return std::nullopt;
+}
+
+void Listener::hangUp() {
+  listening = FileDescriptor();
+  connections.clear();
+}
+
+void Listener::removePartialFiles() const {
+  for (const std::filesystem::path &path : partialFiles)
+    unlink(path.c_str());
+}
+
+} // namespace kerf::runtime::lifeline

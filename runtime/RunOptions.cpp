@@ -1,0 +1,74 @@
+#include "runtime/RunOptions.h"
+
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+
+namespace kerf::runtime {
+
+void addRunOptions(CLI::App &app, RunOptions &options) {
+  app.add_option("executable", options.executable,
+                 "The .kerf file that `kerf compile` wrote")
+      ->required();
+  app.add_option("--weights", options.weights,
+                 "A safetensors file or a Hugging Face folder; without it, "
+                 "weights are drawn from --seed");
+  app.add_option("--inputs", options.inputs,
+                 "A safetensors file of the model's inputs; rows are taken in "
+                 "order, and wrap around");
+  app.add_option("--steps", options.steps, "The number of steps")
+      ->capture_default_str();
+  app.add_option("--save", options.save, "A folder for the final weights");
+  app.add_option("--outputs", options.outputs,
+                 "A safetensors file for the results of forward mode");
+  app.add_option("--gradients", options.gradients,
+                 "A safetensors file for the last step's gradients");
+  app.add_option("--lr", options.learningRate,
+                 "The learning rate (default: that of torch.optim)");
+  app.add_option("--weight-decay", options.weightDecay,
+                 "The weight decay (default: that of torch.optim)");
+  app.add_option("--seed", options.seed, "The seed of drawn weights")
+      ->capture_default_str();
+  app.add_option("--threads", options.threads,
+                 "Threads for each CPU rank (default: a share of the cores)");
+  app.add_flag("--json", options.json, "Print one JSON object for each step");
+  app.add_flag("--profile", options.profile,
+               "Print the time of each kind of command on standard error");
+}
+
+std::vector<std::string> toArguments(const RunOptions &options) {
+  std::vector<std::string> arguments;
+  auto addPath = [&](const std::string &flag, const std::string &path) {
+    if (!path.empty())
+      arguments.push_back(flag + "=" + path);
+  };
+  auto addNumber = [&](const std::string &flag, auto number) {
+    std::array<char, 32> text = {};
+    std::to_chars(text.begin(), text.end(), number);
+    arguments.push_back(flag + "=" + text.data());
+  };
+  // A bare name could be read as a flag, or by mpirun as its separator, ":".
+  arguments.push_back(
+      (options.executable.starts_with('-') || options.executable == ":" ? "./"
+                                                                        : "") +
+      options.executable);
+  addPath("--weights", options.weights);
+  addPath("--inputs", options.inputs);
+  addPath("--save", options.save);
+  addPath("--outputs", options.outputs);
+  addPath("--gradients", options.gradients);
+  addNumber("--steps", options.steps);
+  addNumber("--seed", options.seed);
+  addNumber("--threads", options.threads);
+  if (options.learningRate)
+    addNumber("--lr", *options.learningRate);
+  if (options.weightDecay)
+    addNumber("--weight-decay", *options.weightDecay);
+  if (options.json)
+    arguments.emplace_back("--json");
+  if (options.profile)
+    arguments.emplace_back("--profile");
+  return arguments;
+}
+
+} // namespace kerf::runtime

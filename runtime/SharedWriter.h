@@ -1,0 +1,38 @@
+// A safetensors file that all ranks fill together. Each writes only its own
+// pieces, so no rank ever holds a whole tensor.
+
+#ifndef KERF_RUNTIME_SHAREDWRITER_H
+#define KERF_RUNTIME_SHAREDWRITER_H
+
+#include "runtime/Backend.h"
+#include "runtime/format/PendingFile.h"
+#include "runtime/format/Placement.h"
+#include "runtime/format/Safetensors.h"
+
+namespace kerf::runtime {
+
+/// All ranks construct it, and all commit it.
+class SharedWriter {
+public:
+  /// `tensors` gives only types and shapes.
+  SharedWriter(Backend &backend, int64_t rank,
+               const std::filesystem::path &path,
+               const format::TensorViews &tensors);
+
+  /// `local` holds the piece in the tensor's type, with any padding.
+  void write(const std::string &tensor, const format::Piece &piece,
+             std::span<const std::byte> local, int64_t elementBytes);
+
+  /// When this returns on rank 0, the file is whole and in its place.
+  void commit();
+
+private:
+  Backend &backend;
+  int64_t rank;
+  format::SafetensorsLayout layout;
+  std::optional<format::PendingFile> file;
+};
+
+} // namespace kerf::runtime
+
+#endif // KERF_RUNTIME_SHAREDWRITER_H

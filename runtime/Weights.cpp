@@ -1,0 +1,147 @@
+#include "runtime/Weights.h"
+
+#include "runtime/Gather.h"
+#include "runtime/Initializer.h"
+#include "runtime/format/Error.h"
+
+#include <nlohmann/json.hpp>
+
+#include <fstream>
+#include <set>
+
+namespace fs = std::filesystem;
+
+namespace kerf::runtime {
+namespace {
+
+using namespace format;
+
+constexpr const char *kIndexFile = "model.safetensors.index.json";
+
+std::set<fs::path> readIndex(const fs::path &path) {
+  std::ifstream file(path);
+  nlohmann::json index = nlohmann::json::parse(file, nullptr, false);
+  auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object() || map->empty())
+    throw InputError(path.string() + ": expected JSON with a \"weight_map\" "
+                                     "from tensors to files");
+  std::set<fs::path> shards;
+  for (const auto &[tensor, shard] : map->items()) {
+    if (!shard.is_string() ||
+        fs::path(shard.get<std::string>()).has_parent_path())
+      throw InputError(path.string() + ": the file of tensor '" + tensor +
+                       "' should be the name of one in the same folder");
+    shards.insert(path.parent_path() / shard.get<std::string>());
+  }
+  return shards;
+}
+
+std::set<fs::path> listFiles(const fs::path &path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored))
+    return {path};
+  // As in transformers, a whole file comes first: it is what a save into a
+  // sharded folder leaves.
+  if (fs::exists(path / kWeightsFile, ignored))
+    return {path / kWeightsFile};
+  if (fs::is_regular_file(path / kIndexFile, ignored))
+    return readIndex(path / kIndexFile);
+  throw InputError("--weights: the folder " + path.string() + " has neither " +
+                   kWeightsFile + " nor " + kIndexFile +
+                   "; Kerf reads only safetensors");
+}
+
+/// Null if no file has it.
+const TensorView *findWeight(const std::vector<SafetensorsFile> &files,
+                             const Weight &weight, ElementClass wanted) {
+  std::vector<std::string> names = weight.aliases;
+  names.insert(names.begin(), weight.name);
+  for (const std::string &name : names)
+    for (const SafetensorsFile &file : files) {
+      const TensorView *tensor = file.find(name);
+      if (!tensor)
+        continue;
+      std::string subject = file.path.string() + ": tensor '" + name + "' ";
+      if (classify(tensor->dtype) != wanted)
+        throw InputError(subject + "has type " + tensor->dtype +
+                         (wanted == ElementClass::Float
+                              ? ", but Kerf reads F32, BF16, F16 or F64 here, "
+                                "and no quantised weights"
+                              : ", but the model needs integers"));
+      if (tensor->shape != weight.shape)
+        throw InputError(subject + "has shape " + toString(tensor->shape) +
+                         ", but the model needs " + toString(weight.shape));
+      return tensor;
+    }
+  return nullptr;
+}
+
+template <typename Value>
+void loadParameter(const Parameter &parameter, const Arena &arena,
+                   auto &&fill) {
+  std::vector<Value> local(elementCount(parameter.shard.localShape));
+  fill(local);
+  for (const Buffer &copy : parameter.copies)
+    arena.store(copy, 0, local);
+}
+
+} // namespace
+
+Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
+  Checkpoint checkpoint;
+  for (const fs::path &file : listFiles(path))
+    checkpoint.files.push_back(readSafetensors(file));
+
+  std::vector classes(manifest.weights.size(), ElementClass::Float);
+  for (const Stage &stage : manifest.stages)
+    for (const Parameter &parameter : stage.parameters)
+      if (!isFloat(parameter.copies.front().type))
+        classes[parameter.weight] = ElementClass::Integer;
+
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < manifest.weights.size(); ++i) {
+    const Weight &weight = manifest.weights[i];
+    if (const TensorView *tensor =
+            findWeight(checkpoint.files, weight, classes[i]))
+      checkpoint.tensors.push_back(*tensor);
+    else
+      missing.push_back(weight.name);
+  }
+  if (missing.size() == 1)
+    throw InputError(path.string() + ": lacks the model's tensor '" +
+                     missing.front() + "'");
+  if (!missing.empty())
+    throw InputError(path.string() + ": lacks " +
+                     std::to_string(missing.size()) + " of the model's " +
+                     std::to_string(manifest.weights.size()) +
+                     " tensors, such as '" + missing.front() +
+                     "'; are these the weights of another model?");
+  return checkpoint;
+}
+
+void loadParameters(const Place &place, const Arena &arena,
+                    const std::optional<Checkpoint> &checkpoint,
+                    uint64_t seed) {
+  const Manifest &manifest = place.manifest;
+  for (const Parameter &parameter : manifest.stages[place.stage()].parameters) {
+    Piece piece =
+        pieceAt(place, parameter.shard, parameter.strides, parameter.offset);
+    auto read = [&](auto &local) {
+      gatherFromFile(piece, local, checkpoint->tensors[parameter.weight]);
+    };
+    auto draw = [&](std::vector<float> &local) {
+      uint64_t key = streamKey(seed, manifest.weights[parameter.weight].name);
+      gather(piece, local, [&](ElementRun run, float *target) {
+        drawElements(parameter.initializer, key, run, target);
+      });
+    };
+    if (!checkpoint)
+      loadParameter<float>(parameter, arena, draw);
+    else if (isFloat(parameter.copies.front().type))
+      loadParameter<float>(parameter, arena, read);
+    else
+      loadParameter<int64_t>(parameter, arena, read);
+  }
+}
+
+} // namespace kerf::runtime
