@@ -9,9 +9,11 @@
 #include <cstring>
 #include <deque>
 #include <fcntl.h>
+#include <fstream>
 #include <iostream>
 #include <netinet/in.h>
 #include <sstream>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 namespace fs = std::filesystem;
@@ -57,7 +59,7 @@ std::vector<std::string> mpirunArguments(int64_t ranks) {
   // clang-format off
   return {findMpirun(),
           "-n", to_string(ranks), "--host", "localhost:" + to_string(ranks),
-          "--allow-run-as-root", "--quiet", "--stdin", "none",
+          "--allow-run-as-root", "--stdin", "none",
           // Ranks may outnumber cores, so one that waits must give way.
           "--map-by", ":OVERSUBSCRIBE", "--bind-to", "none",
           "--mca", "mpi_yield_when_idle", "1",
@@ -117,7 +119,9 @@ public:
     if (throughMpirun) {
       std::vector<std::string> arguments = mpirunArguments(count);
       arguments.insert(arguments.end(), command.begin(), command.end());
-      processes.emplace_back(arguments, environment, standardOutput);
+      mpirunLog = FileDescriptor(memfd_create("kerf-mpirun", MFD_CLOEXEC));
+      processes.emplace_back(arguments, environment, standardOutput,
+                             mpirunLog ? mpirunLog.get() : STDERR_FILENO);
       return;
     }
     if (target == format::Target::Cuda)
@@ -126,7 +130,8 @@ public:
         to_string(count);
     for (int64_t rank = 0; rank < count; ++rank) {
       environment["RANK"] = environment["LOCAL_RANK"] = to_string(rank);
-      processes.emplace_back(command, environment, standardOutput);
+      processes.emplace_back(command, environment, standardOutput,
+                             STDERR_FILENO);
     }
   }
 
@@ -144,14 +149,17 @@ public:
   std::optional<Fault> supervise() {
     while (listener.successCount() < count) {
       // What a process said before it ended must be heard before it is judged.
-      std::optional<Fault> unheard = findUnheardDeath();
+      bool ended = findUnheardDeath().has_value();
       std::optional<Fault> fault = listener.poll();
       if (interruption)
         return Fault{0, Failure::kExitStatus, "the run was interrupted"};
       if (fault)
         return explain(*fault);
-      if (unheard && listener.successCount() < count && findUnheardDeath())
-        return findUnheardDeath();
+      if (ended && listener.successCount() < count)
+        if (std::optional<Fault> unheard = findUnheardDeath()) {
+          showMpirunLog();
+          return unheard;
+        }
     }
     // mpirun may still be passing on what the ranks printed.
     for (Process &process : processes)
@@ -161,6 +169,15 @@ public:
   }
 
 private:
+  void showMpirunLog() const {
+    if (!mpirunLog)
+      return;
+    std::ostringstream text;
+    text
+        << std::ifstream("/proc/self/fd/" + to_string(mpirunLog.get())).rdbuf();
+    std::cerr << text.str();
+  }
+
   /// mpirun passes on the end of the rank that failed first, as a shell would.
   std::string describeEnd(int status) const {
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
@@ -172,7 +189,8 @@ private:
     return "of signal " + to_string(signal) + " (" + strsignal(signal) + ")";
   }
 
-  /// A process that has ended, with a rank that never connected or ran on.
+  /// An end that no lifeline tells of: that of a rank which never connected, or
+  /// of mpirun itself.
   std::optional<Fault> findUnheardDeath() {
     for (int64_t rank = 0; rank < count; ++rank)
       if (std::optional<int> status = processOf(rank).wait();
@@ -208,6 +226,9 @@ private:
   int64_t count;
   bool throughMpirun;
   lifeline::Listener listener;
+  /// mpirun's standard error, where it would repeat every fault at length. It
+  /// is shown only when no rank can say what happened.
+  FileDescriptor mpirunLog;
   std::deque<Process> processes;
 };
 

@@ -45,6 +45,39 @@ void send(Kind kind, const std::string &text = "") {
   _exit(Failure::kExitStatus);
 }
 
+/// One byte, and an open file that travels with it.
+class FileMessage {
+public:
+  FileMessage() {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  void send(int socket, int file) {
+    cmsghdr *rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_len = CMSG_LEN(sizeof file);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &file, sizeof file);
+    sendmsg(socket, &header, MSG_NOSIGNAL);
+  }
+
+  FileDescriptor receive(int socket) {
+    int file = -1;
+    if (recvmsg(socket, &header, 0) > 0 && CMSG_FIRSTHDR(&header))
+      std::memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&header)), sizeof file);
+    return FileDescriptor(file);
+  }
+
+private:
+  char byte = 0;
+  iovec body{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control = {};
+  msghdr header = {};
+};
+
 void check(bool succeeded) {
   if (!succeeded)
     throw Failure("cannot listen to the ranks: " + format::systemError());
@@ -65,6 +98,8 @@ void connect(int64_t rank) {
                 kNameOffset + length) != 0)
     _exit(Failure::kExitStatus);
   send(Kind::Rank, std::to_string(rank));
+  if (FileDescriptor standardError = FileMessage().receive(rankSocket))
+    dup2(standardError.get(), STDERR_FILENO);
   std::thread(exitOnHangUp).detach();
 }
 
@@ -128,6 +163,7 @@ std::optional<Fault> Listener::receive(int socket) {
     switch (static_cast<Kind>(packet[0])) {
     case Kind::Rank:
       connected.insert(rank.emplace(std::strtoll(text.c_str(), nullptr, 10)));
+      FileMessage().send(socket, STDERR_FILENO);
       break;
     case Kind::PartialFile:
       partialFiles.emplace_back(text);

@@ -21,7 +21,8 @@ inline constexpr const char *kVariable = "KERF_LIFELINE";
 //===-- A rank's end. Under another launcher these do nothing.
 //-------------===//
 
-/// From here on, the process ends when the launcher hangs up.
+/// From here on, standard error is the launcher's, and the process ends when
+/// the launcher hangs up.
 void connect(int64_t rank);
 void removeOnFailure(const std::filesystem::path &path);
 void reportSuccess();

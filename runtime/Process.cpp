@@ -21,7 +21,8 @@ static std::vector<char *> toPointers(std::vector<std::string> &strings) {
 }
 
 Process::Process(std::vector<std::string> arguments,
-                 const Environment &environment, int standardOutput) {
+                 const Environment &environment, int standardOutput,
+                 int standardError) {
   std::vector<std::string> variables;
   for (char **variable = environ; *variable; ++variable) {
     std::string text = *variable;
@@ -35,6 +36,7 @@ Process::Process(std::vector<std::string> arguments,
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, standardOutput, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, standardError, STDERR_FILENO);
   int error =
       posix_spawn(&id, arguments[0].c_str(), &actions, nullptr,
                   toPointers(arguments).data(), toPointers(variables).data());

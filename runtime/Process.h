@@ -19,7 +19,7 @@ class Process {
 public:
   /// `arguments[0]` is the program's path. Throws `Failure` if it cannot start.
   Process(std::vector<std::string> arguments, const Environment &environment,
-          int standardOutput);
+          int standardOutput, int standardError);
   Process(const Process &) = delete;
   Process &operator=(const Process &) = delete;
   /// Asks it to end, and kills it if it does not.

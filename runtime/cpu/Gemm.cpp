@@ -94,13 +94,11 @@ Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
   Copy b = reserve(op.inputType, op.k * op.n);
   Copy c = reserve(op.outputType, op.m * op.n);
 
-  return [a, b, c, &scratch, accumulate = op.accumulate,
-          multiply =
-              prepareKernel(kernel, scratch, end)](const GemmOperands &at) {
+  return [a, b, c, &scratch, multiply = prepareKernel(kernel, scratch, end)](
+             const GemmOperands &at) {
     widen(a.in(scratch), at.a, a.count);
     widen(b.in(scratch), at.b, b.count);
-    if (accumulate)
-      widen(c.in(scratch), at.c, c.count);
+
     multiply({a.count ? a.in(scratch) : at.a, b.count ? b.in(scratch) : at.b,
               c.count ? c.in(scratch) : at.c});
     narrow(at.c, c.in(scratch), c.count);

@@ -87,6 +87,7 @@ struct Gemm {
   DType outputType = DType::F32;
   int64_t batch = 1, m = 1, n = 1, k = 1;
   bool transposeA = false, transposeB = false;
+  /// Only into f32: libraries differ in how often they round a bf16 sum.
   bool accumulate = false;
 };
 

@@ -330,6 +330,8 @@ private:
   void check(const Gemm &gemm) {
     require(isFloat(gemm.inputType) && isFloat(gemm.outputType),
             "a GEMM needs f32 or bf16");
+    require(!gemm.accumulate || gemm.outputType == DType::F32,
+            "a GEMM accumulates only into f32");
     useOperand(gemm.a, gemm.inputType, {gemm.batch, gemm.m, gemm.k});
     useOperand(gemm.b, gemm.inputType, {gemm.batch, gemm.k, gemm.n});
     useOperand(gemm.c, gemm.outputType, {gemm.batch, gemm.m, gemm.n});

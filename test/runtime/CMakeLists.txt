@@ -11,6 +11,34 @@ add_executable(kerf-op-tests OpTest.cpp)
 target_link_libraries(kerf-op-tests PRIVATE KerfBackends GTest::gtest_main)
 add_test(NAME runtime-ops COMMAND kerf-op-tests)
 
+add_executable(kerf-runtime-tests
+  ExecutableTest.cpp
+  InitializerTest.cpp
+  PlacementTest.cpp
+  SafetensorsTest.cpp)
+target_link_libraries(kerf-runtime-tests PRIVATE KerfRuntime GTest::gtest_main)
+target_compile_options(kerf-runtime-tests PRIVATE -O0)
+add_test(NAME runtime COMMAND kerf-runtime-tests)
+
+if(TARGET KerfCpuBackend)
+  add_library(KerfTestKernels MODULE TestKernels.cpp)
+  target_sources(kerf-runtime-tests PRIVATE
+    ExecutorTest.cpp LauncherTest.cpp TensorFilesTest.cpp)
+  add_dependencies(kerf-runtime-tests kerf-run KerfTestKernels)
+  target_compile_definitions(kerf-runtime-tests PRIVATE
+    KERF_MPIEXEC="${MPIEXEC_EXECUTABLE}"
+    KERF_RUN="$<TARGET_FILE:kerf-run>"
+    KERF_TEST_KERNELS="$<TARGET_FILE:KerfTestKernels>")
+
+  # What processors with narrower vectors, and with no bf16, would run.
+  foreach(bits_isa "256;AVX2" "128;SSE41")
+    list(POP_FRONT bits_isa bits isa)
+    add_test(NAME runtime-ops-${bits} COMMAND kerf-op-tests --gtest_filter=*/cpu)
+    set_tests_properties(runtime-ops-${bits} PROPERTIES ENVIRONMENT
+      "KERF_MAX_VECTOR_BITS=${bits};ONEDNN_MAX_CPU_ISA=${isa}")
+  endforeach()
+endif()
+
 if(TARGET KerfCudaBackend
    AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)

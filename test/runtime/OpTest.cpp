@@ -144,25 +144,30 @@ protected:
     Tensor a = draw(op.inputType, op.batch * op.m * op.k);
     Tensor b = draw(op.inputType, op.batch * op.k * op.n);
     Tensor c = draw(op.outputType, op.batch * op.m * op.n);
-    Values want = op.accumulate ? c.values : Values(c.values.size());
-    for (int64_t at = 0; at < std::ssize(want); ++at) {
+    backend->prepare(op)({a.device, b.device, c.device});
+    Values got = read(c);
+    for (int64_t at = 0; at < std::ssize(got); ++at) {
       int64_t j = at % op.n, i = at / op.n % op.m, batch = at / op.n / op.m;
       const double *x = &a.values[batch * op.m * op.k];
       const double *y = &b.values[batch * op.k * op.n];
+      double product = 0;
       for (int64_t l = 0; l < op.k; ++l)
-        want[at] += x[op.transposeA ? l * op.m + i : i * op.k + l] *
-                    y[op.transposeB ? j * op.k + l : l * op.n + j];
+        product += x[op.transposeA ? l * op.m + i : i * op.k + l] *
+                   y[op.transposeB ? j * op.k + l : l * op.n + j];
+      double want = product + (op.accumulate ? c.values[at] : 0);
+      // Sums are in f32. A bf16 result is then rounded once, to 8 bits.
+      double tolerance = 1e-5 * std::sqrt(op.k);
+      if (op.outputType == DType::BF16)
+        tolerance += 0x1p-8 * std::abs(want);
+      ASSERT_NEAR(got[at], want, tolerance) << "element " << at;
     }
-    backend->prepare(op)({a.device, b.device, c.device});
-    // A bf16 result is rounded once, to 8 bits.
-    expectNear("c", c, want, op.outputType == DType::BF16 ? 0x1p-8 : 1e-5);
   }
 
   void checkGemms(DType inputType, DType outputType) {
     for (Shape shape : {Shape{1, 1, 1, 1}, Shape{1, 5, 1, 7}, Shape{1, 1, 9, 3},
                         Shape{1, 6, 4, 1}, Shape{3, 7, 13, 5},
                         Shape{1, 64, 96, 128}, Shape{2, 33, 70, 257}})
-      for (int flags = 0; flags < 8; ++flags)
+      for (int flags = 0; flags < (outputType == DType::F32 ? 8 : 4); ++flags)
         checkGemm({{},
                    {},
                    {},

@@ -1,0 +1,30 @@
+// Stands in for the code that the compiler generates.
+
+#include <csignal>
+#include <cstdint>
+
+extern "C" {
+
+/// weights -= rate · gradient.
+void descend(void *const *arguments, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i)
+    static_cast<float *>(arguments[0])[i] -=
+        *static_cast<float *>(arguments[2]) *
+        static_cast<float *>(arguments[1])[i];
+}
+
+/// Element i becomes 10 · index + i mod 7.
+void pattern(void *const *arguments, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i)
+    static_cast<int32_t *>(arguments[0])[i] =
+        10 * *static_cast<int32_t *>(arguments[1]) +
+        static_cast<int32_t>(i % 7);
+}
+
+/// Kills its own process if the two arguments are equal.
+void dieIfEqual(void *const *arguments, int64_t, int64_t) {
+  if (*static_cast<int32_t *>(arguments[0]) ==
+      *static_cast<int32_t *>(arguments[1]))
+    std::raise(SIGKILL);
+}
+}
