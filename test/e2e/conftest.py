@@ -1,0 +1,8 @@
+import pytest
+
+pytest.register_assert_rewrite("harness", "reference")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

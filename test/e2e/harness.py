@@ -1,0 +1,79 @@
+"""Calls the `kerf` on PATH as a user would."""
+
+import json
+import math
+import shlex
+import subprocess
+from pathlib import Path
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+TINY_GPT2 = {
+    "model_type": "gpt2",
+    "vocab_size": 11,
+    "n_positions": 24,
+    "n_embd": 48,
+    "n_layer": 3,
+    "n_head": 6,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+TINY_LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 53,
+    "hidden_size": 64,
+    "intermediate_size": 44,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+}
+
+
+def kerf(arguments, status=0):
+    result = subprocess.run(
+        ["kerf", *shlex.split(arguments)], capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == status, f"kerf {arguments}\n{result.stdout}{result.stderr}"
+    return result
+
+
+def kerf_json(arguments, status=0):
+    return json.loads(kerf(f"{arguments} --json", status).stdout)
+
+
+def losses_of(arguments):
+    steps = [json.loads(line) for line in kerf(f"run {arguments} --json").stdout.splitlines()]
+    assert [step["step"] for step in steps] == list(range(1, len(steps) + 1))
+    return [step["loss"] for step in steps]
+
+
+def refused(arguments, *fragments):
+    """Bad input gets status 2, one line that has every fragment, and nothing else."""
+    result = kerf(arguments, status=2)
+    assert result.stdout == ""
+    assert result.stderr.startswith("error: ")
+    assert result.stderr.count("\n") == 1, result.stderr
+    for fragment in fragments:
+        assert fragment in result.stderr
+
+
+def on_cpus(layout):
+    """The flags for a layout on as many CPU ranks as it needs."""
+    pins = dict(pin.split("=") for pin in layout.split(","))
+    pins = {"dp": 1, "tp": 1, "pp": 1} | pins
+    ranks = math.prod(int(pins[axis]) for axis in ("dp", "tp", "pp")) + int(pins.get("idle", 0))
+    return f"--cluster cpu:{ranks} --layout {as_pins(pins)}"
+
+
+def as_pins(layout):
+    return ",".join(f"{key}={value}" for key, value in layout.items())
+
+
+def example(name):
+    return shlex.quote(str(EXAMPLES / f"{name}.mlir"))
+
+
+def write_json(name, value):
+    Path(name).write_text(json.dumps(value))
+    return name

@@ -1,0 +1,130 @@
+"""What transformers and torch.optim compute, and how Kerf is held to it."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from harness import kerf, losses_of
+
+STEPS = 3
+OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
+
+torch.set_num_threads(1)
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def save_random_model(folder, config):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(**config, initializer_range=0.1)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    # Biases of zero and gains of one would hide a cut that applies them twice.
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    return folder
+
+
+def random_ids(vocabulary, rows, length):
+    ids = torch.randint(vocabulary, (rows, length), generator=torch.Generator().manual_seed(1))
+    # The last word lies beside the padding of a vocabulary that does not divide.
+    ids[:, length // 2] = vocabulary - 1
+    return ids
+
+
+def load(folder):
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    assert not report["mismatched_keys"]
+    return model.eval()
+
+
+def snapshot(model):
+    return {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+
+
+def assert_tensors_close(actual, expected, tolerance):
+    """Each tensor against its own largest element."""
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert actual[name].shape == wanted.shape, name
+        error = (actual[name].float() - wanted).abs().max() / wanted.abs().max()
+        assert error <= tolerance, name
+
+
+@dataclass
+class Tolerances:
+    loss: float = 1e-4
+    tensor: float = 1e-4
+    # Adam divides a gradient by its own size, so an element whose gradient is only
+    # rounding error moves at random. Updates are compared by their norms.
+    update: float = 1e-2
+
+
+class Reference:
+    """Three steps in PyTorch, each on the next rows of `inputs`, which wrap around."""
+
+    def __init__(self, folder, scratch, inputs, batch, optimizer="adamw", **settings):
+        self.folder = shlex.quote(str(folder))
+        self.inputs = Path(scratch) / "inputs.safetensors"
+        save_file(inputs, self.inputs)
+        rows, length = inputs["input_ids"].shape
+        self.mask = inputs.get("attention_mask", torch.ones(rows, length))[:batch].bool()
+        self.flags = f"--batch {batch} --seq {length} --optimizer {optimizer}"
+        self.flags += " --padded" if "attention_mask" in inputs else ""
+        self.settings = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in settings.items())
+
+        model = load(folder)
+        self.start, self.losses = snapshot(model), []
+        updater = OPTIMIZERS[optimizer](model.parameters(), **settings)
+        for step in range(STEPS):
+            taken = (torch.arange(batch) + step * batch) % rows
+            given = {name: tensor[taken] for name, tensor in inputs.items()}
+            result = model(**{"labels": given["input_ids"]} | given)
+            result.loss.backward()
+            self.losses.append(result.loss.item())
+            if step == 0:
+                self.logits = result.logits.detach()
+                self.gradients = {name: p.grad.clone() for name, p in model.named_parameters()}
+            updater.step()
+            updater.zero_grad()
+        self.end = snapshot(model)
+
+    def run(self, flags):
+        files = f"--weights {self.folder} --inputs {shlex.quote(str(self.inputs))}"
+        return losses_of(f"model.kerf {files} {flags}")
+
+    def check_logits(self, flags, tolerances=None):
+        tolerances = tolerances or Tolerances()
+        kerf(f"compile {self.folder} {self.flags} {flags} --mode forward -o model.kerf")
+        losses = self.run("--outputs outputs.safetensors")
+        assert losses == pytest.approx(self.losses[:1], rel=tolerances.loss)
+        logits = load_file("outputs.safetensors")["logits"]
+        assert_tensors_close(
+            {"logits": logits[self.mask]}, {"logits": self.logits[self.mask]}, tolerances.tensor
+        )
+
+    def check_training(self, flags, tolerances=None):
+        tolerances = tolerances or Tolerances()
+        kerf(f"plan {self.folder} {self.flags} {flags} -o plan.json")
+        kerf(f"compile {self.folder} --plan plan.json -o model.kerf")
+        self.run("--gradients gradients.safetensors")
+        assert_tensors_close(load_file("gradients.safetensors"), self.gradients, tolerances.tensor)
+
+        losses = self.run(f"--steps {STEPS} --save saved {self.settings}")
+        assert losses == pytest.approx(self.losses, rel=tolerances.loss)
+        for name, saved in load("saved").named_parameters():
+            update = self.end[name] - self.start[name]
+            assert (saved - self.end[name]).norm() <= tolerances.update * update.norm(), name
+        # A real model's are large, and pytest keeps its last folders.
+        Path("gradients.safetensors").unlink()
+        Path("saved/model.safetensors").unlink()

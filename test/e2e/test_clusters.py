@@ -1,0 +1,131 @@
+"""Presets, cluster files and `--cluster local`."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import EXAMPLES, example, kerf, kerf_json, refused, write_json
+
+PLAN = f"plan {example('mlp')} --top 1"
+HEADER = {"format": "kerf-cluster", "version": 1}
+PRESETS = json.loads((EXAMPLES.parent / "passes/planner/cost/Presets.json").read_text())
+
+
+def cluster(flags):
+    return kerf_json(f"{PLAN} --cluster {flags}")["cluster"]
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_survives_being_written_to_a_file(preset):
+    described = cluster(f"{preset}:16")
+    assert described["devices_per_node"] == (16 if preset == "cpu" else 8)
+    assert cluster(write_json("cluster.json", described)) == described
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_constant_of_a_preset_has_a_source(preset):
+    entry = base = PRESETS[preset]
+    sources = set(entry.get("sources", {}))
+    while "preset" in base:
+        base = PRESETS[base["preset"]]
+        sources |= set(base.get("sources", {}))
+    constants = {
+        f"{part}.{key}"
+        for part in ("device", "node_link", "network")
+        for key in entry.get(part, {})
+    }
+    assert constants - sources <= {"device.name", "device.architecture"}
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("40GB", 40e9),
+        ("40 GiB", 40 * 2**30),
+        ("1.5gib", 3 * 2**29),
+        ("4e9", 4e9),
+        ("6400MB", 6.4e9),
+    ],
+)
+def test_memory_is_read_as_people_write_it(text, size):
+    assert cluster(f"h100:1 --memory '{text}'")["device"]["memory"] == size
+
+
+def test_memory_only_lowers_the_limit_and_says_so():
+    result = kerf(f"{PLAN} --cluster h100:1 --memory 1TB --json")
+    assert json.loads(result.stdout)["cluster"] == cluster("h100:1")
+    assert "79.1 GiB" in result.stderr
+
+
+def test_a_network_in_bits_bytes_or_a_file_is_the_same():
+    expected = cluster("h100:16 --network 4x200Gb/s")["network"]
+    assert (expected["cards"], expected["bandwidth"]) == (4, 0.9 * 25e9)
+    assert cluster("H100:16 --network '4 x 25 GB/s'")["network"] == expected
+    network = {"cards": 4, "bandwidth": "200 Gbps"}
+    write_json("c.json", HEADER | {"preset": "h100", "devices": 16, "network": network})
+    assert cluster("c.json")["network"] == expected
+
+
+def test_a_slower_network_makes_a_slower_step():
+    flags = "estimate llama3.2-1b --batch 16 --layout dp=16 --cluster h100:16"
+    fast, slow = kerf_json(flags), kerf_json(f"{flags} --network 1x10Gb/s")
+    assert slow["time"]["communication_seconds"] > 10 * fast["time"]["communication_seconds"]
+
+
+@pytest.mark.parametrize(
+    ("change", "fragment"),
+    [
+        ({"version": 2}, "newer Kerf"),
+        ({"format": "kerf-plan"}, '"kerf-cluster"'),
+        ({"devices": 0}, '"devices" is 0'),
+        ({"devices": None}, '"devices" is missing'),
+        ({"preset": "h101"}, "'h100'"),
+        ({"netwrok": {}}, "did you mean 'network'?"),
+        ({"device": {"memroy": "1GB"}}, "did you mean 'memory'?"),
+        ({"device": {"memory": 80}}, "80GB"),
+        ({"device": {"memory": "-1GB"}}, "80GB"),
+        ({"device": {"architecture": "hopper"}}, "sm_80"),
+        ({"network": {"bandwidth": "400 gb/s"}}, "(bits)"),
+        ({"node_link": {"hop_time": 4}}, "4 us"),
+    ],
+)
+def test_a_bad_cluster_file_is_refused(change, fragment):
+    write_json("c.json", HEADER | {"preset": "h100", "devices": 8} | change)
+    refused(f"{PLAN} --cluster c.json", "c.json", fragment)
+
+
+@pytest.fixture
+def driver_reports(tmp_path, monkeypatch):
+    def install(*names):
+        rows = [f"{i}, GPU-{i}, {name}, 9.0, 81559" for i, name in enumerate(names)]
+        script = Path("nvidia-smi")
+        script.write_text("#!/bin/sh\n" + "".join(f"echo '{row}'\n" for row in rows))
+        script.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    return install
+
+
+def test_local_is_the_gpus_at_hand(driver_reports, monkeypatch):
+    driver_reports(*["NVIDIA H100 80GB HBM3"] * 4)
+    assert (cluster("local")["devices"], cluster("local")["device"]) == (
+        4,
+        cluster("h100:4")["device"],
+    )
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
+    assert cluster("local")["devices"] == 2
+
+
+def test_local_without_gpus_is_the_cores(driver_reports):
+    driver_reports()
+    local = cluster("local")
+    assert local["device"]["architecture"] == ""
+    assert 1 <= local["devices"] <= len(os.sched_getaffinity(0))
+
+
+def test_local_does_not_guess_at_an_unknown_gpu(driver_reports):
+    driver_reports("NVIDIA Z9")
+    refused(f"{PLAN} --cluster local", "NVIDIA Z9", "cluster file")

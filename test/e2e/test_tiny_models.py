@@ -1,0 +1,210 @@
+"""Small random GPT-2s and Llamas, under every kind of layout, against PyTorch."""
+
+import functools
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from harness import TINY_GPT2, TINY_LLAMA, kerf, losses_of, on_cpus, write_json
+from reference import Reference, Tolerances, random_ids, save_random_model
+
+# With so short an original context, some frequencies are kept, some slowed and some blended.
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+MODELS = {
+    "gpt2": TINY_GPT2,
+    "gpt2-untied": TINY_GPT2
+    | {
+        "tie_word_embeddings": False,
+        "n_inner": 37,
+        "activation_function": "gelu",
+        "scale_attn_weights": False,
+        "layer_norm_epsilon": 1e-3,
+    },
+    "llama": TINY_LLAMA | {"rope_parameters": LLAMA3_ROPE},
+    "llama-tied": TINY_LLAMA
+    | {
+        "tie_word_embeddings": True,
+        "vocab_size": 11,
+        "hidden_size": 36,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+        "pad_token_id": 3,
+    },
+    "llama-biased": TINY_LLAMA
+    | {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "head_dim": 6,
+        "num_key_value_heads": 8,
+        "hidden_act": "gelu_pytorch_tanh",
+        "pad_token_id": 52,
+        "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 50.0},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return functools.cache(
+        lambda name: save_random_model(tmp_path_factory.mktemp(name), MODELS[name])
+    )
+
+
+@pytest.fixture(scope="module")
+def reference(saved, tmp_path_factory):
+    @functools.cache
+    def make(name):
+        # Ten rows in batches of four: the third step wraps around.
+        inputs = {"input_ids": random_ids(MODELS[name]["vocab_size"], 10, 17)}
+        return Reference(saved(name), tmp_path_factory.mktemp("inputs"), inputs, batch=4)
+
+    return make
+
+
+CASES = [
+    *((name, "dp=1") for name in MODELS),
+    *(
+        (name, layout)
+        for name in ("gpt2", "llama")
+        for layout in (
+            "dp=2",
+            "tp=2",
+            "tp=4",
+            "pp=2,micro=1",
+            "pp=3,micro=2",
+            "pp=2,micro=1,schedule=gpipe",
+            "dp=2,tp=2,pp=2,micro=1",
+        )
+    ),
+    ("gpt2", "micro=1"),
+    ("gpt2", "tp=3"),
+    ("gpt2-untied", "tp=2,pp=2,stages=1/2"),
+    ("llama", "tp=2,scheme=auto"),
+    ("llama", "dp=2,idle=1"),
+    ("llama-tied", "tp=2"),
+    ("llama-tied", "tp=3"),
+    ("llama-tied", "dp=2,pp=2"),
+    ("llama-biased", "tp=2"),
+]
+
+
+@pytest.mark.parametrize(("name", "layout"), CASES)
+def test_training_matches(reference, name, layout):
+    reference(name).check_training(on_cpus(layout))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.parametrize("layout", ["dp=1", "dp=2,micro=1", "tp=4", "dp=2,tp=2,pp=2,micro=1"])
+def test_logits_match(reference, name, layout):
+    reference(name).check_logits(on_cpus(layout))
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_the_planners_own_choice_matches(reference, name):
+    reference(name).check_training("--cluster cpu:4")
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "settings"),
+    [
+        ("sgd", {"lr": 0.1}),
+        ("sgd", {"lr": 0.1, "weight_decay": 0.5}),
+        ("adamw", {"lr": 0.003, "weight_decay": 5.0}),
+    ],
+)
+def test_optimizers_match(saved, tmp_path, optimizer, settings):
+    inputs = {"input_ids": random_ids(53, 4, 9)}
+    reference = Reference(saved("llama"), tmp_path, inputs, 4, optimizer, **settings)
+    tolerances = Tolerances(update=1e-4) if optimizer == "sgd" else None
+    reference.check_training(on_cpus("dp=2,tp=2"), tolerances)
+
+
+@pytest.mark.parametrize("layout", ["micro=1", "dp=2,micro=1", "dp=4", "tp=2,pp=2,micro=1"])
+def test_the_loss_is_a_mean_over_the_counted_tokens_of_the_global_batch(saved, tmp_path, layout):
+    ids = random_ids(11, 4, 8)
+    labels = ids.clone()
+    labels[0, :-1] = labels[2, :] = labels[3, 4:] = -100  # 1, 7, 0 and 3 tokens count.
+    inputs = {"input_ids": ids, "labels": labels}
+    Reference(saved("gpt2"), tmp_path, inputs, 4).check_training(on_cpus(layout))
+
+
+@pytest.mark.parametrize(("name", "layout"), [("gpt2", "dp=1"), ("llama", "dp=2,tp=2,pp=2")])
+def test_padded_rows_match(saved, tmp_path, name, layout):
+    ids = random_ids(11, 4, 12)
+    mask = torch.ones_like(ids)
+    mask[0, 7:] = mask[1, :3] = mask[2, 4:6] = 0
+    # Neither a hidden token nor the one that a hidden token predicts is counted.
+    labels = ids.masked_fill((mask == 0) | (mask.roll(1, 1) == 0), -100)
+    inputs = {"input_ids": ids, "labels": labels, "attention_mask": mask}
+    reference = Reference(saved(name), tmp_path, inputs, 4)
+    reference.check_training(on_cpus(layout))
+    reference.check_logits(on_cpus(layout))
+
+
+@pytest.mark.parametrize(("name", "layout"), [("gpt2", "dp=1"), ("llama", "dp=2,tp=2,pp=2")])
+def test_bf16_follows_f32(saved, tmp_path, name, layout):
+    # bf16 rounds by up to 2^-9, and a gradient has passed through dozens of roundings.
+    tolerances = Tolerances(loss=1e-2, tensor=1e-1, update=1e-1)
+    inputs = {"input_ids": random_ids(11, 8, 16)}
+    reference = Reference(saved(name), tmp_path, inputs, 8, "sgd", lr=0.001)
+    reference.check_training(f"{on_cpus(layout)} --dtype bf16", tolerances)
+
+
+def save_without_training(model, layout, flags, folder):
+    save_file({"input_ids": random_ids(11, 4, 8)}, "inputs.safetensors")
+    kerf(f"compile {model} --batch 4 --seq 8 {on_cpus(layout)} -o model.kerf")
+    losses_of(f"model.kerf --inputs inputs.safetensors --lr 0 {flags} --save {folder}")
+    return load_file(f"{folder}/model.safetensors")
+
+
+def assert_identical(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert torch.equal(actual[name], tensor), name
+
+
+def test_padding_is_never_saved(saved):
+    weights = save_without_training(saved("gpt2"), "tp=4", f"--weights {saved('gpt2')}", "out")
+    assert_identical(weights, load_file(saved("gpt2") / "model.safetensors"))
+
+
+def test_a_sharded_bf16_checkpoint_is_saved_so_that_it_loads_in_f32(saved):
+    model = transformers.AutoModelForCausalLM.from_pretrained(saved("llama"), dtype=torch.bfloat16)
+    model.save_pretrained("sharded", max_shard_size="40KB")
+    save_without_training("sharded", "tp=2", "--weights sharded", "out")
+    loaded = transformers.AutoModelForCausalLM.from_pretrained("out")
+    assert loaded.dtype == torch.float32
+    assert_identical(loaded.state_dict(), model.float().state_dict())
+
+
+@pytest.mark.parametrize("config", [TINY_GPT2, TINY_LLAMA], ids=["gpt2", "llama"])
+def test_drawn_weights_are_those_of_transformers_under_any_layout(config):
+    write_json("config.json", config)
+    whole = save_without_training(".", "dp=1", "--seed 7", "whole")
+    assert_identical(save_without_training(".", "tp=2,pp=2", "--seed 7", "cut"), whole)
+
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**config)
+    )
+    for name, parameter in model.named_parameters():
+        assert whole[name].mean() == pytest.approx(parameter.mean().item(), abs=0.005), name
+        assert whole[name].std() == pytest.approx(parameter.std().item(), rel=0.2), name
+
+
+def test_the_older_spelling_of_rope_gives_the_same_model(saved, reference):
+    rope = dict(LLAMA3_ROPE)
+    old = {"rope_theta": int(rope.pop("rope_theta")), "rope_scaling": rope}
+    rope["type"] = rope.pop("rope_type")
+    write_json("config.json", TINY_LLAMA | old)
+    kerf(f"compile config.json {reference('llama').flags} --cluster cpu:1 -o model.kerf")
+    assert reference("llama").run("--steps 3") == pytest.approx(reference("llama").losses, rel=1e-5)
