@@ -1,5 +1,6 @@
-// The matmul primitive is as fast as `dnnl_sgemm`, and unlike it takes batches
-// and bf16, chooses its kernel ahead of time, and works in memory that we own.
+// oneDNN's matmul primitive takes batches and bf16, chooses its kernel ahead of
+// time, and works in memory that we own. With AVX-512 it is as fast as
+// `dnnl_sgemm`; with AVX2 it is slower, so plain f32 products go there instead.
 
 #include "runtime/cpu/Gemm.h"
 
@@ -68,14 +69,30 @@ Prepared<GemmOperands> prepareKernel(const dnnl::matmul::primitive_desc &kernel,
   };
 }
 
+Prepared<GemmOperands> prepareF32(const format::Gemm &op, Scratch &scratch,
+                                  int64_t offset) {
+  dnnl::matmul::primitive_desc kernel = chooseKernel(op);
+  if (!kernel)
+    throw Failure("oneDNN has no f32 matrix product for this processor");
+  if (op.batch > 1 ||
+      !std::string_view(kernel.impl_info_str()).ends_with("avx2"))
+    return prepareKernel(kernel, scratch, offset);
+  return [op](const GemmOperands &at) {
+    if (dnnl_sgemm(op.transposeA ? 'T' : 'N', op.transposeB ? 'T' : 'N', op.m,
+                   op.n, op.k, 1, static_cast<const float *>(at.a),
+                   op.transposeA ? op.m : op.k,
+                   static_cast<const float *>(at.b),
+                   op.transposeB ? op.k : op.n, op.accumulate ? 1 : 0,
+                   static_cast<float *>(at.c), op.n) != dnnl_success)
+      throw Failure("oneDNN could not run a matrix product");
+  };
+}
+
 /// Runs the product in f32, on copies of its bf16 operands.
 Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
                                       Scratch &scratch) {
   format::Gemm wide = op;
   wide.inputType = wide.outputType = DType::F32;
-  dnnl::matmul::primitive_desc kernel = chooseKernel(wide);
-  if (!kernel)
-    throw Failure("oneDNN has no f32 matrix product for this processor");
 
   struct Copy {
     int64_t offset, count;
@@ -93,9 +110,10 @@ Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
   Copy a = reserve(op.inputType, op.m * op.k);
   Copy b = reserve(op.inputType, op.k * op.n);
   Copy c = reserve(op.outputType, op.m * op.n);
+  scratch.reserve(end);
 
-  return [a, b, c, &scratch, multiply = prepareKernel(kernel, scratch, end)](
-             const GemmOperands &at) {
+  return [a, b, c, &scratch,
+          multiply = prepareF32(wide, scratch, end)](const GemmOperands &at) {
     widen(a.in(scratch), at.a, a.count);
     widen(b.in(scratch), at.b, b.count);
 
@@ -108,6 +126,8 @@ Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
 } // namespace
 
 Prepared<GemmOperands> prepareGemm(const format::Gemm &gemm, Scratch &scratch) {
+  if (gemm.inputType == DType::F32 && gemm.outputType == DType::F32)
+    return prepareF32(gemm, scratch, 0);
   // oneDNN's reference kernels are far slower than converting the operands.
   dnnl::matmul::primitive_desc kernel = chooseKernel(gemm);
   if (kernel && !std::string_view(kernel.impl_info_str()).starts_with("ref"))
