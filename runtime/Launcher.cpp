@@ -208,7 +208,7 @@ private:
   Fault explain(Fault fault) {
     std::string rank = "rank " + to_string(fault.rank);
     if (fault.message.empty()) {
-      listener.hangUp();
+      // If the others were ended first, mpirun might report one of them.
       std::optional<int> status = processOf(fault.rank).wait(5s);
       fault.message = rank + " died" +
                       (status ? " " + describeEnd(*status) : "") +
