@@ -24,7 +24,8 @@ struct PrepareOptions {
 
 /// From a model as it is written to the blocks of simple ops, forward and
 /// backward, that the planner reads.
-void buildPreparePipeline(mlir::OpPassManager &passes, const PrepareOptions &options);
+void buildPreparePipeline(mlir::OpPassManager &passes,
+                          const PrepareOptions &options);
 /// From a planned model to one device's ops and collectives.
 void buildPartitionPipeline(mlir::OpPassManager &passes);
 /// To one program for each stage.

@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+
+# The parts of the compiler that are plain C++.
+add_executable(kerf-core-tests
+  dialects/layout/FactorRuleTest.cpp
+  dialects/layout/ReshardTest.cpp
+  passes/lower/ArenaTest.cpp
+  passes/pipeline/ScheduleTest.cpp
+  passes/planner/EliminationTest.cpp)
+target_link_libraries(kerf-core-tests PRIVATE KerfPlanner GTest::gtest_main)
+target_compile_options(kerf-core-tests PRIVATE -O1)
+add_test(NAME core COMMAND kerf-core-tests)
+
+find_program(KERF_LIT lit REQUIRED)
+add_test(NAME lit COMMAND ${KERF_LIT} -v ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(lit PROPERTIES
+  ENVIRONMENT KERF_BUILD=${PROJECT_BINARY_DIR}
+  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+
+add_subdirectory(compiler/codegen)
+add_subdirectory(compiler/driver)
+add_subdirectory(runtime)
+add_subdirectory(e2e)

@@ -11,8 +11,8 @@ namespace kerf {
 
 /// The manifest and code of a module that `buildLowerPipeline` has lowered: for
 /// GPUs of `architecture` (`sm_90`), or for this processor if that is empty.
-mlir::FailureOr<format::Executable> emitExecutable(mlir::ModuleOp module,
-                                                   llvm::StringRef architecture);
+mlir::FailureOr<format::Executable>
+emitExecutable(mlir::ModuleOp module, llvm::StringRef architecture);
 
 } // namespace kerf
 

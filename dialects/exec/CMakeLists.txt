@@ -6,5 +6,9 @@ kerf_tablegen(KerfExecKernelOpsGen KernelOps.td
   KernelOps.h.inc "-gen-op-decls"
   KernelOps.cpp.inc "-gen-op-defs")
 
-kerf_library(KerfExecDialect ExecDialect.cpp KernelOps.cpp
-  MLIR DEPENDS KerfExecKernelOpsGen)
+kerf_tablegen(KerfExecCommandOpsGen CommandOps.td
+  CommandOps.h.inc "-gen-op-decls"
+  CommandOps.cpp.inc "-gen-op-defs")
+
+kerf_library(KerfExecDialect CommandOps.cpp ExecDialect.cpp KernelOps.cpp
+  MLIR LINK KerfDistDialect DEPENDS KerfExecCommandOpsGen KerfExecKernelOpsGen)

@@ -5,4 +5,7 @@
 
 #include "dialects/exec/ExecDialect.cpp.inc"
 
-void kerf::exec::ExecDialect::initialize() { addKernelOps(); }
+void kerf::exec::ExecDialect::initialize() {
+  addKernelOps();
+  addCommandOps();
+}

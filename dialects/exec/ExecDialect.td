@@ -15,6 +15,7 @@ def Exec_Dialect : Dialect {
     "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
   let extraClassDeclaration = [{
     void addKernelOps();
+    void addCommandOps();
   }];
 }
 

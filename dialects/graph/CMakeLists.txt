@@ -1,10 +1,11 @@
+kerf_tablegen(KerfGraphInterfacesGenerated GraphDialect.td
+  GraphInterfaces.h.inc -gen-op-interface-decls
+  GraphInterfaces.cpp.inc -gen-op-interface-defs)
 kerf_tablegen(KerfGraphGenerated GraphOps.td
   GraphDialect.h.inc -gen-dialect-decls
   GraphDialect.cpp.inc -gen-dialect-defs
   GraphEnums.h.inc -gen-enum-decls
   GraphEnums.cpp.inc -gen-enum-defs
-  GraphInterfaces.h.inc -gen-op-interface-decls
-  GraphInterfaces.cpp.inc -gen-op-interface-defs
   GraphTypes.h.inc -gen-typedef-decls
   GraphTypes.cpp.inc -gen-typedef-defs
   GraphOps.h.inc -gen-op-decls
@@ -20,4 +21,4 @@ kerf_library(KerfGraphDialect MLIR
   TensorOps.cpp
   TrainingOps.cpp
   LINK KerfLayout
-  DEPENDS KerfGraphGenerated)
+  DEPENDS KerfGraphGenerated KerfGraphInterfacesGenerated)

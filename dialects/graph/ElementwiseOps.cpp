@@ -95,7 +95,8 @@ void DivOp::differentiate(Derivative &d) {
 
 OpFoldResult MaxOp::fold(FoldAdaptor) {
   IndexSpec spec = getIndices();
-  bool same = getInputs()[0] == getInputs()[1] && spec.operands[0] == spec.operands[1];
+  bool same =
+      getInputs()[0] == getInputs()[1] && spec.operands[0] == spec.operands[1];
   return same ? unchanged(*this, 0) : nullptr;
 }
 
@@ -104,10 +105,11 @@ void MaxOp::differentiate(Derivative &d) {
   for (unsigned i : {0, 1})
     d.give(i, [&] {
       Indexed self = d.operand(i), other = d.operand(1 - i);
-      Indexed tie = d.select(d.compare(Predicate::Eq, self, other), d.number(0.5),
-                             d.number(0));
-      return d.mul(d.cotangent(), d.select(d.compare(Predicate::Gt, self, other),
-                                           d.number(1), tie));
+      Indexed tie = d.select(d.compare(Predicate::Eq, self, other),
+                             d.number(0.5), d.number(0));
+      return d.mul(
+          d.cotangent(),
+          d.select(d.compare(Predicate::Gt, self, other), d.number(1), tie));
     });
 }
 
@@ -132,7 +134,8 @@ static bool areAlike(Value a, Value b) {
 
 LogicalResult CompareOp::verify() {
   if (!areAlike(getInputs()[0], getInputs()[1]))
-    return emitOpError("compares two kinds of number; convert one with graph.copy");
+    return emitOpError(
+        "compares two kinds of number; convert one with graph.copy");
   if (!elementOf(getResult()).isInteger(1))
     return emitOpError("must give i1");
   return success();
@@ -141,8 +144,10 @@ LogicalResult CompareOp::verify() {
 LogicalResult SelectOp::verify() {
   if (!elementOf(getInputs()[0]).isInteger(1))
     return emitOpError("needs an i1 condition");
-  if (!areAlike(getInputs()[1], getResult()) || !areAlike(getInputs()[2], getResult()))
-    return emitOpError("mixes two kinds of number; convert one with graph.copy");
+  if (!areAlike(getInputs()[1], getResult()) ||
+      !areAlike(getInputs()[2], getResult()))
+    return emitOpError(
+        "mixes two kinds of number; convert one with graph.copy");
   return success();
 }
 
@@ -160,8 +165,9 @@ void chainRule(Operation *function, Derivative &d) {
   d.give(0, [&] {
     return d.map<ChainOp>(
         {d.operand(0), d.cotangent()},
-        builder.getNamedAttr("function", builder.getStringAttr(
-                                             function->getName().stripDialect())));
+        builder.getNamedAttr(
+            "function",
+            builder.getStringAttr(function->getName().stripDialect())));
   });
 }
 
@@ -178,6 +184,8 @@ LogicalResult ChainOp::verify() {
   return success();
 }
 
-Scalar ChainOp::getSlope(Scalar x) { return findFunction(*this)->computeSlope(x); }
+Scalar ChainOp::getSlope(Scalar x) {
+  return findFunction(*this)->computeSlope(x);
+}
 
 } // namespace kerf::graph

@@ -138,9 +138,9 @@ def Graph_GeluOp : Graph_FunctionOfOneOp<"gelu", "x · Φ(x), by the error funct
 // 0.5·(1 + tanh(u)) is sigmoid(2u), which is cheaper.
 defvar kGeluGate = "sigmoid(x * (1.5957691216057308 + 0.0713548162726 * x * x))";
 def Graph_GeluTanhOp : Graph_FunctionOfOneOp<"gelu_tanh",
-    "GeLU by its tanh approximation", "x * " # kGeluGate,
-    kGeluGate # " * (1 + x * (1 - " # kGeluGate #
-    ") * (1.5957691216057308 + 0.2140644488178 * x * x))">;
+    "GeLU by its tanh approximation", !strconcat("x * ", kGeluGate),
+    !strconcat(kGeluGate, " * (1 + x * (1 - ", kGeluGate,
+               ") * (1.5957691216057308 + 0.2140644488178 * x * x))")>;
 
 def Graph_ChainOp : Graph_MapOp<"chain",
     "dy · f′(x) for a function f of one number, from x and dy", 2,

@@ -12,8 +12,9 @@ static bool has(const std::string &indices, char index) {
 static Shape shapeFor(const std::string &indices, ArrayRef<Indexed> tensors) {
   Shape shape;
   for (char index : indices) {
-    const Indexed *owner = llvm::find_if(
-        tensors, [&](const Indexed &tensor) { return has(tensor.indices, index); });
+    const Indexed *owner = llvm::find_if(tensors, [&](const Indexed &tensor) {
+      return has(tensor.indices, index);
+    });
     shape.push_back(shapeOf(owner->value)[owner->indices.find(index)]);
   }
   return shape;
@@ -87,10 +88,12 @@ Indexed Formula::map(StringRef name, ArrayRef<Indexed> operands, Type element,
                    tensor(shapeFor(indices, operands), element), attributes);
 }
 
-Indexed Formula::compare(Predicate predicate, const Indexed &a, const Indexed &b) {
-  return map(CompareOp::getOperationName(), {a, b}, builder.getI1Type(),
-             builder.getNamedAttr(
-                 "predicate", PredicateAttr::get(builder.getContext(), predicate)));
+Indexed Formula::compare(Predicate predicate, const Indexed &a,
+                         const Indexed &b) {
+  return map(
+      CompareOp::getOperationName(), {a, b}, builder.getI1Type(),
+      builder.getNamedAttr(
+          "predicate", PredicateAttr::get(builder.getContext(), predicate)));
 }
 
 Indexed Formula::select(const Indexed &condition, const Indexed &a,
@@ -100,18 +103,21 @@ Indexed Formula::select(const Indexed &condition, const Indexed &a,
   if (!llvm::all_of(condition.indices,
                     [&](char index) { return has(wider.indices, index); }))
     return map<SelectOp>({condition, a, b});
-  return createMap(SelectOp::getOperationName(), {condition, a, b}, wider.indices,
+  return createMap(SelectOp::getOperationName(), {condition, a, b},
+                   wider.indices,
                    tensor(shapeOf(wider.value),
                           holdsFloats(a.value) ? Type() : elementOf(a.value)));
 }
 
-Indexed Formula::reduce(Reduction kind, const Indexed &x, const std::string &keep) {
+Indexed Formula::reduce(Reduction kind, const Indexed &x,
+                        const std::string &keep) {
   return {create<ReduceOp>(tensor(shapeFor(keep, x)), kind,
                            x.indices + "->" + keep, x.value),
           keep};
 }
 
-Indexed Formula::einsum(const Indexed &a, const Indexed &b, const Indexed &like) {
+Indexed Formula::einsum(const Indexed &a, const Indexed &b,
+                        const Indexed &like) {
   // A GEMM's operands have one type.
   Type element = elementOf(b.value);
   Indexed left = elementOf(a.value) == element ? a : convert(a, element);
@@ -121,13 +127,14 @@ Indexed Formula::einsum(const Indexed &a, const Indexed &b, const Indexed &like)
           like.indices};
 }
 
-Indexed Formula::slice(const Indexed &x, int64_t dim, int64_t start, int64_t size,
-                       Value shift) {
+Indexed Formula::slice(const Indexed &x, int64_t dim, int64_t start,
+                       int64_t size, Value shift) {
   Shape shape = shapeOf(x.value);
   shape[dim] = size;
-  auto slice = create<SliceOp>(
-      tensor(shape, elementOf(x.value)), x.value, builder.getI64IntegerAttr(dim),
-      builder.getI64IntegerAttr(start), shift, FloatAttr(), StringAttr());
+  auto slice = create<SliceOp>(tensor(shape, elementOf(x.value)), x.value,
+                               builder.getI64IntegerAttr(dim),
+                               builder.getI64IntegerAttr(start), shift,
+                               FloatAttr(), StringAttr());
   if (x.indices != defaultIndices(std::ssize(shape)))
     slice.setNames(x.indices);
   return {slice, x.indices};

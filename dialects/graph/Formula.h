@@ -1,6 +1,6 @@
-// Builds graph ops in index notation. Derivatives and decompositions are written
-// with it, in the indices of the op that they come from, so each op that they
-// build can take that op's strategy.
+// Builds graph ops in index notation. Derivatives and decompositions are
+// written with it, in the indices of the op that they come from, so each op
+// that they build can take that op's strategy.
 
 #ifndef KERF_DIALECTS_GRAPH_FORMULA_H
 #define KERF_DIALECTS_GRAPH_FORMULA_H
@@ -11,10 +11,22 @@
 
 namespace kerf::graph {
 
-/// A tensor with a name for each dimension: x[b, s, h] is {x, "bsh"}.
-struct Indexed {
-  mlir::Value value;
-  std::string indices;
+/// `tensor` with the indices `abc…`.
+inline Indexed indexed(mlir::Value tensor) {
+  return {tensor, defaultIndices(typeOf(tensor).getRank())};
+}
+
+/// Gives each op that a builder makes the `graph.id` of `origin`.
+struct IdListener : mlir::OpBuilder::Listener {
+  explicit IdListener(mlir::Operation *origin) : id(origin->getAttr(kIdAttr)) {}
+
+  void notifyOperationInserted(mlir::Operation *op,
+                               mlir::OpBuilder::InsertPoint) override {
+    if (id)
+      op->setAttr(kIdAttr, id);
+  }
+
+  mlir::Attribute id;
 };
 
 /// Floats come out in f32; `convert` narrows them.
@@ -53,23 +65,27 @@ public:
   }
   /// The result has the indices and the shape of `like`.
   Indexed einsum(const Indexed &a, const Indexed &b, const Indexed &like);
-  /// Position i along `dim` of the result, which has `size` of them, is position
-  /// `i + start + shift` of `x`, or zero.
+  /// Position i along `dim` of the result, which has `size` of them, is
+  /// position `i + start + shift` of `x`, or zero.
   Indexed slice(const Indexed &x, int64_t dim, int64_t start, int64_t size,
                 mlir::Value shift = {});
 
   /// `x` broadcast or transposed to `indices` and `shape`.
-  Indexed copy(const Indexed &x, const std::string &indices, const Shape &shape);
+  Indexed copy(const Indexed &x, const std::string &indices,
+               const Shape &shape);
   Indexed convert(const Indexed &x, mlir::Type element);
 
-  template <typename Op, typename... Args> Op create(Args &&...args) {
+  template <typename Op, typename... Args>
+  Op create(Args &&...args) {
     return builder.create<Op>(location, std::forward<Args>(args)...);
   }
   mlir::RankedTensorType tensor(const Shape &shape, mlir::Type element = {});
+  mlir::MLIRContext *getContext() const { return builder.getContext(); }
 
 protected:
   Indexed map(llvm::StringRef name, llvm::ArrayRef<Indexed> operands,
-              mlir::Type element, llvm::ArrayRef<mlir::NamedAttribute> attributes);
+              mlir::Type element,
+              llvm::ArrayRef<mlir::NamedAttribute> attributes);
   Indexed createMap(llvm::StringRef name, llvm::ArrayRef<Indexed> operands,
                     const std::string &indices, mlir::RankedTensorType type,
                     llvm::ArrayRef<mlir::NamedAttribute> attributes = {});
@@ -102,7 +118,8 @@ public:
   Indexed saveStatistic(const Shape &shape);
 
   llvm::ArrayRef<mlir::Value> getGradients() const { return gradients; }
-  /// The op, or what `saveStatistic` put in its place. The caller erases the old.
+  /// The op, or what `saveStatistic` put in its place. The caller erases the
+  /// old.
   mlir::Operation *getForwardOp() const { return op; }
 
 private:

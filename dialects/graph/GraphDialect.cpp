@@ -3,6 +3,7 @@
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
@@ -27,7 +28,8 @@ parseSignature(OpAsmParser &parser,
     inputs.assign(operands.size(), result);
     return success();
   }
-  if (function.getNumResults() != 1 || function.getNumInputs() != operands.size())
+  if (function.getNumResults() != 1 ||
+      function.getNumInputs() != operands.size())
     return parser.emitError(where)
            << "expected " << operands.size() << " operand types and one result";
   llvm::append_range(inputs, function.getInputs());
@@ -69,8 +71,9 @@ void GraphDialect::initialize() {
       >();
 }
 
-Operation *GraphDialect::materializeConstant(OpBuilder &builder, Attribute value,
-                                             Type type, Location location) {
+Operation *GraphDialect::materializeConstant(OpBuilder &builder,
+                                             Attribute value, Type type,
+                                             Location location) {
   auto elements = dyn_cast<ElementsAttr>(value);
   if (!elements)
     return nullptr;
@@ -92,6 +95,76 @@ Shape graph::denseStrides(const Shape &shape) {
 
 func::FuncOp graph::getMain(ModuleOp module) {
   return module.lookupSymbol<func::FuncOp>("main");
+}
+
+bool graph::isArgumentWith(Value value, StringRef attribute) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  auto function =
+      argument ? dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp())
+               : nullptr;
+  return function && function.getArgAttr(argument.getArgNumber(), attribute);
+}
+
+DenseSet<Value> graph::findActiveValues(func::FuncOp function) {
+  DenseSet<Value> active;
+  for (Value argument : function.getArguments())
+    if (isArgumentWith(argument, kActiveAttr))
+      active.insert(argument);
+  for (Operation &op : function.front())
+    if (llvm::any_of(op.getOperands(),
+                     [&](Value operand) { return active.contains(operand); }))
+      active.insert_range(
+          llvm::make_filter_range(op.getResults(), holdsFloats));
+  return active;
+}
+
+void graph::updateSignature(func::FuncOp function) {
+  Block &body = function.front();
+  function.setType(FunctionType::get(function.getContext(),
+                                     body.getArgumentTypes(),
+                                     body.getTerminator()->getOperandTypes()));
+}
+
+void graph::eraseUnusedOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isOpTriviallyDead(&op) || (isa<func::CallOp>(op) && op.use_empty()))
+      op.erase();
+}
+
+void graph::eraseUncalledFunctions(ModuleOp module) {
+  SymbolTable symbols(module);
+  llvm::SetVector<Operation *> reached;
+  reached.insert(getMain(module));
+  for (size_t i = 0; i < reached.size(); ++i)
+    reached[i]->walk([&](func::CallOp call) {
+      reached.insert(symbols.lookup(call.getCallee()));
+    });
+  for (auto function :
+       llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    if (!reached.contains(function))
+      function.erase();
+}
+
+/// `budget` bounds the size of the formula, which each user repeats.
+static bool isRecomputable(Value tensor, int &budget) {
+  Operation *op = tensor.getDefiningOp();
+  if (!op || --budget < 0)
+    return false;
+  if (auto constant = dyn_cast<ConstantOp>(op))
+    return constant.getValue().isSplat();
+  if (isa<IotaOp>(op))
+    return true;
+  return isa<ElementwiseOp>(op) &&
+         llvm::all_of(op->getOperands(), [&](Value operand) {
+           bool isIndex =
+               typeOf(operand).getRank() == 0 && !holdsFloats(operand);
+           return isIndex || ::isRecomputable(operand, budget);
+         });
+}
+
+bool graph::isRecomputable(Value tensor) {
+  int budget = 16;
+  return ::isRecomputable(tensor, budget);
 }
 
 bool graph::hasSupportedShape(Type type) {

@@ -3,6 +3,7 @@
 #ifndef KERF_DIALECTS_GRAPH_GRAPHDIALECT_H
 #define KERF_DIALECTS_GRAPH_GRAPHDIALECT_H
 
+#include "dialects/graph/Scalar.h"
 #include "dialects/layout/FactorRule.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -18,8 +19,24 @@ namespace kerf::graph {
 
 class Derivative;
 class Formula;
-struct Indexed;
-class Scalar;
+
+/// A tensor with a name for each dimension: x[b, s, h] is {x, "bsh"}.
+struct Indexed {
+  mlir::Value value;
+  std::string indices;
+};
+
+/// Shared by a forward op, its decomposition and its derivative: they all take
+/// one strategy.
+inline constexpr llvm::StringLiteral kIdAttr = "graph.id";
+/// On a call that `stages=` counts.
+inline constexpr llvm::StringLiteral kLayerAttr = "graph.layer";
+/// On the function, and its call, that runs once a step on the whole batch.
+inline constexpr llvm::StringLiteral kSetupAttr = "graph.setup";
+/// On a function's argument that is a parameter in every call.
+inline constexpr llvm::StringLiteral kParameterAttr = "graph.parameter";
+/// On a function's argument or result that needs a gradient.
+inline constexpr llvm::StringLiteral kActiveAttr = "graph.active";
 
 /// Where a parameter's elements lie in a tensor of the checkpoint.
 struct CheckpointView {
@@ -47,12 +64,28 @@ Shape denseStrides(const Shape &shape);
 /// The function that holds the model, or null.
 mlir::func::FuncOp getMain(mlir::ModuleOp module);
 
+/// Whether `value` is an argument with this attribute of its function.
+bool isArgumentWith(mlir::Value value, llvm::StringRef attribute);
+/// The floats in a function that depend on its `graph.active` arguments.
+llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);
+/// Sets a function's type from its arguments and what it returns.
+void updateSignature(mlir::func::FuncOp function);
+/// Erases the pure ops and the calls whose results nothing uses.
+void eraseUnusedOps(mlir::Block &block);
+/// Erases the functions that `@main` does not reach.
+void eraseUncalledFunctions(mlir::ModuleOp module);
+
+/// Whether a tensor is cheaper to compute again than to keep: a splat, an iota,
+/// or elementwise arithmetic on nothing larger than those and integer scalars.
+bool isRecomputable(mlir::Value tensor);
+
 // For the generated code.
 bool hasSupportedShape(mlir::Type type);
 bool isInMain(mlir::Operation *op);
 bool isOneKindOfNumber(mlir::Operation *op);
 mlir::LogicalResult verifyIndices(mlir::Operation *op);
-IndexSpec getMapIndices(mlir::Operation *op, std::optional<llvm::StringRef> spec);
+IndexSpec getMapIndices(mlir::Operation *op,
+                        std::optional<llvm::StringRef> spec);
 void chainRule(mlir::Operation *function, Derivative &d);
 
 } // namespace kerf::graph

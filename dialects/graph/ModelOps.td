@@ -19,7 +19,8 @@ def Graph_InputOp : Graph_Op<"input", [Graph_InMain]> {
 
     A file may leave out an input that has a default: `default_input` names
     another input and `default_value` is a constant. With `unless_default`, the
-    model handles that constant only, and the text says what to do instead.
+    model handles that constant only, and the text says what to do instead. With
+    `limit`, each element must lie in [0, limit) or equal `ignored`; both are inferred.
 
     ```mlir
     %ids = graph.input "input_ids" batch 0 sequence 1 : tensor<8x128xi32>
@@ -28,7 +29,8 @@ def Graph_InputOp : Graph_Op<"input", [Graph_InMain]> {
   let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$batch,
       OptionalAttr<I64Attr>:$sequence, OptionalAttr<StrAttr>:$default_input,
       OptionalAttr<F64Attr>:$default_value,
-      OptionalAttr<StrAttr>:$unless_default);
+      OptionalAttr<StrAttr>:$unless_default, OptionalAttr<I64Attr>:$limit,
+      OptionalAttr<I64Attr>:$ignored);
   let results = (outs Graph_NumberTensor:$result);
   let assemblyFormat = [{
     $name oilist(`batch` $batch | `sequence` $sequence)
@@ -81,8 +83,11 @@ def Graph_LossOp : Graph_Op<"loss", [Graph_InMain]> {
 
 def Graph_OutputOp : Graph_Op<"output", [Graph_InMain]> {
   let summary = "A result that forward mode writes to `--outputs`";
-  let arguments = (ins StrAttr:$name, Graph_NumberTensor:$value);
-  let assemblyFormat = "$name $value attr-dict `:` type($value)";
+  let arguments = (ins StrAttr:$name, Graph_NumberTensor:$value,
+      OptionalAttr<I64Attr>:$batch);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "::mlir::Value":$value),
+    [{ build($_builder, $_state, name, value, nullptr); }]>];
+  let assemblyFormat = "$name $value (`batch` $batch^)? attr-dict `:` type($value)";
 }
 
 #endif // KERF_GRAPH_MODEL_OPS_TD

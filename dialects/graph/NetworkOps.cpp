@@ -63,8 +63,10 @@ static IndexSpec normIndices(Operation *op) {
 }
 
 /// The normalised rows, and the scale that did it.
-static SmallVector<Indexed> scaleRows(Formula &f, const Indexed &x, double epsilon) {
-  Indexed scale = f.map<RsqrtOp>(f.add(rowMean(f, f.mul(x, x)), f.number(epsilon)));
+static SmallVector<Indexed> scaleRows(Formula &f, const Indexed &x,
+                                      double epsilon) {
+  Indexed scale =
+      f.map<RsqrtOp>(f.add(rowMean(f, f.mul(x, x)), f.number(epsilon)));
   return {f.mul(x, scale), scale};
 }
 
@@ -155,7 +157,8 @@ void CrossEntropyOp::differentiate(Derivative &d) {
 //===----------------------------------------------------------------------===//
 
 IndexSpec RopeOp::getIndices() {
-  std::string all = defaultIndices(std::max<int64_t>(getInput().getType().getRank(), 3));
+  std::string all =
+      defaultIndices(std::max<int64_t>(getInput().getType().getRank(), 3));
   std::string table = {all[1], all.back()};
   return {{all, table, table}, {all}};
 }
@@ -216,7 +219,9 @@ IndexSpec AttentionOp::getIndices() {
   return spec;
 }
 
-void AttentionOp::refineRule(FactorRule &rule) { rule.setKind("std", FactorKind::Whole); }
+void AttentionOp::refineRule(FactorRule &rule) {
+  rule.setKind("std", FactorKind::Whole);
+}
 
 void AttentionOp::differentiate(Derivative &d) {
   // [b, s, k…, d] gives [b, k…, s].
@@ -224,16 +229,17 @@ void AttentionOp::differentiate(Derivative &d) {
   std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
   Value statistic = d.saveStatistic(shape).value;
   auto grad = d.create<AttentionGradOp>(
-      getQ().getType(), getK().getType(), getV().getType(), getQ(), getK(), getV(),
-      d.result().value, statistic, d.cotangent().value, getMask(), getScaleAttr(),
-      getCausalAttr());
+      getQ().getType(), getK().getType(), getV().getType(), getQ(), getK(),
+      getV(), d.result().value, statistic, d.cotangent().value, getMask(),
+      getScaleAttr(), getCausalAttr());
   for (unsigned i : {0, 1, 2})
     d.give(i, [&] { return Indexed{grad.getResult(i), d.operand(i).indices}; });
 }
 
 IndexSpec AttentionGradOp::getIndices() {
   AttentionIndices i(getQ());
-  IndexSpec spec{{i.q, i.kv, i.kv, i.q, i.statistic, i.q, i.mask}, {i.q, i.kv, i.kv}};
+  IndexSpec spec{{i.q, i.kv, i.kv, i.q, i.statistic, i.q, i.mask},
+                 {i.q, i.kv, i.kv}};
   spec.operands.resize(getNumOperands());
   return spec;
 }

@@ -1,4 +1,5 @@
 #include "dialects/graph/Scalar.h"
+#include "dialects/graph/GraphDialect.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -40,13 +41,27 @@ static Scalar binary(Scalar a, Scalar b) {
                      : a.build<IntegerOp>(a.get(), b.get());
 }
 
-Scalar operator+(Scalar a, Scalar b) { return binary<arith::AddFOp, arith::AddIOp>(a, b); }
-Scalar operator-(Scalar a, Scalar b) { return binary<arith::SubFOp, arith::SubIOp>(a, b); }
-Scalar operator*(Scalar a, Scalar b) { return binary<arith::MulFOp, arith::MulIOp>(a, b); }
-Scalar operator/(Scalar a, Scalar b) { return a.build<arith::DivFOp>(a.get(), b.get()); }
-Scalar operator&(Scalar a, Scalar b) { return a.build<arith::AndIOp>(a.get(), b.get()); }
-Scalar operator-(Scalar a) { return a.isFloat() ? a.build<arith::NegFOp>(a.get()) : 0 - a; }
-Scalar max(Scalar a, Scalar b) { return binary<arith::MaximumFOp, arith::MaxSIOp>(a, b); }
+Scalar operator+(Scalar a, Scalar b) {
+  return binary<arith::AddFOp, arith::AddIOp>(a, b);
+}
+Scalar operator-(Scalar a, Scalar b) {
+  return binary<arith::SubFOp, arith::SubIOp>(a, b);
+}
+Scalar operator*(Scalar a, Scalar b) {
+  return binary<arith::MulFOp, arith::MulIOp>(a, b);
+}
+Scalar operator/(Scalar a, Scalar b) {
+  return a.build<arith::DivFOp>(a.get(), b.get());
+}
+Scalar operator&(Scalar a, Scalar b) {
+  return a.build<arith::AndIOp>(a.get(), b.get());
+}
+Scalar operator-(Scalar a) {
+  return a.isFloat() ? a.build<arith::NegFOp>(a.get()) : 0 - a;
+}
+Scalar max(Scalar a, Scalar b) {
+  return binary<arith::MaximumFOp, arith::MaxSIOp>(a, b);
+}
 
 Scalar compare(Predicate predicate, Scalar a, Scalar b) {
   using F = arith::CmpFPredicate;

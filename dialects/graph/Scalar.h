@@ -4,11 +4,11 @@
 #ifndef KERF_DIALECTS_GRAPH_SCALAR_H
 #define KERF_DIALECTS_GRAPH_SCALAR_H
 
-#include "dialects/graph/GraphDialect.h"
-
 #include "mlir/IR/Builders.h"
 
 namespace kerf::graph {
+
+enum class Predicate : uint32_t;
 
 /// An f32, i32 or i1. bf16 exists in memory only.
 class Scalar {
@@ -28,7 +28,8 @@ public:
   bool isFloat() const { return value.getType().isF32(); }
   mlir::Value get() const { return value; }
 
-  template <typename Op, typename... Args> Scalar build(Args... args) const {
+  template <typename Op, typename... Args>
+  Scalar build(Args... args) const {
     return {*builder, builder->create<Op>(value.getLoc(), args...)};
   }
 

@@ -11,7 +11,8 @@ namespace kerf::graph {
 ParseResult ConstantOp::parse(OpAsmParser &parser, OperationState &state) {
   ElementsAttr value;
   if (parser.parseOptionalAttrDict(state.attributes) ||
-      parser.parseAttribute(value, getValueAttrName(state.name), state.attributes))
+      parser.parseAttribute(value, getValueAttrName(state.name),
+                            state.attributes))
     return failure();
   Type type = value.getType();
   if (succeeded(parser.parseOptionalArrow()) && parser.parseType(type))
@@ -48,7 +49,9 @@ void ConstantOp::refineRule(FactorRule &rule) {
 
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
-IndexSpec IotaOp::getIndices() { return {{}, {getIndex().value_or("a").str()}}; }
+IndexSpec IotaOp::getIndices() {
+  return {{}, {getIndex().value_or("a").str()}};
+}
 
 void IotaOp::refineRule(FactorRule &) {}
 
@@ -67,15 +70,18 @@ LogicalResult EinsumOp::verify() {
     return emitOpError("gives f32 for f32 operands");
   for (char index : getSpec())
     if (llvm::isAlpha(index) && getSpec().count(index) == 1)
-      return emitOpError() << "has index '" << std::string(1, index)
-                           << "' in one tensor only; use graph.reduce to sum over "
-                              "it, or graph.copy to broadcast along it";
+      return emitOpError()
+             << "has index '" << std::string(1, index)
+             << "' in one tensor only; use graph.reduce to sum over "
+                "it, or graph.copy to broadcast along it";
   return success();
 }
 
 void EinsumOp::differentiate(Derivative &d) {
   for (unsigned i : {0, 1})
-    d.give(i, [&] { return d.einsum(d.cotangent(), d.operand(1 - i), d.operand(i)); });
+    d.give(i, [&] {
+      return d.einsum(d.cotangent(), d.operand(1 - i), d.operand(i));
+    });
 }
 
 //===----------------------------------------------------------------------===//
@@ -102,7 +108,8 @@ LogicalResult ReduceOp::verify() {
 
 OpFoldResult ReduceOp::fold(FoldAdaptor) {
   IndexSpec spec = getIndices();
-  bool isIdentity = spec.operands == spec.results && getInput().getType() == getType();
+  bool isIdentity =
+      spec.operands == spec.results && getInput().getType() == getType();
   return isIdentity ? getInput() : Value();
 }
 
@@ -130,7 +137,8 @@ SmallVector<Indexed> ReduceOp::decompose(Formula &f) {
   if (getKind() != Reduction::Mean)
     return {};
   // Scaling first leaves a plain sum, which may stay partial.
-  return {f.sum(f.mul(f.operand(0), f.number(meanScale(*this))), f.result().indices)};
+  return {f.sum(f.mul(f.operand(0), f.number(meanScale(*this))),
+                f.result().indices)};
 }
 
 //===----------------------------------------------------------------------===//
@@ -168,8 +176,9 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor) {
 void ReshapeOp::differentiate(Derivative &d) {
   d.give(0, [&]() -> Indexed {
     Value dy = d.cotangent().value;
-    return {d.create<ReshapeOp>(d.tensor(shapeOf(getInput()), elementOf(dy)), dy),
-            d.operand(0).indices};
+    return {
+        d.create<ReshapeOp>(d.tensor(shapeOf(getInput()), elementOf(dy)), dy),
+        d.operand(0).indices};
   });
 }
 
@@ -183,7 +192,8 @@ IndexSpec SliceOp::getIndices() {
       getNames() ? getNames()->str() : defaultIndices(std::ssize(from));
   // A shift keeps the dimension's factor, so that --seq can resize it.
   uint64_t dim = getDim();
-  if (dim < std::min({from.size(), to.size(), indices.size()}) && from[dim] != to[dim])
+  if (dim < std::min({from.size(), to.size(), indices.size()}) &&
+      from[dim] != to[dim])
     indices[dim] = kNoFactor;
   IndexSpec spec{{indices}, {indices}};
   if (getShift())
@@ -209,17 +219,21 @@ LogicalResult SliceOp::verify() {
 }
 
 OpFoldResult SliceOp::fold(FoldAdaptor) {
-  bool isIdentity = getInput().getType() == getType() && getStart() == 0 && !getShift();
+  bool isIdentity =
+      getInput().getType() == getType() && getStart() == 0 && !getShift();
   return isIdentity ? getInput() : Value();
 }
 
 void SliceOp::differentiate(Derivative &d) {
   d.give(0, [&]() -> Indexed {
-    Indexed dy{d.cotangent().value,
-               getNames() ? getNames()->str() : defaultIndices(getType().getRank())};
+    Indexed dy{d.cotangent().value, getNames()
+                                        ? getNames()->str()
+                                        : defaultIndices(getType().getRank())};
     Value shift = getShift() ? d.map<NegOp>(d.operand(1)).value : Value();
     int64_t dim = getDimAttr().getInt();
-    return {d.slice(dy, dim, -getStartAttr().getInt(), shapeOf(getInput())[dim], shift).value,
+    return {d.slice(dy, dim, -getStartAttr().getInt(), shapeOf(getInput())[dim],
+                    shift)
+                .value,
             d.operand(0).indices};
   });
 }
@@ -228,8 +242,8 @@ void SliceOp::differentiate(Derivative &d) {
 // EmbeddingOp, ScatterOp
 //===----------------------------------------------------------------------===//
 
-/// A table is split by rows only. That is the layout of a tied head's vocabulary,
-/// and the one that other frameworks can be given.
+/// A table is split by rows only. That is the layout of a tied head's
+/// vocabulary, and the one that other frameworks can be given.
 static void refineTableRule(FactorRule &rule) {
   rule.setKind("w", FactorKind::Whole);
   rule.linear = {{0}};
@@ -249,8 +263,8 @@ void EmbeddingOp::differentiate(Derivative &d) {
     if (IntegerAttr row = getFrozenRowAttr())
       ids = d.select(d.compare(Predicate::Eq, ids, d.integer(row.getInt())),
                      d.integer(-1), ids);
-    return {d.create<ScatterOp>(d.tensor(shapeOf(getTable())), d.cotangent().value,
-                                ids.value),
+    return {d.create<ScatterOp>(d.tensor(shapeOf(getTable())),
+                                d.cotangent().value, ids.value),
             "vw"};
   });
 }

@@ -7,7 +7,8 @@ namespace kerf::graph {
 /// Every operand and result has the indices of `tensor`.
 static IndexSpec sameIndices(Operation *op, Value tensor) {
   std::string all = defaultIndices(typeOf(tensor).getRank());
-  return {std::vector(op->getNumOperands(), all), std::vector(op->getNumResults(), all)};
+  return {std::vector(op->getNumOperands(), all),
+          std::vector(op->getNumResults(), all)};
 }
 
 IndexSpec ShareOp::getIndices() { return sameIndices(*this, getInput()); }
@@ -21,11 +22,15 @@ void MergeOp::refineRule(FactorRule &rule) {
   rule.linear = {{all.begin(), all.end()}};
 }
 
-IndexSpec AccumulateOp::getIndices() { return sameIndices(*this, getGradient()); }
+IndexSpec AccumulateOp::getIndices() {
+  return sameIndices(*this, getGradient());
+}
 
 void AccumulateOp::refineRule(FactorRule &rule) { rule.linear = {{0}}; }
 
-func::CallOp PullOp::getCall() { return getPullback().getDefiningOp<func::CallOp>(); }
+func::CallOp PullOp::getCall() {
+  return getPullback().getDefiningOp<func::CallOp>();
+}
 
 LogicalResult PullOp::verify() {
   if (!getCall())

@@ -106,7 +106,8 @@ FactorRule FactorRule::fromIndices(const IndexSpec &spec,
         continue;
       tensor[dim] = indices[dim];
       if (!rule.find(indices[dim]))
-        rule.factors.push_back({indices[dim], shape[dim], FactorKind::Parallel});
+        rule.factors.push_back(
+            {indices[dim], shape[dim], FactorKind::Parallel});
     }
     return tensor;
   };
@@ -194,7 +195,8 @@ bool FactorRule::allows(const Strategy &strategy) const {
       for (const std::string &dim : tensor) {
         bool majorsAreSingle = true;
         for (char name : dim) {
-          int64_t size = find(name)->size, parts = sizeOf(strategy.axesOf(name));
+          int64_t size = find(name)->size,
+                  parts = sizeOf(strategy.axesOf(name));
           if (dim.size() > 1 && parts > 1 && (!majorsAreSingle || size % parts))
             return false;
           majorsAreSingle &= size == parts;

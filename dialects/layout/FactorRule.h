@@ -42,8 +42,8 @@ struct Strategy {
   auto operator<=>(const Strategy &) const = default;
 };
 
-/// The factors of each dimension of a tensor, major first. A dimension with none
-/// stays whole.
+/// The factors of each dimension of a tensor, major first. A dimension with
+/// none stays whole.
 using TensorFactors = std::vector<std::string>;
 
 /// The index strings of `bi,ih->bh`.
@@ -53,8 +53,9 @@ struct IndexSpec {
   static IndexSpec parse(std::string_view text);
   std::string str() const;
   /// What is wrong with these indices for tensors of these shapes, if anything.
-  std::optional<std::string> check(const std::vector<Shape> &operandShapes,
-                                   const std::vector<Shape> &resultShapes) const;
+  std::optional<std::string>
+  check(const std::vector<Shape> &operandShapes,
+        const std::vector<Shape> &resultShapes) const;
 };
 
 /// In an `IndexSpec`, a dimension that belongs to no factor.
@@ -74,12 +75,13 @@ struct FactorRule {
   std::vector<TensorFactors> operands, results;
   Combiner combiner = Combiner::Sum;
   /// The op is linear in each of these groups of operands: {{0}, {1}} for a
-  /// product, {{0, 1}} for a sum. Partial sums pass through one group at a time.
+  /// product, {{0, 1}} for a sum. Partial sums pass through one group at a
+  /// time.
   std::vector<std::vector<int>> linear;
   std::optional<Positions> positions;
 
-  /// One factor for each index: parallel if every result has it, and otherwise a
-  /// reduction.
+  /// One factor for each index: parallel if every result has it, and otherwise
+  /// a reduction.
   static FactorRule fromIndices(const IndexSpec &spec,
                                 const std::vector<Shape> &operandShapes,
                                 const std::vector<Shape> &resultShapes);

@@ -18,8 +18,8 @@ inline constexpr const char *kTensorAxis = "tp";
 /// axis, but no collective can cross it.
 inline constexpr const char *kMicroAxis = "micro";
 
-/// One digit of an axis's coordinate, written `tp:(major)size`, or `tp:size` for
-/// the leading digit. Four devices can be `tp:4`, or `tp:2` and `tp:(2)2`:
+/// One digit of an axis's coordinate, written `tp:(major)size`, or `tp:size`
+/// for the leading digit. Four devices can be `tp:4`, or `tp:2` and `tp:(2)2`:
 ///
 ///     coordinate  0 1 2 3
 ///     tp:2        0 0 1 1

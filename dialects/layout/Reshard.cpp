@@ -81,8 +81,8 @@ private:
     int64_t outer = 1, all = sizeOf(axes);
     for (size_t i = 0; i < count; ++i)
       outer *= axes[i].size;
-    return count == 0 ||
-           ceilDiv(shape[dim], all) * (all / outer) == ceilDiv(shape[dim], outer);
+    return count == 0 || ceilDiv(shape[dim], all) * (all / outer) ==
+                             ceilDiv(shape[dim], outer);
   }
 
   /// How many of a dimension's leading axes can stay where they are.
@@ -95,7 +95,8 @@ private:
   }
 
   /// The longest run of the axes that `dim` takes next which all pass `test`.
-  template <typename Test> Axes wanted(size_t dim, Test test) const {
+  template <typename Test>
+  Axes wanted(size_t dim, Test test) const {
     const Axes &want = goal.dims[dim];
     size_t begin = now.dims[dim].size(), end = begin;
     if (kept(dim) != begin)
@@ -110,8 +111,9 @@ private:
 
   bool isFree(const AxisPart &part) const {
     return !contains(now.partial, part) &&
-           std::ranges::none_of(
-               now.dims, [&](const Axes &axes) { return contains(axes, part); });
+           std::ranges::none_of(now.dims, [&](const Axes &axes) {
+             return contains(axes, part);
+           });
   }
 
   void append(size_t dim, const Axes &axes) {
@@ -223,7 +225,8 @@ std::vector<ReshardStep> reshard(const Shape &shape, const Sharding &from,
 
 int64_t bufferElements(const ReshardStep &step, const Shape &shape,
                        const Sharding &before) {
-  Shape input = before.localShape(shape), output = step.result.localShape(shape);
+  Shape input = before.localShape(shape),
+        output = step.result.localShape(shape);
   if (step.toDim >= 0)
     input[step.toDim] = output[step.toDim] * sizeOf(step.axes);
   return elementsOf(input) *

@@ -42,12 +42,14 @@ static std::string describeDeadlock(const Schedule &schedule,
     if (next[stage] < schedule[stage].size()) {
       const Work &work = schedule[stage][next[stage]];
       text += "; stage " + std::to_string(stage) + " waits to run " +
-              (work.backward ? "backward " : "forward ") + std::to_string(work.micro);
+              (work.backward ? "backward " : "forward ") +
+              std::to_string(work.micro);
     }
   return text;
 }
 
-Timetable::Timetable(const Schedule &schedule) : stageCount(std::ssize(schedule)) {
+Timetable::Timetable(const Schedule &schedule)
+    : stageCount(std::ssize(schedule)) {
   std::vector<size_t> next(stageCount);
   // Each stage takes micro-batches in order, so counts say what is done.
   std::vector<int64_t> forwards(stageCount), backwards(stageCount);
@@ -65,7 +67,8 @@ Timetable::Timetable(const Schedule &schedule) : stageCount(std::ssize(schedule)
   for (int64_t round = 0; left > 0; ++round) {
     for (int64_t stage = 0; stage < stageCount; ++stage) {
       const std::vector<Work> &order = schedule[stage];
-      bool runs = next[stage] < order.size() && isReady(stage, order[next[stage]]);
+      bool runs =
+          next[stage] < order.size() && isReady(stage, order[next[stage]]);
       table.push_back(runs ? std::optional(order[next[stage]]) : std::nullopt);
     }
     size_t before = left;
@@ -80,7 +83,8 @@ Timetable::Timetable(const Schedule &schedule) : stageCount(std::ssize(schedule)
   }
 }
 
-std::vector<Timetable::Entry> Timetable::messages(int64_t round, int64_t stage) const {
+std::vector<Timetable::Entry> Timetable::messages(int64_t round,
+                                                  int64_t stage) const {
   std::vector<Entry> entries;
   auto add = [&](Event event, int64_t sender, bool backward, int64_t peer) {
     if (peer < 0 || peer >= stageCount)

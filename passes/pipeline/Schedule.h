@@ -32,8 +32,9 @@ Schedule makeSchedule(ScheduleKind kind, int64_t stages, int64_t microBatches,
 
 /// A schedule in rounds. In a round each stage does at most one piece of work,
 /// and then it exchanges with its neighbours whatever that round produced. Both
-/// ends of a message post it in the same round, so blocking sends cannot deadlock.
-/// Rounds fix only the order: no stage waits for any but its neighbours.
+/// ends of a message post it in the same round, so blocking sends cannot
+/// deadlock. Rounds fix only the order: no stage waits for any but its
+/// neighbours.
 class Timetable {
 public:
   /// What happens to one micro-batch on one stage, in order.

@@ -18,7 +18,8 @@ struct Memory {
   int64_t reservedBytes = 0;
 
   int64_t totalBytes() const {
-    return weightBytes + gradientBytes + optimizerBytes + activationBytes + reservedBytes;
+    return weightBytes + gradientBytes + optimizerBytes + activationBytes +
+           reservedBytes;
   }
 };
 

@@ -48,9 +48,12 @@ struct Op {
   std::optional<int> batchSumGroup;
   /// Whether its decision's `partial` axes apply to this op.
   bool takesPartial = false;
+  /// A GEMM whose tensors must be transposed first.
+  bool copiesOperands = false;
 };
 
-/// The ops that share one strategy: a forward op's decomposition and derivative.
+/// The ops that share one strategy: a forward op's decomposition and
+/// derivative.
 struct Decision {
   std::vector<int> ops;
   std::vector<Factor> factors;
@@ -86,6 +89,8 @@ struct Transfer {
   int fromBlock = 0, toBlock = 0;
   int tensor = 0;
   int op = 0, operand = 0;
+  /// It is one of several gradients that are added on the way.
+  bool isSummed = false;
 };
 
 struct Parameter {

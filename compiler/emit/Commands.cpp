@@ -1,0 +1,204 @@
+#include "compiler/emit/ManifestParts.h"
+#include "dialects/exec/CommandOps.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace kerf {
+namespace {
+
+using Commands = std::vector<format::Command>;
+
+class CommandEmitter {
+public:
+  CommandEmitter(ModuleOp module, format::Manifest &manifest)
+      : symbols(module), manifest(manifest) {
+    for (auto [index, kernel] :
+         llvm::enumerate(module.getOps<exec::KernelOp>()))
+      indices[kernel] = static_cast<int64_t>(index);
+  }
+
+  /// Callees come before their callers.
+  int64_t routineOf(Operation *owner, const Twine &name) {
+    if (auto known = indices.find(owner); known != indices.end())
+      return known->second;
+    Commands commands = emit(owner->getRegion(0).front());
+    manifest.routines.push_back({name.str(), std::move(commands)});
+    return indices[owner] = std::ssize(manifest.routines) - 1;
+  }
+
+  /// An op that is no command, if there was one.
+  Operation *stray = nullptr;
+
+private:
+  int64_t routineOf(StringRef function) {
+    return routineOf(symbols.lookup(function), function);
+  }
+
+  format::Ref refOf(StringRef name) {
+    format::Buffer buffer = bufferOf(symbols.lookup<dist::VariableOp>(name));
+    return {format::Ref::Base::Arena, 0, buffer.offset, buffer.slots,
+            buffer.slots > 1 ? buffer.slotBytes : 0};
+  }
+
+  format::Ref refOf(Value buffer) {
+    if (auto argument = dyn_cast<BlockArgument>(buffer))
+      return {format::Ref::Base::Argument, argument.getArgNumber()};
+    if (auto ref = buffer.getDefiningOp<dist::RefOp>())
+      return refOf(ref.getVariable());
+    return {format::Ref::Base::Frame, 0,
+            plannedBytes(buffer.getDefiningOp(), exec::kOffsetAttr)};
+  }
+
+  std::vector<format::Ref> refsOf(ValueRange buffers) {
+    std::vector<format::Ref> refs;
+    for (Value buffer : buffers)
+      refs.push_back(refOf(buffer));
+    return refs;
+  }
+
+  Commands emit(Block &block) {
+    Commands commands;
+    auto add = [&](auto action) { commands.push_back({std::move(action)}); };
+    for (Operation &source : block)
+      llvm::TypeSwitch<Operation *>(&source)
+          .Case<dist::RefOp, exec::AllocOp, func::ReturnOp>([](auto) {})
+          .Case([&](exec::LaunchOp op) {
+            add(format::Launch{indices.lookup(symbols.lookup(op.getKernel())),
+                               refsOf(op.getBuffers())});
+          })
+          .Case([&](exec::GemmOp op) {
+            ArrayRef<int64_t> sizes = op.getSizes();
+            add(format::Gemm{refOf(op.getA()), refOf(op.getB()),
+                             refOf(op.getC()), dtypeOf(op.getA().getType()),
+                             dtypeOf(op.getC().getType()), sizes[0], sizes[1],
+                             sizes[2], sizes[3], op.getTransposeA(),
+                             op.getTransposeB(), op.getAccumulate()});
+          })
+          .Case([&](exec::AttentionOp op) {
+            std::vector<format::Ref> d = refsOf(op.getGradients());
+            if (d.empty())
+              add(attentionOf(op));
+            else
+              add(format::AttentionGrad{attentionOf(op), d[0], d[1], d[2],
+                                        d[3]});
+          })
+          .Case([&](dist::ZeroOp op) {
+            add(format::Zero{refOf(op.getBuffer()),
+                             dist::bytesOf(op.getBuffer().getType())});
+          })
+          .Case([&](exec::CopyOp op) {
+            add(format::Copy{refOf(op.getSource()), refOf(op.getTarget()),
+                             dist::bytesOf(op.getSource().getType())});
+          })
+          .Case([&](exec::CollectiveOp op) {
+            add(collectiveOf(op));
+            add(format::Wait{});
+          })
+          .Case([&](dist::ExchangeOp op) {
+            add(exchangeOf(op));
+            add(format::Wait{});
+          })
+          .Case([&](func::CallOp op) {
+            add(format::Call{routineOf(op.getCallee()),
+                             refsOf(op.getOperands()),
+                             plannedBytes(op, exec::kOffsetAttr)});
+          })
+          .Case([&](dist::RunOp op) {
+            add(format::Call{routineOf(op.getFunction()),
+                             {},
+                             0,
+                             op.getMicroAttr().getInt()});
+          })
+          .Case([&](dist::RepeatOp op) {
+            add(format::Loop{op.getCountAttr().getInt(), emit(*op.getBody())});
+          })
+          .Default([&](Operation *op) { stray = op; });
+    return commands;
+  }
+
+  format::Attention attentionOf(exec::AttentionOp op) {
+    ArrayRef<int64_t> sizes = op.getSizes();
+    return {refOf(op.getQ()),
+            refOf(op.getK()),
+            refOf(op.getV()),
+            refOf(op.getOut()),
+            refOf(op.getStatistic()),
+            op.getMask() ? std::optional(refOf(op.getMask())) : std::nullopt,
+            dtypeOf(op.getQ().getType()),
+            sizes[0],
+            sizes[1],
+            sizes[2],
+            sizes[3],
+            sizes[4],
+            sizes[5],
+            static_cast<float>(op.getScale().convertToDouble()),
+            op.getCausal()};
+  }
+
+  format::Collective collectiveOf(exec::CollectiveOp op) {
+    using Kind = format::Collective::Kind;
+    using Reduction = format::Collective::Reduction;
+    Kind kind = llvm::StringSwitch<Kind>(op.getKind())
+                    .Case("all_gather", Kind::AllGather)
+                    .Case("reduce_scatter", Kind::ReduceScatter)
+                    .Case("all_to_all", Kind::AllToAll)
+                    .Default(Kind::AllReduce);
+    const Axes &axes = cast<dist::AxesAttr>(op.getAxes()).getValue();
+    auto [group, isNew] = groups.try_emplace({op.getAxes(), op.getStagesAttr()},
+                                             manifest.groups.size());
+    if (isNew)
+      manifest.groups.push_back(
+          {toFormat(axes), op.getStages().value_or(ArrayRef<int64_t>()).vec()});
+    int64_t count = op.getSource().getType().getNumElements();
+    if (kind == Kind::ReduceScatter || kind == Kind::AllToAll)
+      count /= sizeOf(axes);
+    return {kind,
+            op.getMax() ? Reduction::Max : Reduction::Sum,
+            group->second,
+            dtypeOf(op.getSource().getType()),
+            count,
+            refOf(op.getSource()),
+            refOf(op.getTarget())};
+  }
+
+  format::Exchange exchangeOf(dist::ExchangeOp op) {
+    format::Exchange exchange;
+    for (Operation &message : *op.getBody())
+      llvm::TypeSwitch<Operation *>(&message)
+          .Case<dist::SendOp, dist::ReceiveOp>([&](auto typed) {
+            auto variable =
+                symbols.lookup<dist::VariableOp>(typed.getVariable());
+            exchange.messages.push_back(
+                {isa<dist::SendOp>(message), typed.getPeerAttr().getInt(),
+                 refOf(typed.getVariable()), typed.getMicroAttr().getInt(),
+                 dist::bytesOf(variable.getType())});
+          });
+    return exchange;
+  }
+
+  SymbolTable symbols;
+  format::Manifest &manifest;
+  /// Of kernels and of routines.
+  DenseMap<Operation *, int64_t> indices;
+  DenseMap<std::pair<Attribute, Attribute>, int64_t> groups;
+};
+
+} // namespace
+
+LogicalResult emitCommands(ModuleOp module, format::Manifest &manifest) {
+  CommandEmitter emitter(module, manifest);
+  for (auto stage : module.getOps<dist::StageOp>())
+    manifest.stages[stage.getIndex()].step = {
+        emitter.routineOf(stage, "stage" + Twine(stage.getIndex())),
+        {},
+        plannedBytes(stage, exec::kOffsetAttr)};
+  if (emitter.stray)
+    return emitter.stray->emitOpError("is no command");
+  return success();
+}
+
+} // namespace kerf

@@ -1,0 +1,2 @@
+include "dialects/dist/ShardingOps.td"
+include "dialects/dist/StageOps.td"

@@ -1,0 +1,161 @@
+// A pipeline stage: what it keeps between pieces of work, and their order.
+
+#ifndef KERF_DIST_STAGE_OPS_TD
+#define KERF_DIST_STAGE_OPS_TD
+
+include "dialects/dist/DistDialect.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Dist_Buffer : MemRefRankOf<[F32, BF16, I32, I1], [1]>;
+
+def Dist_Role : Dist_Enum<"Role", "what the runtime does with a variable",
+    ["private", "weight", "master", "gradient", "input", "output", "loss", "index",
+     "learning_rate", "weight_decay", "debias", "constant"],
+    ["Private", "Weight", "Master", "Gradient", "Input", "Output", "Loss", "Index",
+     "LearningRate", "WeightDecay", "Debias", "Constant"]>;
+
+def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A buffer that outlives one piece of work";
+  let description = [{
+    It belongs to one `stage`, or else to each. With several `slots`, micro-batch
+    i uses slot i mod slots. It starts as zeros, unless its role says otherwise. An
+    output may name its `batch` dimension.
+
+    | role | `source` is | `global` is |
+    |---|---|---|
+    | `weight`, `master`, `gradient` | the position among `@main`'s parameters | its sharded type |
+    | `input`, `output` | the name | its sharded type |
+    | `index` | the axes | |
+    | `learning_rate`, `weight_decay` | the default | |
+    | `debias` | β, for 1 - β^step | |
+    | `constant` | the value | |
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Dist_Role:$role,
+      TypeAttrOf<Dist_Buffer>:$type, OptionalAttr<I64Attr>:$stage,
+      DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$slots,
+      OptionalAttr<AnyAttr>:$source, OptionalAttr<TypeAttr>:$global,
+      OptionalAttr<I64Attr>:$batch);
+  let assemblyFormat = [{
+    $sym_name $role `:` $type (`stage` $stage^)? (`slots` $slots^)? attr-dict
+  }];
+}
+
+def Dist_RefOp : Dist_Op<"ref", [
+    Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "A variable's slot for the current micro-batch";
+  let arguments = (ins FlatSymbolRefAttr:$variable);
+  let results = (outs Dist_Buffer:$result);
+  let assemblyFormat = "$variable attr-dict `:` type($result)";
+}
+
+def Dist_GradientOp : Dist_Op<"gradient", [Pure]> {
+  let summary = "The buffer in which a parameter's gradient is collected";
+  let arguments = (ins AnyStaticShapeTensor:$parameter);
+  let results = (outs Dist_Buffer:$result);
+  let assemblyFormat = "$parameter attr-dict `:` type($parameter) `to` type($result)";
+}
+
+def Dist_LoadOp : Dist_Op<"load"> {
+  let summary = "A buffer as a tensor";
+  let description = "It is a view: it must not be used after a store to the buffer.";
+  let arguments = (ins Arg<Dist_Buffer, "", [MemRead]>:$buffer);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer) `to` type($result)";
+  let hasVerifier = 1;
+}
+
+class Dist_WriteOp<string mnemonic, list<OpVariableDecorator> effects>
+    : Dist_Op<mnemonic> {
+  let arguments = (ins AnyStaticShapeTensor:$value, Arg<Dist_Buffer, "", effects>:$buffer);
+  let assemblyFormat = [{
+    $value `,` $buffer attr-dict `:` type($value) `,` type($buffer)
+  }];
+  let hasVerifier = 1;
+}
+
+def Dist_StoreOp : Dist_WriteOp<"store", [MemWrite]> {
+  let summary = "Puts a tensor into a buffer";
+}
+
+def Dist_AccumulateOp : Dist_WriteOp<"accumulate", [MemRead, MemWrite]> {
+  let summary = "Adds a tensor to an f32 buffer";
+}
+
+def Dist_ZeroOp : Dist_Op<"zero"> {
+  let summary = "Fills a buffer with zeros";
+  let arguments = (ins Arg<Dist_Buffer, "", [MemWrite]>:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+}
+
+def Dist_UpdateOp : Dist_Op<"update"> {
+  let summary = "An optimizer's step on a device's piece of a parameter";
+  let arguments = (ins StrAttr:$optimizer, FlatSymbolRefAttr:$weight,
+      FlatSymbolRefAttr:$gradient, OptionalAttr<FlatSymbolRefAttr>:$master);
+  let assemblyFormat = "$optimizer $weight `,` $gradient (`master` $master^)? attr-dict";
+}
+
+def Dist_StageOp : Dist_Op<"stage", [
+    SingleBlock, NoTerminator, IsolatedFromAbove, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The order of one stage's work in a step";
+  let description = [{
+    ```mlir
+    dist.stage 1 {
+      dist.run @begin1 micro 0
+      dist.exchange {
+        dist.receive @x from 0 micro 0
+      }
+      dist.repeat 3 {
+        dist.run @forward1 micro 0
+        dist.run @backward1 micro 0
+        dist.exchange {
+          dist.send @dx to 0 micro 0
+          dist.receive @x from 0 micro 1
+        }
+      }
+    }
+    ```
+  }];
+  let arguments = (ins I64Attr:$index);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$index attr-dict-with-keyword $region";
+}
+
+def Dist_InSchedule : ParentOneOf<["StageOp", "RepeatOp"]>;
+
+def Dist_RepeatOp : Dist_Op<"repeat", [SingleBlock, NoTerminator, Dist_InSchedule]> {
+  let summary = "A loop whose iteration i adds i to every micro-batch in it";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$count attr-dict-with-keyword $region";
+}
+
+def Dist_RunOp : Dist_Op<"run", [
+    Dist_InSchedule, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a function without arguments on one micro-batch";
+  let arguments = (ins FlatSymbolRefAttr:$function, I64Attr:$micro);
+  let assemblyFormat = "$function `micro` $micro attr-dict";
+}
+
+def Dist_ExchangeOp : Dist_Op<"exchange", [SingleBlock, NoTerminator, Dist_InSchedule]> {
+  let summary = "Sends and receives that progress together, until all are done";
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+class Dist_MessageOp<string mnemonic, string preposition>
+    : Dist_Op<mnemonic, [
+        HasParent<"ExchangeOp">, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let arguments = (ins FlatSymbolRefAttr:$variable, I64Attr:$peer, I64Attr:$micro);
+  let assemblyFormat = "$variable `" # preposition # "` $peer `micro` $micro attr-dict";
+}
+
+def Dist_SendOp : Dist_MessageOp<"send", "to"> {
+  let summary = "Sends a variable to this device's counterpart in another stage";
+}
+
+def Dist_ReceiveOp : Dist_MessageOp<"receive", "from"> {
+  let summary = "Receives a variable from this device's counterpart in another stage";
+}
+
+#endif // KERF_DIST_STAGE_OPS_TD

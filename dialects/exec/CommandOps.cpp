@@ -1,0 +1,88 @@
+#include "dialects/exec/CommandOps.h"
+#include "dialects/dist/DistDialect.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+using namespace kerf;
+using namespace kerf::exec;
+
+#define GET_OP_CLASSES
+#include "dialects/exec/CommandOps.cpp.inc"
+
+void ExecDialect::addCommandOps() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialects/exec/CommandOps.cpp.inc"
+      >();
+}
+
+static LogicalResult verifyKernelUse(Operation *op, FlatSymbolRefAttr name,
+                                     SymbolTableCollection &symbols) {
+  auto kernel = symbols.lookupNearestSymbolFrom<KernelOp>(op, name);
+  if (!kernel)
+    return op->emitOpError() << "names " << name << ", which is no kernel";
+  SmallVector<Type> buffers(op->getOperandTypes());
+  llvm::append_range(buffers, op->getResultTypes());
+  for (Type &type : buffers)
+    type = dist::bufferTypeOf(type);
+  if (!llvm::equal(buffers, kernel.getBody()->getArgumentTypes()))
+    return op->emitOpError() << "does not match the arguments of " << name;
+  return success();
+}
+
+LogicalResult ApplyOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyKernelUse(*this, getKernelAttr(), symbols);
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyKernelUse(*this, getKernelAttr(), symbols);
+}
+
+static int64_t lengthOf(Value buffer) {
+  return cast<MemRefType>(buffer.getType()).getNumElements();
+}
+
+/// Whether the first operands have these numbers of elements.
+static LogicalResult verifySizes(Operation *op, ArrayRef<int64_t> sizes) {
+  for (auto [i, buffer, size] : llvm::enumerate(op->getOperands(), sizes))
+    if (lengthOf(buffer) != size)
+      return op->emitOpError() << "needs " << size << " elements in operand "
+                               << i << ", not " << lengthOf(buffer);
+  return success();
+}
+
+LogicalResult GemmOp::verify() {
+  int64_t batch = getSizes()[0], m = getSizes()[1], n = getSizes()[2],
+          k = getSizes()[3];
+  return verifySizes(*this, {batch * m * k, batch * k * n, batch * m * n});
+}
+
+LogicalResult AttentionOp::verify() {
+  if (!getGradients().empty() && getGradients().size() != 4)
+    return emitOpError("needs the gradients of out, q, k and v");
+  ArrayRef<int64_t> s = getSizes();
+  int64_t rows = s[0] * s[1] * s[3] * s[4], q = rows * s[5],
+          k = s[0] * s[2] * s[3] * s[5];
+  SmallVector<int64_t> sizes = {q, k, k, q, rows};
+  if (getMask())
+    sizes.push_back(s[0] * s[2]);
+  if (!getGradients().empty())
+    sizes.append({q, q, k, k});
+  return verifySizes(*this, sizes);
+}
+
+LogicalResult CollectiveOp::verify() {
+  auto axes = dyn_cast<dist::AxesAttr>(getAxes());
+  if (!axes)
+    return emitOpError("needs #dist.axes");
+  int64_t ranks = sizeOf(axes.getValue());
+  int64_t source = lengthOf(getSource()), target = lengthOf(getTarget());
+  if (getKind() == "all_gather")
+    return verifySizes(*this, {source, source * ranks});
+  if (getKind() == "reduce_scatter")
+    return verifySizes(*this, {target * ranks, target});
+  if (getKind() == "all_reduce" || getKind() == "all_to_all")
+    return verifySizes(*this, {source, source});
+  return emitOpError() << "has the unknown kind \"" << getKind() << '"';
+}

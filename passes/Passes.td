@@ -1,0 +1,196 @@
+#ifndef KERF_PASSES_TD
+#define KERF_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Kerf_Pass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::kerf::graph::GraphDialect", "::kerf::dist::DistDialect",
+    "::mlir::func::FuncDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// --kerf-prepare
+//===----------------------------------------------------------------------===//
+
+def CheckModel : Kerf_Pass<"graph-check-model"> {
+  let summary = "Checks that a module is a model, and keeps what its mode needs";
+  let description = [{
+    A model has a `@main()`, only `graph` ops and calls, no recursion, and distinct
+    names. Training needs a `graph.loss`, and drops each `graph.output`.
+  }];
+  let options = [Option<"train", "train", "bool", "true", "Train, or run forward only">];
+}
+
+def SetSizes : Kerf_Pass<"graph-set-sizes"> {
+  let summary = "Resizes the batch and the sequence";
+  let description = [{
+    The factor rules carry the inputs' `batch` and `sequence` tags to every
+    dimension that they determine.
+  }];
+  let options = [
+    Option<"batch", "batch", "int64_t", "0", "Rows in the global batch">,
+    Option<"sequence", "sequence", "int64_t", "0", "Positions in a row">];
+}
+
+def InferPorts : Kerf_Pass<"graph-infer-ports"> {
+  let summary = "Works out what the runtime must know about inputs and outputs";
+  let description = [{
+    An input that is looked up in a table, or used as labels, gets the `limit` that
+    `kerf run` checks it against. An output gets its `batch` dimension.
+  }];
+}
+
+def MixPrecision : Kerf_Pass<"graph-mix-precision"> {
+  let summary = "Moves parameters, GEMMs and what follows from them to bf16";
+  let description = [{
+    Reductions, losses and whatever no parameter touches stay f32. The optimizer
+    keeps an f32 master copy of each bf16 parameter.
+  }];
+}
+
+def OutlineBlocks : Kerf_Pass<"graph-outline-blocks"> {
+  let summary = "Turns `@main` into a chain of calls";
+  let description = [{
+    A call from `@main` with a parameter is a layer; all other calls are inlined.
+    The ops between layers become blocks of their own. A model without layers gets
+    one for each GEMM with a parameter.
+
+    What depends on no parameter and has no batch dimension, such as a count of
+    tokens or a table of positions, moves to a set-up function that runs once a step
+    on the whole batch.
+  }];
+}
+
+def SpecializeBlocks : Kerf_Pass<"graph-specialize-blocks"> {
+  let summary = "Marks which arguments are parameters and which need gradients";
+  let description = "A function is copied where its calls differ in that.";
+  let options = [Option<"train", "train", "bool", "true", "Train, or run forward only">];
+}
+
+def ShareValues : Kerf_Pass<"graph-share-values"> {
+  let summary = "Adds a `graph.share` wherever several ops must agree on a sharding";
+  let description = [{
+    That is each argument and result of a block, and each value with several uses.
+    Every op then gets a `graph.id`.
+  }];
+}
+
+def Differentiate : Kerf_Pass<"graph-differentiate"> {
+  let summary = "Adds the backward pass";
+  let description = [{
+    Each block also returns a `graph.pullback`, and `@main` pulls them in reverse.
+    A backward op has the `graph.id` and the factor names of its forward op.
+  }];
+}
+
+def AddOptimizer : Kerf_Pass<"graph-add-optimizer"> {
+  let summary = "Adds a `graph.update` for each parameter that gets a gradient";
+  let options = [Option<"optimizer", "optimizer", "std::string", "\"adamw\"",
+                        "adamw or sgd">];
+}
+
+def Decompose : Kerf_Pass<"graph-decompose"> {
+  let summary = "Writes softmax, norms, cross-entropy, RoPE and means in simple ops";
+  let description = [{
+    The pieces keep the op's `graph.id` and factor names, so they are cut alike, and
+    the all-reduce of a split row's statistic follows from their own rules.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Planning
+//===----------------------------------------------------------------------===//
+
+def PlanModel : Kerf_Pass<"graph-plan"> {
+  let summary = "Searches for the fastest layout and writes it into the module";
+  let options = [
+    Option<"cluster", "cluster", "std::string", "\"cpu:1\"", "As for `kerf plan`">,
+    Option<"layout", "layout", "std::string", "", "Pins, as for `kerf plan`">];
+}
+
+//===----------------------------------------------------------------------===//
+// --kerf-partition
+//===----------------------------------------------------------------------===//
+
+def InsertReshards : Kerf_Pass<"dist-insert-reshards"> {
+  let summary = "Gives each tensor a sharding, and reshards where strategies differ";
+  let description = [{
+    Users that want a value in the same sharding get the same reshard, forward and
+    backward. Shares disappear, and merges become sums.
+  }];
+}
+
+def LowerReshards : Kerf_Pass<"dist-lower-reshards"> {
+  let summary = "Replaces each reshard by slices and collectives";
+}
+
+def Localize : Kerf_Pass<"dist-localize"> {
+  let summary = "Leaves one device's program, with local shapes";
+  let description = [{
+    Sizes that do not divide are padded, and the padding is masked before it is
+    reduced. Positions along a split factor are offset by the device's index.
+  }];
+}
+
+def ClosePullbacks : Kerf_Pass<"dist-close-pullbacks"> {
+  let summary = "Turns each pullback into a function";
+  let description = [{
+    What a pullback captures becomes a result of the forward function and an argument
+    of the backward one, unless it is cheap to compute again.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// --kerf-stage
+//===----------------------------------------------------------------------===//
+
+def FormStages : Kerf_Pass<"dist-form-stages"> {
+  let summary = "Splits `@main` into each stage's functions, variables and schedule";
+  let description = [{
+    A value that outlives a piece of work gets a variable with a slot for each
+    micro-batch in flight; one that another stage needs is passed along the stages
+    between. Gradients are reduced once, after the last micro-batch.
+  }];
+}
+
+def ExpandUpdates : Kerf_Pass<"dist-expand-updates"> {
+  let summary = "Writes out the optimizer's formula and declares its state";
+}
+
+//===----------------------------------------------------------------------===//
+// --kerf-lower
+//===----------------------------------------------------------------------===//
+
+class Kerf_LowerPass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::kerf::graph::GraphDialect", "::kerf::dist::DistDialect",
+    "::kerf::exec::ExecDialect"];
+}
+
+def PackOperands : Kerf_LowerPass<"exec-pack-operands"> {
+  let summary = "Transposes operands where a GEMM or a collective cannot take them as they are";
+}
+
+def Fuse : Kerf_LowerPass<"exec-fuse"> {
+  let summary = "Fuses elementwise ops, reductions, slices and lookups into kernels";
+  let description = [{
+    A kernel grows from its last op towards its producers for as long as they fit one
+    loop nest. Equal kernels are emitted once.
+  }];
+}
+
+def Bufferize : Kerf_LowerPass<"exec-bufferize"> {
+  let summary = "Replaces tensors by buffers, and ops by commands";
+  let description = [{
+    A value that is returned or stored is computed in that place. A GEMM whose result
+    is accumulated adds onto the gradient, and an all-reduce works in place if it can.
+  }];
+}
+
+def PlanArena : Kerf_LowerPass<"exec-plan-arena"> {
+  let summary = "Gives each variable, frame and temporary buffer its offset";
+  let description = "Buffers whose lives do not overlap share bytes.";
+}
+
+#endif // KERF_PASSES_TD

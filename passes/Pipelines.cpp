@@ -1,0 +1,94 @@
+#include "passes/Pipelines.h"
+#include "passes/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace kerf {
+namespace {
+
+#define GEN_PASS_REGISTRATION
+#include "passes/Passes.h.inc"
+
+struct PrepareFlags : PassPipelineOptions<PrepareFlags> {
+  Option<int64_t> batch{*this, "batch",
+                        llvm::cl::desc("Rows in the global batch")};
+  Option<int64_t> sequence{*this, "sequence",
+                           llvm::cl::desc("Positions in a row")};
+  Option<bool> train{*this, "train",
+                     llvm::cl::desc("Train, or run forward only"),
+                     llvm::cl::init(true)};
+  Option<bool> bf16{*this, "bf16", llvm::cl::desc("Compute in bf16")};
+  Option<std::string> optimizer{*this, "optimizer",
+                                llvm::cl::desc("adamw or sgd"),
+                                llvm::cl::init("adamw")};
+};
+
+} // namespace
+
+void buildPreparePipeline(OpPassManager &passes,
+                          const PrepareOptions &options) {
+  passes.addPass(createCheckModel({options.train}));
+  passes.addPass(createSetSizes({options.batch, options.sequence}));
+  passes.addPass(createInferPorts());
+  if (options.bf16)
+    passes.addPass(createMixPrecision());
+  passes.addPass(createOutlineBlocks());
+  passes.addPass(createSpecializeBlocks({options.train}));
+  passes.addPass(createShareValues());
+  if (options.train) {
+    passes.addPass(createDifferentiate());
+    passes.addPass(createAddOptimizer({options.optimizer}));
+  }
+  passes.addPass(createDecompose());
+}
+
+void buildPartitionPipeline(OpPassManager &passes) {
+  passes.addPass(createInsertReshards());
+  passes.addPass(createLowerReshards());
+  passes.addPass(createLocalize());
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createClosePullbacks());
+}
+
+void buildStagePipeline(OpPassManager &passes) {
+  passes.addPass(createFormStages());
+  passes.addPass(createExpandUpdates());
+}
+
+void buildLowerPipeline(OpPassManager &passes) {
+  passes.addPass(createPackOperands());
+  passes.addPass(createFuse());
+  passes.addPass(createBufferize());
+  passes.addPass(createPlanArena());
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<graph::GraphDialect, dist::DistDialect, exec::ExecDialect,
+                  func::FuncDialect>();
+}
+
+void registerPassesAndPipelines() {
+  registerKerfPasses();
+  registerCanonicalizerPass();
+  registerCSEPass();
+  PassPipelineRegistration<PrepareFlags>(
+      "kerf-prepare", "From a model to the blocks that the planner reads",
+      [](OpPassManager &passes, const PrepareFlags &flags) {
+        buildPreparePipeline(passes, {flags.batch, flags.sequence, flags.train,
+                                      flags.bf16, flags.optimizer});
+      });
+  PassPipelineRegistration<>(
+      "kerf-partition",
+      "From a planned model to one device's ops and collectives",
+      buildPartitionPipeline);
+  PassPipelineRegistration<>("kerf-stage", "To one program for each stage",
+                             buildStagePipeline);
+  PassPipelineRegistration<>("kerf-lower",
+                             "To kernels, commands and arena offsets",
+                             buildLowerPipeline);
+}
+
+} // namespace kerf

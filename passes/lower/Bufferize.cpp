@@ -1,0 +1,288 @@
+#include "dialects/exec/CommandOps.h"
+#include "passes/Passes.h"
+#include "passes/lower/GemmLayout.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace kerf {
+
+#define GEN_PASS_DEF_BUFFERIZE
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using namespace graph;
+
+/// One variable for each index or constant, whichever functions use it.
+class SharedVariables {
+public:
+  explicit SharedVariables(ModuleOp module)
+      : symbols(module), mesh(dist::meshOf(module)) {}
+
+  dist::VariableOp get(dist::Role role, Attribute source, Type tensor) {
+    dist::VariableOp &variable = variables[source];
+    if (variable)
+      return variable;
+    variable =
+        dist::declareVariable(symbols, stringifyRole(role), role, tensor);
+    variable.setSourceAttr(source);
+    if (auto axes = dyn_cast<dist::AxesAttr>(source);
+        axes && usesAxis(axes.getValue(), kMicroAxis))
+      variable.setSlots(mesh.sizeOf(kMicroAxis));
+    return variable;
+  }
+
+private:
+  SymbolTable symbols;
+  Mesh mesh;
+  DenseMap<Attribute, dist::VariableOp> variables;
+};
+
+/// Writes each op's commands before it, and then erases the ops on tensors.
+class Bufferizer {
+public:
+  Bufferizer(func::FuncOp function, SharedVariables &shared)
+      : function(function), body(function.front()),
+        builder(function.getContext()), shared(shared) {}
+
+  LogicalResult run() {
+    for (unsigned i = 0; i < function.getNumArguments(); ++i)
+      buffers[body.getArgument(i)] = addArgument(body.getArgument(i).getType());
+    for (Type type : function.getResultTypes())
+      resultBuffers.push_back(addArgument(type));
+    findDestinations();
+
+    SmallVector<Operation *> done;
+    for (Operation &op : llvm::make_early_inc_range(body)) {
+      builder.setInsertionPoint(&op);
+      location = op.getLoc();
+      if (isa<dist::RefOp, dist::ZeroOp, exec::AllocOp>(op)) {
+        for (OpOperand &use : op.getOpOperands())
+          use.set(bufferOf(use.get()));
+        continue;
+      }
+      if (failed(convert(&op)))
+        return failure();
+      done.push_back(&op);
+    }
+    for (Operation *op : llvm::reverse(done))
+      op->erase();
+    body.eraseArguments(0, function.getNumArguments());
+    function.removeArgAttrsAttr();
+    function.removeResAttrsAttr();
+    updateSignature(function);
+    return success();
+  }
+
+private:
+  Value addArgument(Type type) {
+    return body.addArgument(dist::bufferTypeOf(type), function.getLoc());
+  }
+
+  Value bufferOf(Value value) {
+    Value buffer = buffers.lookup(value);
+    return buffer ? buffer : value;
+  }
+
+  SmallVector<Value> buffersOf(ValueRange values) {
+    return llvm::map_to_vector(values,
+                               [&](Value value) { return bufferOf(value); });
+  }
+
+  /// Whether the one op that uses a value may overwrite it.
+  static bool isDisposable(Value value) {
+    if (auto reshape = value.getDefiningOp<ReshapeOp>())
+      return value.hasOneUse() && isDisposable(reshape.getInput());
+    Operation *producer = value.getDefiningOp();
+    return value.hasOneUse() && producer &&
+           !isa<dist::LoadOp, dist::IndexOp, ConstantOp>(producer);
+  }
+
+  /// Asks for `value` to be computed in `buffer`.
+  void aim(Value value, Value buffer) {
+    if (!destinations.try_emplace(value, buffer).second)
+      return;
+    Operation *producer = value.getDefiningOp();
+    if (isa_and_nonnull<ReshapeOp>(producer) ||
+        (isa_and_nonnull<dist::AllReduceOp>(producer) &&
+         isDisposable(producer->getOperand(0))))
+      aim(producer->getOperand(0), buffer);
+  }
+
+  void findDestinations() {
+    for (auto [value, buffer] :
+         llvm::zip(body.getTerminator()->getOperands(), resultBuffers))
+      aim(value, buffer);
+    for (auto store : body.getOps<dist::StoreOp>()) {
+      // Writing early is safe if nothing else touches the buffer, but for an
+      // all-reduce of the buffer itself.
+      auto reduce = store.getValue().getDefiningOp<dist::AllReduceOp>();
+      Operation *view = reduce && reduce.getInput().hasOneUse()
+                            ? reduce.getInput().getDefiningOp()
+                            : nullptr;
+      if (auto ref = store.getBuffer().getDefiningOp<dist::RefOp>())
+        ref->moveBefore(&body, body.begin());
+      if (llvm::all_of(store.getBuffer().getUsers(), [&](Operation *user) {
+            return user == store || (user == view && isa<dist::LoadOp>(user));
+          }))
+        aim(store.getValue(), bufferOf(store.getBuffer()));
+    }
+  }
+
+  Value allocate(Type tensor) {
+    return builder.create<exec::AllocOp>(location, dist::bufferTypeOf(tensor));
+  }
+
+  /// The buffer that an op's result is to be written to.
+  Value place(Value result) {
+    Value destination = destinations.lookup(result);
+    return buffers[result] =
+               destination ? destination : allocate(result.getType());
+  }
+
+  /// An op's operands, and then places for its results.
+  SmallVector<Value> argumentsOf(Operation *op) {
+    SmallVector<Value> arguments = buffersOf(op->getOperands());
+    for (Value result : op->getResults())
+      arguments.push_back(place(result));
+    return arguments;
+  }
+
+  void copy(Value value, Value target) {
+    if (bufferOf(value) != target)
+      builder.create<exec::CopyOp>(location, bufferOf(value), target);
+  }
+
+  LogicalResult convert(Operation *source) {
+    bool isKnown = true;
+    llvm::TypeSwitch<Operation *>(source)
+        .Case<ReshapeOp, dist::LoadOp>(
+            [&](auto op) { buffers[op] = bufferOf(op->getOperand(0)); })
+        .Case([&](dist::IndexOp op) {
+          bind(op, dist::Role::Index, op.getAxes());
+        })
+        .Case([&](ConstantOp op) {
+          bind(op, dist::Role::Constant, op.getValue());
+        })
+        .Case([&](dist::StoreOp op) {
+          copy(op.getValue(), bufferOf(op.getBuffer()));
+        })
+        .Case([&](dist::AccumulateOp op) {
+          auto einsum = op.getValue().getDefiningOp<EinsumOp>();
+          if ((isKnown = einsum && matchGemm(einsum)))
+            gemm(einsum, bufferOf(op.getBuffer()), /*accumulate=*/true);
+        })
+        .Case([&](EinsumOp op) {
+          bool isAccumulated =
+              op->hasOneUse() && isa<dist::AccumulateOp>(*op->user_begin());
+          if ((isKnown = matchGemm(op)) && !isAccumulated)
+            gemm(op, place(op), /*accumulate=*/false);
+        })
+        .Case([&](AttentionOp op) {
+          Shape q = shapeOf(op.getQ());
+          Value statistic =
+              op.getStatistic()
+                  ? place(op.getStatistic())
+                  : allocate(RankedTensorType::get(ArrayRef(q).drop_back(),
+                                                   builder.getF32Type()));
+          attention(op, place(op.getResult()), statistic, {});
+        })
+        .Case([&](AttentionGradOp op) {
+          attention(op, bufferOf(op.getOut()), bufferOf(op.getStatistic()),
+                    {bufferOf(op.getDOut()), place(op.getDq()),
+                     place(op.getDk()), place(op.getDv())});
+        })
+        .Case<dist::AllReduceOp, dist::AllGatherOp, dist::ReduceScatterOp,
+              dist::AllToAllOp>([&](auto op) { collective(op); })
+        .Case([&](exec::ApplyOp op) {
+          builder.create<exec::LaunchOp>(location, op.getKernelAttr(),
+                                         argumentsOf(op));
+        })
+        .Case([&](func::CallOp op) {
+          builder.create<func::CallOp>(location, op.getCalleeAttr(),
+                                       TypeRange(), argumentsOf(op));
+        })
+        .Case([&](func::ReturnOp op) {
+          for (auto [value, buffer] :
+               llvm::zip(op.getOperands(), resultBuffers))
+            copy(value, buffer);
+          builder.create<func::ReturnOp>(location);
+        })
+        .Default([&](Operation *) { isKnown = false; });
+    if (!isKnown)
+      return source->emitOpError(
+          "is no command; run --exec-pack-operands and --exec-fuse first");
+    return success();
+  }
+
+  void bind(Value tensor, dist::Role role, Attribute source) {
+    buffers[tensor] =
+        dist::createRef(builder, shared.get(role, source, tensor.getType()));
+  }
+
+  void gemm(EinsumOp op, Value c, bool accumulate) {
+    GemmIndices i(op);
+    FactorRule rule = cast<FactorOp>(op.getOperation()).getFactorRule();
+    Shape sizes;
+    for (const std::string &indices : {i.batch, i.m, i.n, i.k}) {
+      sizes.push_back(1);
+      for (char index : indices)
+        sizes.back() *= rule.find(index)->size;
+    }
+    builder.create<exec::GemmOp>(location, bufferOf(op->getOperand(i.a)),
+                                 bufferOf(op->getOperand(1 - i.a)), c, sizes,
+                                 i.aIndices != i.batch + i.m + i.k,
+                                 i.bIndices != i.batch + i.k + i.n, accumulate);
+  }
+
+  template <typename Op>
+  void attention(Op op, Value out, Value statistic, ArrayRef<Value> gradients) {
+    Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
+    Shape sizes = {q[0], q[1], k[1], k[2], q.size() > 4 ? q[3] : 1, q.back()};
+    builder.create<exec::AttentionOp>(
+        location, bufferOf(op.getQ()), bufferOf(op.getK()), bufferOf(op.getV()),
+        out, statistic, op.getMask() ? bufferOf(op.getMask()) : Value(),
+        gradients, sizes, op.getScale(), op.getCausal());
+  }
+
+  template <typename Op>
+  void collective(Op op) {
+    Value source = bufferOf(op.getInput());
+    bool isMax = false;
+    if constexpr (requires { op.getReduction(); })
+      isMax = op.getReduction() == dist::Reduction::Max;
+    DenseI64ArrayAttr stages;
+    if constexpr (std::is_same_v<Op, dist::AllReduceOp>) {
+      stages = op.getStagesAttr();
+      if (isDisposable(op.getInput()))
+        destinations.try_emplace(op, source);
+    }
+    builder.create<exec::CollectiveOp>(location, op->getName().stripDialect(),
+                                       isMax, source, place(op), op.getAxes(),
+                                       stages);
+  }
+
+  func::FuncOp function;
+  Block &body;
+  OpBuilder builder;
+  Location location = function.getLoc();
+  SharedVariables &shared;
+  DenseMap<Value, Value> buffers, destinations;
+  SmallVector<Value> resultBuffers;
+};
+
+struct Bufferize : impl::BufferizeBase<Bufferize> {
+  void runOnOperation() override {
+    SharedVariables shared(getOperation());
+    // `@main` holds only the declarations of inputs and parameters by now.
+    for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
+      if (function.getName() != "main" &&
+          failed(Bufferizer(function, shared).run()))
+        return signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace kerf

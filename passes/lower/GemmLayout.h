@@ -1,0 +1,37 @@
+// An einsum as one row-major GEMM.
+
+#ifndef KERF_PASSES_LOWER_GEMMLAYOUT_H
+#define KERF_PASSES_LOWER_GEMMLAYOUT_H
+
+#include "dialects/graph/GraphDialect.h"
+
+namespace kerf {
+
+/// An einsum's indices by their part in `c[batch, m, n] = a[batch, m, k] ·
+/// b[batch, k, n]`. Indices of size 1 lie anywhere, and are left out of every
+/// string.
+struct GemmIndices {
+  explicit GemmIndices(graph::EinsumOp op);
+
+  /// The operand that is `a`: the one whose own indices come first in the
+  /// result.
+  unsigned a = 0;
+  std::string batch, m, n, k;
+  /// As they lie in memory.
+  std::string aIndices, bIndices, cIndices;
+
+  bool fitsA() const {
+    return aIndices == batch + m + k || aIndices == batch + k + m;
+  }
+  bool fitsB() const {
+    return bIndices == batch + k + n || bIndices == batch + n + k;
+  }
+  bool fitsC() const { return cIndices == batch + m + n; }
+};
+
+/// Whether a GEMM can take the einsum's tensors as they are.
+bool matchGemm(graph::EinsumOp op);
+
+} // namespace kerf
+
+#endif // KERF_PASSES_LOWER_GEMMLAYOUT_H

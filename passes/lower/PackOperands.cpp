@@ -1,0 +1,127 @@
+#include "dialects/graph/Formula.h"
+#include "passes/Passes.h"
+#include "passes/lower/GemmLayout.h"
+
+using namespace mlir;
+
+namespace kerf {
+
+#define GEN_PASS_DEF_PACKOPERANDS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using namespace graph;
+
+/// `order`, followed by the indices of size 1 that it leaves out.
+std::string completed(std::string order, const std::string &indices) {
+  for (char index : indices)
+    if (!llvm::is_contained(order, index))
+      order += index;
+  return order;
+}
+
+Shape permuted(const Indexed &x, const std::string &order) {
+  Shape shape;
+  for (char index : order)
+    shape.push_back(shapeOf(x.value)[x.indices.find(index)]);
+  return shape;
+}
+
+Indexed transpose(Formula &f, const Indexed &x, const std::string &order) {
+  return f.copy(x, order, permuted(x, order));
+}
+
+void packGemm(EinsumOp op) {
+  if (matchGemm(op))
+    return;
+  OpBuilder builder(op);
+  Formula f(builder, cast<FactorOp>(op.getOperation()));
+  GemmIndices i(op);
+  Indexed a = f.operand(i.a), b = f.operand(1 - i.a), c = f.result();
+  if (!i.fitsA())
+    a = transpose(f, a, completed(i.batch + i.m + i.k, a.indices));
+  if (!i.fitsB())
+    b = transpose(f, b, completed(i.batch + i.k + i.n, b.indices));
+  std::string order =
+      i.fitsC() ? c.indices : completed(i.batch + i.m + i.n, c.indices);
+  Indexed product{
+      f.create<EinsumOp>(f.tensor(permuted(c, order), elementOf(c.value)),
+                         a.indices + "," + b.indices + "->" + order, a.value,
+                         b.value),
+      order};
+  op.replaceAllUsesWith(i.fitsC() ? product.value
+                                  : transpose(f, product, c.indices).value);
+  op.erase();
+}
+
+Value reshape(Formula &f, Value tensor, const Shape &shape) {
+  return f.create<ReshapeOp>(typeOf(tensor).clone(shape), tensor);
+}
+
+/// Views a tensor as [first, second, rest] and swaps the first two.
+Value swapLeading(Formula &f, Value tensor, int64_t first, int64_t second) {
+  int64_t rest = typeOf(tensor).getNumElements() / (first * second);
+  if (first == 1 || second == 1)
+    return reshape(f, tensor, {second, first, rest});
+  return transpose(f, indexed(reshape(f, tensor, {first, second, rest})), "bac")
+      .value;
+}
+
+int64_t elementsBefore(Value tensor, uint64_t dim) {
+  return elementsOf(typeOf(tensor).getShape().take_front(dim));
+}
+
+/// A collective's buffer holds one rank's chunk after another, so the op is
+/// rewritten to act on dimension 0.
+void packCollective(Operation *op, const Axes &axes, StringAttr gatherName,
+                    StringAttr splitName) {
+  auto dimOf = [&](StringAttr name) {
+    return name ? op->getAttrOfType<IntegerAttr>(name).getInt() : 0;
+  };
+  Value input = op->getOperand(0), result = op->getResult(0);
+  int64_t beforeSplit = elementsBefore(input, dimOf(splitName));
+  int64_t beforeGather = elementsBefore(result, dimOf(gatherName));
+  if (beforeSplit == 1 && beforeGather == 1)
+    return;
+
+  OpBuilder builder(op);
+  Formula f(builder, op->getLoc());
+  int64_t ranks = sizeOf(axes), sent = splitName ? ranks : 1,
+          received = gatherName ? ranks : 1;
+  int64_t chunk = typeOf(input).getNumElements() / sent;
+  Operation *flat = op->clone();
+  flat->setOperand(
+      0, reshape(f, swapLeading(f, input, beforeSplit, sent), {sent, chunk}));
+  flat->getResult(0).setType(typeOf(result).clone({received, chunk}));
+  for (StringAttr name : {gatherName, splitName})
+    if (name)
+      flat->setAttr(name, builder.getI64IntegerAttr(0));
+  builder.insert(flat);
+  result.replaceAllUsesWith(
+      reshape(f, swapLeading(f, flat->getResult(0), received, beforeGather),
+              shapeOf(result)));
+  op->erase();
+}
+
+struct PackOperands : impl::PackOperandsBase<PackOperands> {
+  void runOnOperation() override {
+    getOperation().walk([](Operation *op) {
+      if (auto einsum = dyn_cast<EinsumOp>(op))
+        packGemm(einsum);
+      else if (auto gather = dyn_cast<dist::AllGatherOp>(op))
+        packCollective(op, gather.getAxes().getValue(), gather.getDimAttrName(),
+                       {});
+      else if (auto scatter = dyn_cast<dist::ReduceScatterOp>(op))
+        packCollective(op, scatter.getAxes().getValue(), {},
+                       scatter.getDimAttrName());
+      else if (auto exchange = dyn_cast<dist::AllToAllOp>(op))
+        packCollective(op, exchange.getAxes().getValue(),
+                       exchange.getGatherDimAttrName(),
+                       exchange.getSplitDimAttrName());
+    });
+  }
+};
+
+} // namespace
+} // namespace kerf

@@ -1,0 +1,94 @@
+#include "dialects/exec/CommandOps.h"
+#include "passes/Passes.h"
+#include "passes/lower/Arena.h"
+
+using namespace mlir;
+
+namespace kerf {
+
+#define GEN_PASS_DEF_PLANARENA
+#include "passes/Passes.h.inc"
+
+namespace {
+
+void setBytes(Operation *op, StringRef name, int64_t bytes) {
+  op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));
+}
+
+class FramePlanner {
+public:
+  explicit FramePlanner(ModuleOp module) : symbols(module) {}
+
+  /// The size of a function's frame. A callee's frame is one more buffer in it,
+  /// which lives for the call.
+  int64_t plan(StringRef name) {
+    auto function = symbols.lookup<func::FuncOp>(name);
+    if (auto known = function->getAttrOfType<IntegerAttr>(exec::kBytesAttr))
+      return known.getInt();
+
+    DenseMap<Operation *, int64_t> times;
+    for (auto [time, op] : llvm::enumerate(function.front()))
+      times[&op] = static_cast<int64_t>(time);
+    SmallVector<Operation *> owners;
+    SmallVector<ArenaBuffer> buffers;
+    for (Operation &op : function.front()) {
+      if (auto call = dyn_cast<func::CallOp>(op)) {
+        buffers.push_back({plan(call.getCallee()), times[&op], times[&op]});
+      } else if (auto alloc = dyn_cast<exec::AllocOp>(op)) {
+        int64_t end = times[&op];
+        for (Operation *user : alloc->getUsers())
+          end = std::max(end, times[user]);
+        buffers.push_back({dist::bytesOf(alloc.getType()), times[&op], end});
+      } else {
+        continue;
+      }
+      owners.push_back(&op);
+    }
+    int64_t bytes = packArena(buffers);
+    for (auto [owner, buffer] : llvm::zip(owners, buffers))
+      setBytes(owner, exec::kOffsetAttr, buffer.offset);
+    setBytes(function, exec::kBytesAttr, bytes);
+    return bytes;
+  }
+
+private:
+  SymbolTable symbols;
+};
+
+struct PlanArena : impl::PlanArenaBase<PlanArena> {
+  void runOnOperation() override {
+    // Variables that every stage has come first, at one offset, so that stages
+    // can share the functions that use them.
+    ModuleOp module = getOperation();
+    int64_t sharedBytes = 0;
+    DenseMap<uint64_t, int64_t> ends;
+    for (bool isShared : {true, false})
+      for (auto variable : module.getOps<dist::VariableOp>()) {
+        std::optional<uint64_t> stage = variable.getStage();
+        if (stage.has_value() == isShared)
+          continue;
+        int64_t &end = stage
+                           ? ends.try_emplace(*stage, sharedBytes).first->second
+                           : sharedBytes;
+        int64_t slotBytes = alignedBytes(dist::bytesOf(variable.getType()));
+        setBytes(variable, exec::kOffsetAttr, end);
+        setBytes(variable, exec::kBytesAttr, slotBytes);
+        end += slotBytes * static_cast<int64_t>(variable.getSlots());
+      }
+
+    FramePlanner frames(module);
+    for (auto stage : module.getOps<dist::StageOp>()) {
+      int64_t start =
+                  ends.try_emplace(stage.getIndex(), sharedBytes).first->second,
+              frameBytes = 0;
+      stage.walk([&](dist::RunOp run) {
+        frameBytes = std::max(frameBytes, frames.plan(run.getFunction()));
+      });
+      setBytes(stage, exec::kOffsetAttr, start);
+      setBytes(stage, exec::kBytesAttr, start + frameBytes);
+    }
+  }
+};
+
+} // namespace
+} // namespace kerf

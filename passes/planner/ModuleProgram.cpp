@@ -1,0 +1,416 @@
+#include "passes/planner/ModuleProgram.h"
+#include "dialects/dist/DistDialect.h"
+#include "dialects/graph/GraphDialect.h"
+#include "passes/lower/Arena.h"
+#include "passes/lower/GemmLayout.h"
+#include "passes/planner/cost/Simulation.h"
+#include "passes/prepare/DimensionTags.h"
+
+using namespace mlir;
+
+namespace kerf {
+namespace {
+
+using namespace graph;
+using Kind = planner::Op::Kind;
+using Role = planner::Tensor::Role;
+
+bool isBackward(Operation *op) { return isa<PullbackOp>(op->getParentOp()); }
+
+Kind kindOf(Operation *op) {
+  if (isa<ShareOp, ReshapeOp>(op) ||
+      (isa<MergeOp>(op) && op->getNumOperands() == 1))
+    return Kind::View;
+  if (auto copy = dyn_cast<CopyOp>(op)) {
+    IndexSpec spec = copy.getIndices();
+    if (spec.operands == spec.results &&
+        copy.getType() == op->getOperand(0).getType())
+      return Kind::View;
+  }
+  if (isa<EinsumOp>(op))
+    return Kind::Gemm;
+  if (isa<AttentionOp, AttentionGradOp>(op))
+    return Kind::Attention;
+  if (isa<EmbeddingOp, ScatterOp>(op))
+    return Kind::Lookup;
+  return isa<AccumulateOp>(op) ? Kind::Accumulate : Kind::Stream;
+}
+
+double flopsPerPointOf(Operation *op) {
+  // Attention is two products forward and five backward, half of each under a
+  // mask.
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return attention.getCausal() ? 2 : 4;
+  if (auto gradient = dyn_cast<AttentionGradOp>(op))
+    return gradient.getCausal() ? 5 : 10;
+  return isa<EinsumOp>(op) ? 2 : 0;
+}
+
+/// The sums that may stay partial over the tensor axis: those of gradients, and
+/// of parallel branches.
+bool takesPartial(Operation *op) {
+  if (isa<AddOp, SubOp>(op) && !isBackward(op))
+    return llvm::all_of(op->getOperands(), [&](Value operand) {
+      Operation *producer = operand.getDefiningOp();
+      return shapeOf(operand) == shapeOf(op->getResult(0)) &&
+             producer->getAttr(kIdAttr) != op->getAttr(kIdAttr);
+    });
+  return isa<AccumulateOp>(op) ||
+         (isa<MergeOp>(op) && op->getNumOperands() > 1);
+}
+
+void collectUsesThroughViews(Value value, SmallVectorImpl<OpOperand *> &uses) {
+  for (OpOperand &use : value.getUses()) {
+    Operation *user = use.getOwner();
+    if (isa<FactorOp>(user) && !isa<ReshapeOp>(user) &&
+        kindOf(user) == Kind::View)
+      collectUsesThroughViews(user->getResult(0), uses);
+    else
+      uses.push_back(&use);
+  }
+}
+
+/// Whether `--exec-fuse` is sure to keep a value out of memory.
+bool isFused(OpResult value) {
+  Operation *producer = value.getOwner();
+  SmallVector<OpOperand *> uses;
+  collectUsesThroughViews(value, uses);
+  if (uses.size() == 1 && isa<AccumulateOp>(uses.front()->getOwner()))
+    return isa<EinsumOp, ScatterOp>(producer) ||
+           kindOf(producer) == Kind::Stream;
+  bool isCheap = isRecomputable(value);
+  return kindOf(producer) == Kind::Stream && !isa<ReduceOp>(producer) &&
+         llvm::all_of(uses, [&](OpOperand *use) {
+           Operation *user = use->getOwner();
+           if (!isa<ElementwiseOp, ReduceOp, MergeOp>(user))
+             return false;
+           return isCheap ||
+                  (isBackward(user) == isBackward(producer) &&
+                   (uses.size() == 1 ||
+                    user->getAttr(kIdAttr) == producer->getAttr(kIdAttr)));
+         });
+}
+
+class ProgramReader {
+public:
+  explicit ProgramReader(ModuleOp module)
+      : main(getMain(module)), symbols(module), tags(module) {}
+
+  FailureOr<ModuleProgram> run() && {
+    for (auto call : main.getOps<func::CallOp>())
+      if (failed(addCall(call)))
+        return failure();
+    for (Operation &op : main.front())
+      connect(op);
+    findBatchSums();
+    return std::move(read);
+  }
+
+private:
+  LogicalResult addCall(func::CallOp call) {
+    func::FuncOp callee = calleeOf(call);
+    if (call->hasAttr(kSetupAttr)) {
+      // It is small, so no two of its values are taken to share a buffer.
+      for (Value input : call.getOperands())
+        program.setupBytes += alignedBytes(dist::bytesOf(input.getType()));
+      for (Operation &op : callee.front())
+        for (Value result : op.getResults())
+          program.setupBytes += alignedBytes(dist::bytesOf(result.getType()));
+      return success();
+    }
+    auto [routine, isNew] =
+        routines.try_emplace(callee, program.routines.size());
+    if (isNew && failed(addRoutine(callee)))
+      return failure();
+    blocks[call] = static_cast<int>(program.blocks.size());
+    program.blocks.push_back({routine->second, call->hasAttr(kLayerAttr)});
+    read.blocks.push_back(call);
+    return success();
+  }
+
+  LogicalResult addRoutine(func::FuncOp function) {
+    planner::Routine routine{function.getName().str(), {}, {}};
+    WalkResult walk =
+        function.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
+          if (isa<func::ReturnOp, YieldOp>(op))
+            for (Value result : op->getOperands())
+              if (isa<RankedTensorType>(result.getType()))
+                routine.results.push_back(tensorOf(result));
+          if (!isa<FactorOp>(op))
+            return success();
+          if (!op->hasAttrOfType<IntegerAttr>(kIdAttr))
+            return op->emitOpError(
+                "has no graph.id; run --kerf-prepare before planning");
+          routine.ops.push_back(addOp(cast<FactorOp>(op)));
+          return success();
+        });
+    program.routines.push_back(std::move(routine));
+    return failure(walk.wasInterrupted());
+  }
+
+  int tensorOf(Value value) {
+    auto [entry, isNew] = tensors.try_emplace(value, program.tensors.size());
+    if (isNew)
+      program.tensors.push_back(
+          {shapeOf(value), ceilDiv(elementOf(value).getIntOrFloatBitWidth(), 8),
+           isArgumentWith(value, kParameterAttr) ? Role::External
+                                                 : Role::Stored});
+    return entry->second;
+  }
+
+  int addOp(FactorOp source) {
+    int index = static_cast<int>(program.ops.size());
+    planner::Op op;
+    op.kind = kindOf(source);
+    op.rule = source.getFactorRule();
+    op.backward = isBackward(source);
+    op.flopsPerPoint = flopsPerPointOf(source);
+    op.takesPartial = takesPartial(source);
+    if (auto einsum = dyn_cast<EinsumOp>(source.getOperation()))
+      op.copiesOperands = !matchGemm(einsum);
+    for (Value operand : source->getOperands())
+      op.operands.push_back(tensorOf(operand));
+    // An accumulate names its parameter but does not read it.
+    if (op.kind == Kind::Accumulate)
+      op.operands.pop_back();
+    for (OpResult result : source->getResults()) {
+      op.results.push_back(tensorOf(result));
+      planner::Tensor &tensor = program.tensors.back();
+      tensor.op = index;
+      tensor.result = static_cast<int>(result.getResultNumber());
+      if (op.kind == Kind::View)
+        tensor.role = program.tensors[op.operands.front()].role;
+      else if (isFused(result))
+        tensor.role = Role::Fused;
+    }
+
+    auto [decision, isNew] = decisions.try_emplace(source->getAttr(kIdAttr),
+                                                   program.decisions.size());
+    if (isNew)
+      program.decisions.emplace_back();
+    op.decision = decision->second;
+    addToDecision(source, op, program.decisions[op.decision]);
+    program.decisions[op.decision].ops.push_back(index);
+    ops[source] = index;
+    program.ops.push_back(std::move(op));
+    read.ops.push_back(source);
+    return index;
+  }
+
+  void addToDecision(Operation *source, const planner::Op &op,
+                     planner::Decision &decision) {
+    for (const Factor &factor : op.rule.factors) {
+      auto known = llvm::find_if(
+          decision.factors, [&](Factor &f) { return f.name == factor.name; });
+      if (known == decision.factors.end())
+        decision.factors.push_back(factor);
+      else if (factor.kind == FactorKind::Whole)
+        known->kind = factor.kind;
+    }
+    if (op.backward)
+      return;
+
+    auto readTags = [&](ValueRange values, ArrayRef<TensorFactors> factors) {
+      for (auto [value, dims] : llvm::zip(values, factors))
+        for (int64_t dim = 0; dim < std::ssize(dims); ++dim) {
+          if (dims[dim].empty())
+            continue;
+          char name = dims[dim].front();
+          if (!decision.batch && tags.isBatch(value, dim) &&
+              op.rule.find(name)->kind != FactorKind::Whole)
+            decision.batch = name;
+          if (tags.isSequence(value, dim))
+            decision.sequence += name;
+        }
+    };
+    readTags(source->getResults(), op.rule.results);
+    readTags(source->getOperands(), op.rule.operands);
+
+    // A table that the batch does not index, such as one of positions, is no
+    // GEMM in disguise.
+    if (op.kind != Kind::Gemm && (op.kind != Kind::Lookup || !decision.batch))
+      return;
+    for (auto [operand, dims] :
+         llvm::zip(source->getOperands(), op.rule.operands))
+      if (comesFromParameter(operand)) {
+        for (const std::string &name : dims)
+          (llvm::is_contained(op.rule.results[0], name) ? decision.columns
+                                                        : decision.rows) +=
+              name;
+        return;
+      }
+  }
+
+  /// Whether a value is a parameter, perhaps reshaped, transposed or converted.
+  static bool comesFromParameter(Value value) {
+    while (isa_and_nonnull<ShareOp, ReshapeOp, CopyOp>(value.getDefiningOp()))
+      value = value.getDefiningOp()->getOperand(0);
+    return isArgumentWith(value, kParameterAttr);
+  }
+
+  func::FuncOp calleeOf(func::CallOp call) {
+    return symbols.lookup<func::FuncOp>(call.getCallee());
+  }
+
+  /// The block that a call or a pull runs, and that block's ops.
+  std::pair<int, Block *> resolve(Operation *op) {
+    auto pull = dyn_cast<PullOp>(op);
+    func::CallOp call = pull ? pull.getCall() : cast<func::CallOp>(op);
+    func::FuncOp callee = calleeOf(call);
+    return {blocks.lookup(call),
+            pull ? (*callee.getOps<PullbackOp>().begin()).getBody()
+                 : &callee.front()};
+  }
+
+  Value returnedAs(Value result) {
+    return resolve(result.getDefiningOp())
+        .second->getTerminator()
+        ->getOperand(cast<OpResult>(result).getResultNumber());
+  }
+
+  /// The share or merge through which an argument enters its block.
+  int entryOf(Value argument) {
+    return ops.lookup(
+        *llvm::find_if(argument.getUsers(), llvm::IsaPred<ShareOp, MergeOp>));
+  }
+
+  void connect(Operation &op) {
+    if (auto input = dyn_cast<InputOp>(op); input && input.getBatch())
+      program.batch = shapeOf(input)[*input.getBatch()];
+    if (auto parameter = dyn_cast<ParameterOp>(op)) {
+      parameters[parameter] = program.parameters.size();
+      program.parameters.push_back({shapeOf(parameter),
+                                    elementOf(parameter).isBF16() ? 2 : 4,
+                                    false,
+                                    {}});
+    }
+    if (auto update = dyn_cast<UpdateOp>(op)) {
+      program.train = true;
+      program.optimizerStates =
+          update.getOptimizer() == Optimizer::AdamW ? 2 : 0;
+      program.parameters[parameters.lookup(update.getParameter())].isTrained =
+          true;
+    }
+    if (auto output = dyn_cast<OutputOp>(op)) {
+      int share = ops.lookup(returnedAs(output.getValue()).getDefiningOp());
+      program.decisions[program.ops[share].decision].isOutput = true;
+      program.ports.push_back(
+          {resolve(output.getValue().getDefiningOp()).first, share, 0});
+    }
+    if (!isa<func::CallOp, PullOp>(op) || op.hasAttr(kSetupAttr))
+      return;
+    auto [block, body] = resolve(&op);
+    for (auto [operand, argument] :
+         llvm::zip(op.getOperands().drop_front(isa<PullOp>(op)),
+                   body->getArguments()))
+      if (!argument.use_empty())
+        connect(operand, block, entryOf(argument), false);
+  }
+
+  void connect(Value operand, int block, int entry, bool isSummed) {
+    Operation *source = operand.getDefiningOp();
+    if (isa<ParameterOp>(source)) {
+      program.parameters[parameters.lookup(operand)].uses.push_back(
+          {block, entry});
+    } else if (isa<InputOp>(source)) {
+      program.ports.push_back({block, entry, 0});
+    } else if (isa<MergeOp>(source)) {
+      for (Value part : source->getOperands())
+        connect(part, block, entry, true);
+    } else if (isa<func::CallOp, PullOp>(source) &&
+               !source->hasAttr(kSetupAttr)) {
+      program.transfers.push_back({resolve(source).first, block,
+                                   tensorOf(returnedAs(operand)), entry, 0,
+                                   isSummed});
+    }
+  }
+
+  /// A sum over the batch is partial over replicas and micro-batches. It stays
+  /// so for as long as linear ops let it, which for a loss or a gradient is to
+  /// the step's end.
+  void findBatchSums() {
+    std::vector<bool> isSum(program.tensors.size());
+    for (bool changed = true; changed;) {
+      for (planner::Op &op : program.ops)
+        followBatchSum(op, isSum);
+      changed = false;
+      for (const planner::Transfer &transfer : program.transfers)
+        if (int argument = program.ops[transfer.op].operands[transfer.operand];
+            isSum[transfer.tensor] && !isSum[argument])
+          changed = isSum[argument] = true;
+    }
+  }
+
+  void followBatchSum(planner::Op &op, std::vector<bool> &isSum) {
+    const planner::Decision &decision = program.decisions[op.decision];
+    const Axes anyAxis = {{kDataAxis, 1, 2}};
+    op.batchSumGroup.reset();
+    if (op.kind == Kind::Accumulate) {
+      op.batchSumGroup = 0;
+    } else if (!op.rule.find(decision.batch) && !decision.isOutput) {
+      for (int group = 0;
+           group < std::ssize(op.rule.linear) && !op.batchSumGroup; ++group)
+        if (llvm::any_of(op.rule.linear[group],
+                         [&](int i) { return isSum[op.operands[i]]; }))
+          op.batchSumGroup = group;
+    }
+    Strategy strategy = planner::strategyOf(program, op, {}, anyAxis);
+    for (auto [i, result] : llvm::enumerate(op.results))
+      isSum[result] = !op.rule.resultSharding(strategy, i).partial.empty();
+  }
+
+  func::FuncOp main;
+  SymbolTable symbols;
+  DimensionTags tags;
+  ModuleProgram read;
+  planner::Program &program = read.program;
+  DenseMap<Operation *, int> routines, blocks, ops;
+  DenseMap<Value, int> tensors;
+  DenseMap<Value, size_t> parameters;
+  DenseMap<Attribute, int> decisions;
+};
+
+} // namespace
+
+FailureOr<ModuleProgram> readProgram(ModuleOp module) {
+  func::FuncOp main = getMain(module);
+  if (!main || llvm::none_of(main.front(), [](Operation &op) {
+        return op.hasAttr(kLayerAttr);
+      }))
+    return module.emitError(
+        "the module has no layers; run --kerf-prepare before planning");
+  return ProgramReader(module).run();
+}
+
+void applyPlan(ModuleOp module, const ModuleProgram &read,
+               const planner::Plan &plan) {
+  const planner::Program &program = read.program;
+  Builder builder(module.getContext());
+  Mesh mesh = plan.layout.mesh();
+  mesh.axes.push_back({kMicroAxis, 1, plan.microBatches});
+  module->setAttr(dist::kMeshAttr, builder.getAttr<dist::AxesAttr>(mesh.axes));
+  module->setAttr(dist::kScheduleAttr, builder.getStringAttr(StringRef(
+                                           nameOf(plan.layout.schedule))));
+
+  Axes batchAxes = dist::batchAxesOf(mesh);
+  auto annotate = [&](Operation *op, const Strategy &strategy) {
+    if (strategy != Strategy())
+      op->setAttr(dist::kStrategyAttr,
+                  builder.getAttr<dist::StrategyAttr>(strategy));
+  };
+  for (auto [source, op] : llvm::zip(read.ops, program.ops))
+    annotate(source, planner::strategyOf(program, op, plan.choices[op.decision],
+                                         batchAxes));
+  for (auto [source, parameter] :
+       llvm::zip(getMain(module).getOps<ParameterOp>(), program.parameters)) {
+    Strategy strategy = planner::choiceOf(program, parameter, plan.choices);
+    if (parameter.isTrained)
+      strategy.partial = unite(batchAxes, strategy.partial);
+    annotate(source, strategy);
+  }
+  for (auto [call, stage] : llvm::zip(
+           read.blocks, planner::stagesOfBlocks(program, plan.layout.stages)))
+    call->setAttr(dist::kStageAttr, builder.getI64IntegerAttr(stage));
+}
+
+} // namespace kerf

@@ -1,0 +1,37 @@
+#include "passes/planner/Plan.h"
+#include "passes/planner/Program.h"
+
+#include <algorithm>
+
+namespace kerf::planner {
+
+int64_t Program::layers() const {
+  return std::ranges::count_if(blocks, &Block::isLayer);
+}
+
+static double busySeconds(const StageCost &stage) {
+  return stage.computeSeconds + stage.communicationSeconds;
+}
+
+const StageCost &Plan::busiest() const {
+  return *std::ranges::max_element(stages, {}, busySeconds);
+}
+
+const StageCost &Plan::fullest() const {
+  return *std::ranges::max_element(stages, {}, [](const StageCost &stage) {
+    return stage.memory.totalBytes();
+  });
+}
+
+double Plan::bubbleSeconds() const {
+  return stages.size() == 1
+             ? 0
+             : std::max(0.0, stepSeconds - busySeconds(busiest()));
+}
+
+int64_t Plan::communicationBytes() const {
+  return std::ranges::max(stages, {}, &StageCost::communicationBytes)
+      .communicationBytes;
+}
+
+} // namespace kerf::planner

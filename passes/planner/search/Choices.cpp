@@ -1,0 +1,99 @@
+#include "passes/planner/search/Choices.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+namespace kerf::planner {
+namespace {
+
+/// A choice, and the part of the tensor axis that it leaves over.
+struct Split {
+  Strategy choice;
+  Axes unused;
+};
+
+bool has(const std::string &factors, char name) {
+  return factors.find(name) != std::string::npos;
+}
+
+std::vector<Split> listSplits(const Layout &layout, const Decision &decision) {
+  int64_t tp = layout.tp;
+  Axes all = join({{kTensorAxis, 1, tp}});
+  std::vector<Split> splits = {{{}, all}};
+  if (tp == 1 || decision.isOutput)
+    return splits;
+
+  // The sequence is for `sp` and `cp` to split, and under `1d` the batch is for
+  // `dp`.
+  bool mayTakeBatch = layout.scheme == Scheme::Auto && layout.micro % tp == 0;
+  std::vector<Factor> factors;
+  std::ranges::copy_if(
+      decision.factors, std::back_inserter(factors), [&](const Factor &factor) {
+        return factor.kind != FactorKind::Whole && factor.size > 1 &&
+               !has(decision.sequence, factor.name) &&
+               (factor.name != decision.batch || mayTakeBatch);
+      });
+  for (const Factor &factor : factors)
+    splits.push_back({{{{factor.name, all}}, {}}, {}});
+
+  // A factor that the axis does not divide can take the part of it that does,
+  // as two key heads take half of four devices.
+  for (const Factor &factor : factors) {
+    int64_t part = std::gcd(factor.size, tp);
+    if (part == 1 || part == tp)
+      continue;
+    Axes major = {{kTensorAxis, 1, part}},
+         minor = {{kTensorAxis, part, tp / part}};
+    splits.push_back({{{{factor.name, major}}, {}}, minor});
+    for (const Factor &other : factors)
+      if (other.name != factor.name)
+        splits.push_back(
+            {{{{factor.name, major}, {other.name, minor}}, {}}, {}});
+  }
+  return splits;
+}
+
+bool isByColumnsOrRows(const Decision &decision, const Split &split) {
+  auto splitsOnly = [&](const std::string &factors) {
+    return std::ranges::all_of(split.choice.splits, [&](const auto &entry) {
+      return has(factors, entry.first);
+    });
+  };
+  return split.unused.empty() &&
+         (splitsOnly(decision.columns) || splitsOnly(decision.rows));
+}
+
+} // namespace
+
+std::vector<Strategy> listChoices(const PriceList &prices,
+                                  const Decision &decision) {
+  const Program &program = prices.program;
+  std::vector<Split> splits = listSplits(prices.layout, decision);
+  std::erase_if(splits, [&](const Split &split) {
+    return !std::ranges::all_of(decision.ops, [&](int index) {
+      const Op &op = program.ops[index];
+      return op.rule.allows(prices.strategyOf(op, split.choice));
+    });
+  });
+  auto conforms = [&](const Split &split) {
+    return isByColumnsOrRows(decision, split);
+  };
+  if (prices.layout.scheme == Scheme::OneD &&
+      std::ranges::any_of(splits, conforms))
+    std::erase_if(splits, std::not_fn(conforms));
+
+  std::vector<Strategy> choices;
+  choices.reserve(2 * splits.size());
+  for (const Split &split : splits)
+    choices.push_back(split.choice);
+  // A sum may instead stay partial over what it does not split.
+  if (std::ranges::any_of(decision.ops,
+                          [&](int op) { return program.ops[op].takesPartial; }))
+    for (const Split &split : splits)
+      if (!split.unused.empty())
+        choices.push_back({split.choice.splits, split.unused});
+  return choices;
+}
+
+} // namespace kerf::planner

@@ -1,0 +1,174 @@
+#include "passes/Passes.h"
+
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+
+namespace kerf {
+
+#define GEN_PASS_DEF_CHECKMODEL
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using namespace graph;
+
+/// Ops in one block once its calls are inlined. Real blocks have about a
+/// hundred.
+constexpr int64_t kMostInlinedOps = 100'000;
+constexpr size_t kDeepestCalls = 64;
+
+class CallChecker {
+public:
+  explicit CallChecker(ModuleOp module) : symbols(module) {}
+
+  /// The number of ops in `function` with its calls inlined.
+  FailureOr<int64_t> check(func::FuncOp function) {
+    if (auto known = sizes.find(function); known != sizes.end())
+      return known->second;
+    if (!function.getBody().hasOneBlock())
+      return function.emitError()
+             << "@" << function.getName() << " needs a body of one block";
+    if (!active.insert(function).second)
+      return function.emitError()
+             << "@" << function.getName() << " calls itself";
+    if (active.size() > kDeepestCalls)
+      return function.emitError()
+             << "calls nest more than " << kDeepestCalls << " deep";
+    for (Type type : function.getArgumentTypes())
+      if (!isa<RankedTensorType>(type) || !hasSupportedShape(type))
+        return function.emitError()
+               << "@" << function.getName() << " takes " << type
+               << "; a model's functions take tensors of static shape";
+
+    int64_t size = 0;
+    for (Operation &op : function.front().without_terminator()) {
+      FailureOr<int64_t> added = check(op);
+      if (failed(added))
+        return failure();
+      size += *added;
+    }
+    if (size > kMostInlinedOps && function.getName() != "main")
+      return function.emitError()
+             << "@" << function.getName() << " has more than "
+             << kMostInlinedOps << " ops once its calls are inlined";
+    active.erase(function);
+    return sizes[function] = size;
+  }
+
+private:
+  FailureOr<int64_t> check(Operation &op) {
+    if (auto call = dyn_cast<func::CallOp>(op))
+      return check(symbols.lookup<func::FuncOp>(call.getCallee()));
+    if (!isa_and_nonnull<GraphDialect>(op.getDialect()) ||
+        isa<ShareOp, MergeOp, AccumulateOp, PullbackOp, PullOp, UpdateOp>(op))
+      return op.emitOpError(
+          "cannot be in a model, which is made of forward graph ops and calls");
+    for (Value result : op.getResults())
+      if (typeOf(result).getEncoding())
+        return op.emitOpError(
+            "has a sharding in its type; the planner chooses those");
+    return 1;
+  }
+
+  SymbolTable symbols;
+  DenseMap<Operation *, int64_t> sizes;
+  SmallPtrSet<Operation *, 8> active;
+};
+
+template <typename Op>
+LogicalResult checkDistinctNames(func::FuncOp main) {
+  llvm::StringSet<> names;
+  for (Op op : main.getOps<Op>())
+    if (!names.insert(op.getName()).second)
+      return op.emitOpError() << "repeats the name \"" << op.getName() << '"';
+  return success();
+}
+
+LogicalResult checkInputs(func::FuncOp main) {
+  llvm::StringMap<InputOp> inputs;
+  for (InputOp input : main.getOps<InputOp>())
+    inputs[input.getName()] = input;
+  for (InputOp input : main.getOps<InputOp>())
+    if (std::optional<StringRef> name = input.getDefaultInput()) {
+      InputOp other = inputs.lookup(*name);
+      if (!other || other.getType() != input.getType() ||
+          other.getDefaultInput())
+        return input.emitOpError() << "defaults to \"" << *name
+                                   << "\", which must be an input of the same "
+                                      "type with no default_input";
+    }
+  return checkDistinctNames<InputOp>(main);
+}
+
+/// Parameters with one name must be distinct views that make up one tensor.
+LogicalResult checkParameters(func::FuncOp main) {
+  llvm::StringMap<SmallVector<ParameterOp>> byName;
+  for (ParameterOp parameter : main.getOps<ParameterOp>()) {
+    CheckpointView view = parameter.getView();
+    for (ParameterOp other : byName[parameter.getName()])
+      if (other.getView().storedShape != view.storedShape ||
+          other.getView().offset == view.offset)
+        return parameter.emitOpError()
+               << "repeats the name \"" << parameter.getName()
+               << "\"; to tie a weight, use one parameter twice";
+    byName[parameter.getName()].push_back(parameter);
+  }
+  for (ParameterOp parameter : main.getOps<ParameterOp>()) {
+    int64_t viewed = 0, stored = elementsOf(parameter.getView().storedShape);
+    for (ParameterOp part : byName[parameter.getName()])
+      viewed += part.getType().getNumElements();
+    if (viewed != stored)
+      return parameter.emitOpError()
+             << "and its namesakes view " << viewed << " of the " << stored
+             << " elements of \"" << parameter.getName() << '"';
+  }
+  return success();
+}
+
+struct CheckModel : impl::CheckModelBase<CheckModel> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(run(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult run(ModuleOp module) {
+    func::FuncOp main = getMain(module);
+    if (!main)
+      return module.emitError("a model needs a func.func @main()");
+    if (main.getNumArguments() != 0 || main.getNumResults() != 0)
+      return main.emitError(
+          "@main must have no arguments and no results; use graph.input, "
+          "graph.loss and graph.output");
+    CallChecker calls(module);
+    for (Operation &op : *module.getBody()) {
+      if (!isa<func::FuncOp>(op))
+        return op.emitOpError(
+            "cannot be in a model, which is a module of functions");
+      if (failed(calls.check(cast<func::FuncOp>(op))))
+        return failure();
+    }
+    if (failed(checkInputs(main)) || failed(checkParameters(main)) ||
+        failed(checkDistinctNames<OutputOp>(main)))
+      return failure();
+
+    auto losses = llvm::to_vector(main.getOps<LossOp>());
+    auto outputs = llvm::to_vector(main.getOps<OutputOp>());
+    if (losses.size() > 1)
+      return losses[1].emitError("a model has one loss; add them up");
+    if (losses.empty() && (train || outputs.empty()))
+      return main.emitError(
+          outputs.empty()
+              ? "the model has neither a graph.loss nor a graph.output"
+              : "training needs a graph.loss; add one, or use --mode forward");
+    if (train)
+      for (OutputOp output : outputs)
+        output.erase();
+    return success();
+  }
+};
+
+} // namespace
+} // namespace kerf

@@ -1,0 +1,108 @@
+#include "passes/Passes.h"
+#include "passes/prepare/DimensionTags.h"
+
+#include "llvm/Support/CheckedArithmetic.h"
+
+using namespace mlir;
+
+namespace kerf {
+
+#define GEN_PASS_DEF_SETSIZES
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using namespace graph;
+
+/// One tag's size as the model is written, and as it is wanted.
+struct Resize {
+  StringRef flag;
+  int64_t wanted = 0, written = 0;
+
+  LogicalResult note(InputOp input, std::optional<uint64_t> dim) {
+    if (!dim)
+      return success();
+    int64_t size = shapeOf(input)[*dim];
+    if (written && written != size)
+      return input.emitOpError()
+             << "has size " << size << " along the dimension that " << flag
+             << " sets, but an earlier input has " << written;
+    written = size;
+    return success();
+  }
+
+  /// A tagged dimension may be a multiple or a fraction of the tag's size.
+  LogicalResult apply(Value tensor, int64_t &size) const {
+    if (!wanted || wanted == written)
+      return success();
+    auto refuse = [&] {
+      return emitError(tensor.getLoc()) << flag << " cannot change from "
+                                        << written << " to " << wanted << ": ";
+    };
+    auto constant = tensor.getDefiningOp<ConstantOp>();
+    if (auto parameter = tensor.getDefiningOp<ParameterOp>())
+      return refuse() << "the parameter \"" << parameter.getName()
+                      << "\" has that dimension";
+    if (constant && !constant.getValue().isSplat())
+      return refuse() << "this constant has that dimension";
+    std::optional<int64_t> scaled = llvm::checkedMul(size, wanted);
+    if (!scaled || *scaled % written != 0)
+      return refuse() << "a dimension of size " << size
+                      << " would not scale with it";
+    size = *scaled / written;
+    return success();
+  }
+};
+
+struct SetSizes : impl::SetSizesBase<SetSizes> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(run(getOperation())))
+      signalPassFailure();
+  }
+
+  LogicalResult run(ModuleOp module) {
+    Resize rows{"--batch", batch}, positions{"--seq", sequence};
+    func::FuncOp main = getMain(module);
+    for (InputOp input : main.getOps<InputOp>())
+      if (failed(rows.note(input, input.getBatch())) ||
+          failed(positions.note(input, input.getSequence())))
+        return failure();
+    if (!rows.written && rows.wanted > 1)
+      return main.emitError(
+          "--batch needs a graph.input with a `batch` dimension");
+    if (!positions.written && positions.wanted)
+      return main.emitError(
+          "--seq needs a graph.input with a `sequence` dimension");
+
+    SmallVector<Value> tensors;
+    module.walk([&](Block *block) {
+      llvm::append_range(tensors, block->getArguments());
+      for (Operation &op : *block)
+        llvm::append_range(tensors, op.getResults());
+    });
+    DimensionTags tags(module);
+    for (Value tensor : tensors) {
+      Shape shape = shapeOf(tensor);
+      for (int64_t dim = 0; dim < std::ssize(shape); ++dim)
+        if ((tags.isBatch(tensor, dim) &&
+             failed(rows.apply(tensor, shape[dim]))) ||
+            (tags.isSequence(tensor, dim) &&
+             failed(positions.apply(tensor, shape[dim]))))
+          return failure();
+      if (shape == shapeOf(tensor))
+        continue;
+      tensor.setType(typeOf(tensor).clone(shape));
+      if (auto constant = tensor.getDefiningOp<ConstantOp>())
+        constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
+                                  .resizeSplat(typeOf(tensor)));
+    }
+    for (auto function : module.getOps<func::FuncOp>())
+      updateSignature(function);
+    return success();
+  }
+};
+
+} // namespace
+} // namespace kerf

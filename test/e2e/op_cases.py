@@ -1,0 +1,149 @@
+"""Small models that together use every op of the graph dialect, and random ones."""
+
+import random
+
+from graphs import LETTERS, Graph
+
+TOLERANCE = 1e-4
+# bf16 has 8 bits, and each case rounds to it about a dozen times in a row.
+BF16_TOLERANCE = 12 * 2**-8
+
+
+def functions(g):
+    x = g.linear(g.input(5, 19), 35)
+    positive = g.map("add", g.map("mul", x, x), g.constant(0.5))
+    total = g.map("neg", x)
+    for name in ("exp", "sin", "cos", "tanh", "sigmoid", "relu", "silu", "gelu", "gelu_tanh"):
+        total = g.map("add", total, g.map("mul", g.map(name, x), g.parameter(35, scale=0.3)))
+    for name in ("log", "sqrt", "rsqrt"):
+        total = g.map("add", total, g.map("mul", g.map(name, positive), g.parameter(35)))
+    return total
+
+
+def arithmetic(g):
+    a, b = (g.linear(g.input(3, 6), 10) for _ in range(2))
+    rows = g.map("add", g.map("exp", g.parameter(3)), g.constant([1.0, 2.0, 3.0]))
+    quotient = g.map("div", a, rows, spec="bsh,s->bsh")
+    chosen = g.map("select", g.compare("gt", a, b), g.map("sub", quotient, b), g.parameter())
+    ramp = g.map("mul", g.to_float(g.iota(10)), g.parameter(10, scale=0.1, frozen=True))
+    return g.map("max", chosen, g.map("add", b, ramp))
+
+
+def einsums(g):
+    x = g.linear(g.input(6), 3, 4, 5)
+    batched = g.einsum("bhij,hjk->bhik", x, g.parameter(3, 5, 7))
+    scrambled = g.einsum("bhik,kch->bci", batched, g.parameter(7, 2, 3))
+    swapped = g.einsum("oi,bci->bco", g.parameter(9, 4), scrambled)
+    squared = g.einsum("bco,bdo->bcd", swapped, swapped)
+    return g.einsum(
+        "bcd,e->bcde", g.map("tanh", g.map("mul", squared, g.constant(0.01))), g.parameter(3)
+    )
+
+
+def reductions(g):
+    x = g.linear(g.input(5, 6), 4, 7)
+    top = g.reduce("max", "bshd->bsh", x)
+    mean = g.reduce("mean", "bshd->bh", x)
+    turned = g.reduce("sum", "bshd->bhs", x)
+    return g.map("add", g.map("mul", top, mean, spec="bsh,bh->bsh"), turned, spec="bsh,bhs->bsh")
+
+
+def rearrangements(g):
+    x = g.linear(g.input(3, 5), 24)
+    heads = g.map("copy", g.reshape(x, g.batch, 3, 4, 6), spec="bshd->bhsd")
+    rows = g.linear(g.reshape(heads, g.batch * 4, 18), 10)
+    shifted = g.slice(g.slice(rows, 1, 3, 10, fill=2.0), 1, -2, 15)
+    wide = g.map("copy", g.slice(shifted, 1, 1, 6), spec="bd->brd", shape=(g.batch * 4, 2, 6))
+    return g.reshape(wide, g.batch, 6, 8)
+
+
+def rows(g):
+    x = g.linear(g.input(3, 8), 21)
+    normed = g.map("add", g.map("mul", g.norm("layer_norm", x), g.parameter(21)), g.parameter(21))
+    return g.linear(g.softmax(g.norm("rms_norm", g.linear(normed, 13))), 5)
+
+
+def tokens(g):
+    table = g.parameter(11, 12)
+    ids = g.input(7, below=11)
+    x = g.map(
+        "add", g.embedding(table, ids, frozen_row=3), g.embedding(g.parameter(9, 12), g.iota(7))
+    )
+    # Scaling the table first makes its gradient a tensor like any other.
+    x = g.map("add", x, g.embedding(g.map("tanh", g.parameter(11, 12)), ids))
+    return g.cross_entropy(g.einsum("bsh,vh->bsv", x, table), g.slice(ids, 1, 1, 7, fill=-100.0))
+
+
+def attention(g):
+    x, memory = g.input(9, 10), g.input(5, 10)
+    cos, sin = (g.constant(g.draw((9, 8)).round(decimals=2).tolist()) for _ in range(2))
+    q, k = g.rope(g.linear(x, 2, 3, 8), cos, sin), g.rope(g.linear(x, 2, 8), cos, sin)
+    grouped = g.attention(q, k, g.linear(x, 2, 8), causal=True)
+    queries = g.reshape(grouped, g.batch, 9, 3, 16)
+    return g.attention(queries, g.linear(memory, 3, 16), g.linear(memory, 3, 16), causal=False)
+
+
+CASES = [functions, arithmetic, einsums, reductions, rearrangements, rows, tokens, attention]
+
+
+def build(case, batch=4):
+    g = Graph(batch)
+    return g.finish(case(g))
+
+
+def random_graph(seed, batch):
+    """A chain of random ops on [batch, …] tensors of odd sizes, with skip connections."""
+    rng = random.Random(seed)
+    g = Graph(batch, seed)
+
+    def size():
+        return rng.choice([2, 3, 4, 5, 6, 8, 9, 12])
+
+    def indices(x):
+        return LETTERS[: len(x.shape)]
+
+    def skip(x):
+        earlier = rng.choice(history)
+        if earlier.shape[:-1] != x.shape[:-1]:
+            return x
+        other = earlier if earlier.shape == x.shape else g.linear(earlier, x.shape[-1])
+        return g.map(rng.choice(["add", "sub", "mul", "max"]), x, other)
+
+    def transpose(x):
+        order = "".join(rng.sample(indices(x)[1:], len(x.shape) - 1))
+        return g.map("copy", x, spec=f"{indices(x)}->a{order}")
+
+    def reduce(x):
+        kept = indices(x).replace(rng.choice(indices(x)[1:]), "")
+        spread = g.reduce(rng.choice(["sum", "mean", "max"]), f"{indices(x)}->{kept}", x)
+        return g.map("add", x, spread, spec=f"{indices(x)},{kept}->{indices(x)}")
+
+    def regroup(x):
+        if len(x.shape) > 3:
+            return g.reshape(x, *x.shape[:-2], x.shape[-2] * x.shape[-1])
+        return g.linear(x, size(), size())
+
+    def tied(x):
+        weight = g.parameter(x.shape[-1], size(), scale=0.4)
+        rows = indices(x)[:-1]
+        hidden = g.map("tanh", g.einsum(f"{rows}i,ih->{rows}h", x, weight))
+        return g.einsum(f"{rows}h,ih->{rows}i", hidden, weight)
+
+    steps = [
+        skip,
+        skip,
+        transpose,
+        reduce,
+        regroup,
+        tied,
+        g.softmax,
+        lambda x: g.linear(x, size()),
+        lambda x: g.norm(rng.choice(["layer_norm", "rms_norm"]), x),
+        lambda x: g.map(rng.choice(["tanh", "gelu", "silu", "sin"]), x),
+        lambda x: g.map(rng.choice(["add", "mul"]), x, g.parameter(x.shape[-1])),
+        lambda x: g.slice(x, len(x.shape) - 1, rng.randint(-1, 1), size()),
+    ]
+    history = [g.linear(g.input(size(), size()), size())]
+    for step in rng.choices(steps, k=rng.randint(6, 14)):
+        history.append(step(history[-1]))
+    return g.finish(g.linear(g.linear(history[-1], size()), size()))

@@ -1,0 +1,97 @@
+"""Every op and its derivative against PyTorch, whole and cut; then random graphs."""
+
+import json
+import os
+import random
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+from graphs import Graph, assert_matches
+from harness import kerf, kerf_json, losses_of, refused, write_json
+from op_cases import (
+    BF16_TOLERANCE,
+    CASES,
+    TOLERANCE,
+    attention,
+    build,
+    einsums,
+    functions,
+    random_graph,
+    rows,
+    tokens,
+)
+
+
+def eager_cluster(devices):
+    """Devices so slow beside their links that the planner splits whatever it can."""
+    slow = {"f32_rate": 1e3, "memory_bandwidth": 1e4, "launch_time": 0}
+    link = {"bandwidth": 1e7, "start_time": 0, "hop_time": 0}
+    cluster = {"format": "kerf-cluster", "version": 1, "preset": "cpu", "devices": devices}
+    return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
+
+
+def arena_bytes(path):
+    with safe_open(path, "pt") as executable:
+        manifest = json.loads(executable.get_tensor("manifest").numpy().tobytes())
+    return max(stage["arena_bytes"] for stage in manifest["stages"])
+
+
+def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE):
+    graph.save("model")
+    plan = kerf_json(
+        f"plan model --cluster {eager_cluster(devices)} --batch {graph.batch} --layout {layout} "
+        f"--mode {mode} --dtype {dtype} -o plan.json"
+    )
+    kerf("compile model --plan plan.json -o model.kerf")
+    assert arena_bytes("model.kerf") <= plan["peak_bytes"]
+    results = "--gradients" if mode == "train" else "--outputs"
+    losses = losses_of(
+        f"model.kerf --weights model --inputs model/inputs.safetensors {results} out.safetensors"
+    )
+    assert losses == pytest.approx([graph.loss], rel=tolerance)
+    expected = graph.gradients() if mode == "train" else {"y": graph.output}
+    assert_matches(load_file("out.safetensors"), expected, tolerance)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("devices", "layout", "mode"),
+    [
+        (1, "micro=4", "train"),
+        (4, "tp=4,scheme=auto,micro=2", "train"),
+        (6, "dp=2,tp=3,micro=1", "forward"),
+    ],
+)
+def test_op_matches_pytorch(case, devices, layout, mode):
+    check(build(case), devices, layout, mode)
+
+
+@pytest.mark.parametrize("case", [functions, einsums, rows, tokens, attention])
+def test_op_in_bf16(case):
+    check(build(case), 2, "tp=2", dtype="bf16", tolerance=BF16_TOLERANCE)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERF_RANDOM_GRAPHS", "24"))))
+def test_random_graph_under_a_random_layout(seed):
+    rng = random.Random(-seed)
+    dp, tp, pp = rng.choice(
+        [(1, 2, 1), (1, 3, 2), (1, 4, 1), (2, 2, 1), (1, 6, 1), (2, 1, 3), (1, 2, 3)]
+    )
+    micro = rng.choice([1, 2, 3, 6])
+    layout = (
+        f"dp={dp},tp={tp},pp={pp},micro={micro},scheme={rng.choice(['1d', 'auto', 'auto'])},"
+        f"schedule={rng.choice(['1f1b', 'gpipe'])}"
+    )
+    mode = rng.choice(["train", "train", "train", "forward"])
+    check(random_graph(seed, batch=12), dp * tp * pp, layout, mode)
+
+
+def test_a_model_that_mixes_rows_is_split_across_replicas_but_not_in_time():
+    g = Graph(batch=4)
+    x = g.linear(g.input(6), 5)
+    centered = g.map("sub", x, g.reduce("mean", "bh->h", x))
+    g.finish(g.linear(g.einsum("bc,ch->bh", g.einsum("bh,ch->bc", centered, x), x), 3))
+    check(g, 2, "dp=2")
+    refused("plan model --cluster cpu:1 --batch 4 --layout micro=2", "mixes rows", "micro=4")
