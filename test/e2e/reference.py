@@ -65,9 +65,15 @@ def assert_tensors_close(actual, expected, tolerance):
 class Tolerances:
     loss: float = 1e-4
     tensor: float = 1e-4
-    # Adam divides a gradient by its own size, so an element whose gradient is only
-    # rounding error moves at random. Updates are compared by their norms.
+    # Of the norm of a parameter's change over all the steps.
     update: float = 1e-2
+
+
+def is_rounding_noise(gradient):
+    """Adam divides a gradient by its own size, so where that is zero in exact arithmetic, as a
+    key bias's is, rounding errors move the element at random, in PyTorch too."""
+    size = gradient.abs()
+    return (size > 0) & (size < 1e-6 * size.max())
 
 
 class Reference:
@@ -84,7 +90,8 @@ class Reference:
         self.settings = " ".join(f"--{k.replace('_', '-')} {v}" for k, v in settings.items())
 
         model = load(folder)
-        self.start, self.losses = snapshot(model), []
+        start, self.losses = snapshot(model), []
+        self.noisy = dict.fromkeys(start, False)
         updater = OPTIMIZERS[optimizer](model.parameters(), **settings)
         for step in range(STEPS):
             taken = (torch.arange(batch) + step * batch) % rows
@@ -95,9 +102,12 @@ class Reference:
             if step == 0:
                 self.logits = result.logits.detach()
                 self.gradients = {name: p.grad.clone() for name, p in model.named_parameters()}
+            for name, parameter in model.named_parameters():
+                self.noisy[name] |= is_rounding_noise(parameter.grad)
             updater.step()
             updater.zero_grad()
         self.end = snapshot(model)
+        self.update_norms = {name: (self.end[name] - start[name]).norm() for name in start}
 
     def run(self, flags):
         files = f"--weights {self.folder} --inputs {shlex.quote(str(self.inputs))}"
@@ -113,18 +123,22 @@ class Reference:
             {"logits": logits[self.mask]}, {"logits": self.logits[self.mask]}, tolerances.tensor
         )
 
-    def check_training(self, flags, tolerances=None):
+    def check_steps(self, flags, tolerances=None):
+        """Each step's loss, and the weights that transformers loads afterwards."""
         tolerances = tolerances or Tolerances()
         kerf(f"plan {self.folder} {self.flags} {flags} -o plan.json")
         kerf(f"compile {self.folder} --plan plan.json -o model.kerf")
-        self.run("--gradients gradients.safetensors")
-        assert_tensors_close(load_file("gradients.safetensors"), self.gradients, tolerances.tensor)
-
         losses = self.run(f"--steps {STEPS} --save saved {self.settings}")
         assert losses == pytest.approx(self.losses, rel=tolerances.loss)
         for name, saved in load("saved").named_parameters():
-            update = self.end[name] - self.start[name]
-            assert (saved - self.end[name]).norm() <= tolerances.update * update.norm(), name
-        # A real model's are large, and pytest keeps its last folders.
-        Path("gradients.safetensors").unlink()
+            error = (saved.detach() - self.end[name]).masked_fill_(self.noisy[name], 0).norm()
+            assert error / self.update_norms[name] <= tolerances.update, name
+        # A real model's is large, and pytest keeps its last folders.
         Path("saved/model.safetensors").unlink()
+
+    def check_training(self, flags, tolerances=None):
+        """The steps, and every gradient of the first."""
+        tolerances = tolerances or Tolerances()
+        self.check_steps(flags, tolerances)
+        self.run("--gradients gradients.safetensors")
+        assert_tensors_close(load_file("gradients.safetensors"), self.gradients, tolerances.tensor)

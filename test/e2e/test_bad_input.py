@@ -161,11 +161,12 @@ def test_a_model_with_nothing_to_compute(text):
     refused(f"plan bad.mlir {FLAGS}", "bad.mlir")
 
 
-class TestPlanFiles:
-    @pytest.fixture(scope="class")
-    def plan(self):
-        return kerf(f"plan tiny-llama {FLAGS} --layout tp=2,pp=2 --json").stdout
+@pytest.fixture(scope="module")
+def plan():
+    return kerf(f"plan tiny-llama {FLAGS} --layout tp=2,pp=2 --json").stdout
 
+
+class TestPlanFiles:
     @pytest.mark.parametrize(
         ("change", "fragment"),
         [
@@ -204,18 +205,20 @@ class TestPlanFiles:
         refused("compile tiny-llama --plan plan.json -o ./plan.json", "overwrite")
 
 
+IDS = torch.zeros(4, 8, dtype=torch.int64)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    save_file({"input_ids": IDS}, folder / "good.safetensors")
+    kerf(f"compile tiny-llama --batch 4 --seq 8 {on_cpus('tp=2')} -o {folder}/m.kerf")
+    kerf(f"run {folder}/m.kerf --inputs {folder}/good.safetensors --save {folder}")
+    return folder
+
+
 class TestRuns:
     """On two ranks, which must not each report the fault."""
-
-    IDS = torch.zeros(4, 8, dtype=torch.int64)
-
-    @pytest.fixture(scope="class")
-    def folder(self, tmp_path_factory):
-        folder = tmp_path_factory.mktemp("run")
-        save_file({"input_ids": self.IDS}, folder / "good.safetensors")
-        kerf(f"compile tiny-llama --batch 4 --seq 8 {on_cpus('tp=2')} -o {folder}/m.kerf")
-        kerf(f"run {folder}/m.kerf --inputs {folder}/good.safetensors --save {folder}")
-        return folder
 
     @pytest.mark.parametrize(
         ("inputs", "fragment"),

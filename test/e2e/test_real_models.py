@@ -40,4 +40,5 @@ def test_logits_and_three_steps_match(model, layout):
     else:
         flags = on_cpus(tensor_parallel if layout == "tp" else layout)
     reference.check_logits(flags)
-    reference.check_training(flags)
+    # The tiny models compare gradients. Here PyTorch's own are up to 1e-3 from those in f64.
+    reference.check_steps(flags)
