@@ -86,6 +86,10 @@ def attention(g):
 CASES = [functions, arithmetic, einsums, reductions, rearrangements, rows, tokens, attention]
 
 
+# The others compare values or cancel them, so that one rounding changes the answer.
+BF16_CASES = [functions, einsums, rows, tokens, attention]
+
+
 def build(case, batch=4):
     g = Graph(batch)
     return g.finish(case(g))

@@ -10,24 +10,13 @@ from safetensors.torch import load_file
 
 from graphs import Graph, assert_matches
 from harness import kerf, kerf_json, losses_of, refused, write_json
-from op_cases import (
-    BF16_TOLERANCE,
-    CASES,
-    TOLERANCE,
-    attention,
-    build,
-    einsums,
-    functions,
-    random_graph,
-    rows,
-    tokens,
-)
+from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, build, random_graph
 
 
 def eager_cluster(devices):
     """Devices so slow beside their links that the planner splits whatever it can."""
-    slow = {"f32_rate": 1e3, "memory_bandwidth": 1e4, "launch_time": 0}
-    link = {"bandwidth": 1e7, "start_time": 0, "hop_time": 0}
+    slow = {"f32_rate": 1e9, "memory_bandwidth": 1e8, "launch_time": 0}
+    link = {"bandwidth": 1e13, "start_time": 0, "hop_time": 0}
     cluster = {"format": "kerf-cluster", "version": 1, "preset": "cpu", "devices": devices}
     return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
 
@@ -68,7 +57,7 @@ def test_op_matches_pytorch(case, devices, layout, mode):
     check(build(case), devices, layout, mode)
 
 
-@pytest.mark.parametrize("case", [functions, einsums, rows, tokens, attention])
+@pytest.mark.parametrize("case", BF16_CASES)
 def test_op_in_bf16(case):
     check(build(case), 2, "tp=2", dtype="bf16", tolerance=BF16_TOLERANCE)
 

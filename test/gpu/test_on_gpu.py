@@ -1,0 +1,66 @@
+"""Runs executables that cases.py compiled elsewhere, against PyTorch. See tools/gpu/check.sh."""
+
+import json
+import math
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from cases import BATCH, MODELS, OPS, SEQUENCE, TRAINING, stem
+from safetensors.torch import load_file, save_file
+
+import op_cases
+from graphs import assert_matches
+from reference import STEPS, Reference, random_ids, save_random_model
+
+FOLDER = Path(os.environ["KERF_EXECUTABLES"]).resolve()
+TOLERANCES = {"f32": op_cases.TOLERANCE, "bf16": op_cases.BF16_TOLERANCE}
+
+
+def run(name, layout, *flags):
+    """Starts each rank as a launcher would, and returns rank 0's steps."""
+    ranks = math.prod(int(pin[3:]) for pin in layout.split(",") if pin[:2] in ("dp", "tp", "pp"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    world = {"WORLD_SIZE": str(ranks), "NCCL_COMM_ID": address}
+    if torch.cuda.device_count() < ranks:
+        world["KERF_SHARE_GPU"] = "1"
+    processes = [
+        subprocess.Popen(
+            ["timeout", "120", "kerf-run", FOLDER / f"{name}.kerf", "--json", *flags],
+            env=os.environ | world | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(ranks)
+    ]
+    outputs = [process.communicate()[0] for process in processes]
+    assert [process.returncode for process in processes] == [0] * ranks
+    return [json.loads(line) for line in outputs[0].splitlines()]
+
+
+@pytest.mark.parametrize("case", OPS, ids=stem)
+def test_op(case, tmp_path):
+    name, dtype, layout = case
+    graph = op_cases.build(getattr(op_cases, name), BATCH)
+    folder = graph.save(tmp_path)
+    files = ["--weights", folder, "--inputs", folder / "inputs.safetensors"]
+    steps = run(stem(case), layout, *files, "--gradients", folder / "out.safetensors")
+    assert steps[0]["loss"] == pytest.approx(graph.loss, rel=TOLERANCES[dtype])
+    assert_matches(load_file(folder / "out.safetensors"), graph.gradients(), TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("case", TRAINING, ids=stem)
+def test_training(case, tmp_path):
+    name, dtype, layout = case
+    folder = save_random_model(tmp_path / "model", MODELS[name])
+    ids = random_ids(MODELS[name]["vocab_size"], BATCH, SEQUENCE)
+    reference = Reference(folder, tmp_path, {"input_ids": ids}, BATCH)
+    files = ["--weights", folder, "--inputs", reference.inputs]
+    run(stem(case), layout, *files, "--gradients", tmp_path / "out.safetensors")
+    assert_matches(load_file(tmp_path / "out.safetensors"), reference.gradients, TOLERANCES[dtype])
+    losses = [step["loss"] for step in run(stem(case), layout, *files, f"--steps={STEPS}")]
+    assert losses == pytest.approx(reference.losses, rel=1e-4 if dtype == "f32" else 2**-8)
