@@ -168,8 +168,11 @@ private:
     op.takesPartial = takesPartial(source);
     if (auto einsum = dyn_cast<EinsumOp>(source.getOperation()))
       op.copiesOperands = !matchGemm(einsum);
-    for (Value operand : source->getOperands())
+    for (Value operand : source->getOperands()) {
       op.operands.push_back(tensorOf(operand));
+      op.isAtHand.push_back(op.kind == Kind::Stream &&
+                            isAtHand(op.operands.back(), source));
+    }
     // An accumulate names its parameter but does not read it.
     if (op.kind == Kind::Accumulate)
       op.operands.pop_back();
@@ -195,6 +198,17 @@ private:
     program.ops.push_back(std::move(op));
     read.ops.push_back(source);
     return index;
+  }
+
+  bool isAtHand(int tensor, Operation *user) {
+    int producer = program.tensors[tensor].op;
+    while (producer >= 0 && program.ops[producer].kind == Kind::View)
+      producer = program.tensors[program.ops[producer].operands.front()].op;
+    bool isFirstRead =
+        reads.insert({tensor, user->getAttr(kIdAttr), user->getBlock()}).second;
+    return !isFirstRead ||
+           (producer >= 0 && program.ops[producer].kind == Kind::Stream &&
+            program.ops[producer].backward == isBackward(user));
   }
 
   void addToDecision(Operation *source, const planner::Op &op,
@@ -225,6 +239,19 @@ private:
     };
     readTags(source->getResults(), op.rule.results);
     readTags(source->getOperands(), op.rule.operands);
+
+    for (Value result : source->getResults())
+      if (isa<ElementwiseOp>(source) &&
+          llvm::any_of(result.getUsers(), [&](Operation *user) {
+            return user->getAttr(kIdAttr) != source->getAttr(kIdAttr);
+          }))
+        for (const std::string &name : op.rule.results.front())
+          if (llvm::any_of(decision.ops, [&](int earlier) {
+                const Factor *factor =
+                    program.ops[earlier].rule.find(name.front());
+                return factor && factor->kind == FactorKind::Reduction;
+              }))
+            decision.statistics += name;
 
     // A table that the batch does not index, such as one of positions, is no
     // GEMM in disguise.
@@ -368,6 +395,7 @@ private:
   DenseMap<Value, int> tensors;
   DenseMap<Value, size_t> parameters;
   DenseMap<Attribute, int> decisions;
+  DenseSet<std::tuple<int, Attribute, Block *>> reads;
 };
 
 } // namespace

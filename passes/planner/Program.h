@@ -42,6 +42,9 @@ struct Op {
   int decision = 0;
   bool backward = false;
   std::vector<int> operands, results;
+  /// For each operand, whether its kernel has it already: from the op that
+  /// computes it, or from an earlier op that reads it.
+  std::vector<bool> isAtHand;
   /// For a GEMM or attention: at each point of the iteration space.
   double flopsPerPoint = 0;
   /// The group of operands through which a sum over the batch passes, if any.
@@ -60,6 +63,8 @@ struct Decision {
   /// The factor that `dp` and micro-batching split, or 0.
   char batch = 0;
   std::string sequence;
+  /// The factors that it both sums over and keeps, as a norm does with its row.
+  std::string statistics;
   /// For a GEMM or lookup with a parameter: that parameter's factors which the
   /// result has, and those which it lacks.
   std::string columns, rows;

@@ -100,7 +100,7 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
                         op.rule.operandSharding(strategy, i)));
   };
   for (size_t i = 0; i < op.operands.size(); ++i)
-    if (program.tensors[op.operands[i]].role != Tensor::Role::Fused)
+    if (!op.isAtHand[i])
       readBytes += operandBytes(i);
   for (size_t i = 0; i < op.results.size(); ++i)
     if (const Tensor &result = program.tensors[op.results[i]];

@@ -17,22 +17,21 @@ bool has(const std::string &factors, char name) {
   return factors.find(name) != std::string::npos;
 }
 
-std::vector<Split> listSplits(const Layout &layout, const Decision &decision) {
-  int64_t tp = layout.tp;
+std::vector<Split> listSplits(int64_t tp, const Decision &decision) {
   Axes all = join({{kTensorAxis, 1, tp}});
   std::vector<Split> splits = {{{}, all}};
   if (tp == 1 || decision.isOutput)
     return splits;
 
-  // The sequence is for `sp` and `cp` to split, and under `1d` the batch is for
-  // `dp`.
-  bool mayTakeBatch = layout.scheme == Scheme::Auto && layout.micro % tp == 0;
+  // The batch and the sequence have layout keys of their own. A statistic stays
+  // whole: to split it would be to split the activations between GEMMs, which
+  // `sp=off` rules out.
   std::vector<Factor> factors;
   std::ranges::copy_if(
       decision.factors, std::back_inserter(factors), [&](const Factor &factor) {
         return factor.kind != FactorKind::Whole && factor.size > 1 &&
-               !has(decision.sequence, factor.name) &&
-               (factor.name != decision.batch || mayTakeBatch);
+               !has(decision.sequence + decision.statistics, factor.name) &&
+               factor.name != decision.batch;
       });
   for (const Factor &factor : factors)
     splits.push_back({{{{factor.name, all}}, {}}, {}});
@@ -69,7 +68,7 @@ bool isByColumnsOrRows(const Decision &decision, const Split &split) {
 std::vector<Strategy> listChoices(const PriceList &prices,
                                   const Decision &decision) {
   const Program &program = prices.program;
-  std::vector<Split> splits = listSplits(prices.layout, decision);
+  std::vector<Split> splits = listSplits(prices.layout.tp, decision);
   std::erase_if(splits, [&](const Split &split) {
     return !std::ranges::all_of(decision.ops, [&](int index) {
       const Op &op = program.ops[index];
