@@ -31,8 +31,10 @@ struct Tolerance {
   double floorShare;
 };
 // Both runs do the same arithmetic, and differ in the order of their sums and
-// in where they round. f32 keeps 24 bits and bf16 8.
-constexpr Tolerance kF32Tolerance = {1e-4, 1e-3}, kBf16Tolerance = {5e-2, 1e-2};
+// in where they round. On the published GPT-2, rounding alone moves an f32
+// gradient by 2e-4 from its value in f64. A sum that is missed or made twice
+// moves it by about 1.
+constexpr Tolerance kF32Tolerance = {1e-3, 1e-3}, kBf16Tolerance = {5e-2, 1e-2};
 
 /// Where and how the two models run.
 struct Venue {

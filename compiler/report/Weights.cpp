@@ -41,8 +41,7 @@ static Weight joinViews(const std::vector<const ParameterView *> &views) {
     weight.localShape.push_back(local);
   }
   for (const ParameterView *view : views)
-    for (size_t dim = 0; dim < view->shape.size(); ++dim)
-      weight.isPadded |= view->shape[dim] % view->localShape[dim] != 0;
+    weight.isPadded |= view->isPadded;
   return weight;
 }
 

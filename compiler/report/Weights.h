@@ -14,6 +14,7 @@ struct ParameterView {
   Shape storedShape;
   int64_t offset = 0;
   Shape strides, shape, localShape;
+  bool isPadded = false;
 };
 
 /// A tensor of the checkpoint.

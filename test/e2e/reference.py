@@ -69,17 +69,27 @@ class Tolerances:
     update: float = 1e-2
 
 
-def is_rounding_noise(gradient):
+def is_rounding_noise(gradient, share):
     """Adam divides a gradient by its own size, so where that is zero in exact arithmetic, as a
     key bias's is, rounding errors move the element at random, in PyTorch too."""
     size = gradient.abs()
-    return (size > 0) & (size < 1e-6 * size.max())
+    return (size > 0) & (size < share * size.max())
+
+
+def loss_in_f64(logits, labels):
+    """PyTorch's f32 softmax over 50,000 words puts errors of 1e-3 into the gradients."""
+    return torch.nn.functional.cross_entropy(
+        logits[:, :-1].flatten(0, 1).double(), labels[:, 1:].flatten()
+    )
 
 
 class Reference:
-    """Three steps in PyTorch, each on the next rows of `inputs`, which wrap around."""
+    """Three steps in PyTorch, each on the next rows of `inputs`, which wrap around.
 
-    def __init__(self, folder, scratch, inputs, batch, optimizer="adamw", **settings):
+    `noise` is the rounding error of a gradient, as a share of its largest element.
+    """
+
+    def __init__(self, folder, scratch, inputs, batch, optimizer="adamw", noise=1e-6, **settings):
         self.folder = shlex.quote(str(folder))
         self.inputs = Path(scratch) / "inputs.safetensors"
         save_file(inputs, self.inputs)
@@ -91,23 +101,30 @@ class Reference:
 
         model = load(folder)
         start, self.losses = snapshot(model), []
-        self.noisy = dict.fromkeys(start, False)
+        self.noisy = {name: torch.zeros_like(start[name], dtype=torch.bool) for name in start}
         updater = OPTIMIZERS[optimizer](model.parameters(), **settings)
         for step in range(STEPS):
             taken = (torch.arange(batch) + step * batch) % rows
             given = {name: tensor[taken] for name, tensor in inputs.items()}
-            result = model(**{"labels": given["input_ids"]} | given)
-            result.loss.backward()
+            given.setdefault("labels", given["input_ids"])
+            result = model(**given)
+            loss = loss_in_f64(result.logits, given["labels"])
+            assert loss.item() == pytest.approx(result.loss.item(), rel=1e-4)
+            loss.backward()
             self.losses.append(result.loss.item())
             if step == 0:
                 self.logits = result.logits.detach()
                 self.gradients = {name: p.grad.clone() for name, p in model.named_parameters()}
             for name, parameter in model.named_parameters():
-                self.noisy[name] |= is_rounding_noise(parameter.grad)
+                if optimizer == "adamw":
+                    self.noisy[name] |= is_rounding_noise(parameter.grad, noise)
             updater.step()
             updater.zero_grad()
         self.end = snapshot(model)
-        self.update_norms = {name: (self.end[name] - start[name]).norm() for name in start}
+        self.update_norms = {name: self.distance(name, start[name]) for name in start}
+
+    def distance(self, name, weight):
+        return (weight.detach() - self.end[name]).masked_fill_(self.noisy[name], 0).norm()
 
     def run(self, flags):
         files = f"--weights {self.folder} --inputs {shlex.quote(str(self.inputs))}"
@@ -131,8 +148,7 @@ class Reference:
         losses = self.run(f"--steps {STEPS} --save saved {self.settings}")
         assert losses == pytest.approx(self.losses, rel=tolerances.loss)
         for name, saved in load("saved").named_parameters():
-            error = (saved.detach() - self.end[name]).masked_fill_(self.noisy[name], 0).norm()
-            assert error / self.update_norms[name] <= tolerances.update, name
+            assert self.distance(name, saved) / self.update_norms[name] <= tolerances.update, name
         # A real model's is large, and pytest keeps its last folders.
         Path("saved/model.safetensors").unlink()
 

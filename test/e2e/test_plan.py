@@ -77,6 +77,13 @@ def test_local_shapes_are_in_the_checkpoints_terms():
     assert re.search(r"wte.weight .*\[25129, 768\] +padded", kerf(f"estimate {flags}").stdout)
 
 
+def test_heads_that_do_not_divide_are_shown_as_padded():
+    table = kerf("estimate gpt2 --cluster cpu:8 --batch 2 --layout tp=8").stdout
+    [row] = [line for line in table.splitlines() if "c_attn.weight" in line]
+    columns = int(re.findall(r"\d+", row)[-1])
+    assert ("padded" in row) == (columns * 8 > 2304)
+
+
 def test_key_heads_are_copied_when_there_are_fewer_than_devices():
     write_json("config.json", TINY_LLAMA)
     shapes = local_shapes(kerf_json("estimate . --cluster cpu:4 --batch 2 --layout tp=4"))

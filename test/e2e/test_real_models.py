@@ -29,7 +29,9 @@ def model(request, tmp_path_factory):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json")
     ids = torch.tensor(tokenizer(TEXT).input_ids[:96]).view(6, 16)
     scratch = tmp_path_factory.mktemp("inputs")
-    return Reference(folder, scratch, {"input_ids": ids}, batch=2, lr=1e-4), MODELS[request.param]
+    # Against f64, GPT-2's gradients are off by 9e-5 in PyTorch and by 2e-4 in Kerf.
+    reference = Reference(folder, scratch, {"input_ids": ids}, batch=2, noise=2e-4, lr=1e-4)
+    return reference, MODELS[request.param]
 
 
 @pytest.mark.parametrize("layout", ["dp=1", "dp=2", "tp", "pp=2,micro=1", "planned"])
@@ -40,5 +42,4 @@ def test_logits_and_three_steps_match(model, layout):
     else:
         flags = on_cpus(tensor_parallel if layout == "tp" else layout)
     reference.check_logits(flags)
-    # The tiny models compare gradients. Here PyTorch's own are up to 1e-3 from those in f64.
     reference.check_steps(flags)
