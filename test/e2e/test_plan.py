@@ -85,10 +85,10 @@ def test_heads_that_do_not_divide_are_shown_as_padded():
 
 
 def test_key_heads_are_copied_when_there_are_fewer_than_devices():
-    write_json("config.json", TINY_LLAMA)
-    shapes = local_shapes(kerf_json("estimate . --cluster cpu:4 --batch 2 --layout tp=4"))
-    assert shapes["model.layers.0.self_attn.q_proj.weight"] == [16, 64]
-    assert shapes["model.layers.0.self_attn.k_proj.weight"] == [8, 64]
+    plan = kerf_json("estimate llama3-8b --cluster h100:16 --batch 2 --layout tp=16")
+    shapes = local_shapes(plan)
+    assert shapes["model.layers.0.self_attn.q_proj.weight"] == [256, 4096]
+    assert shapes["model.layers.0.self_attn.k_proj.weight"] == [128, 4096]
 
 
 def test_every_layer_is_placed_once():
