@@ -17,6 +17,9 @@ set_tests_properties(lit PROPERTIES
   ENVIRONMENT KERF_BUILD=${PROJECT_BINARY_DIR}
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 
+add_test(NAME reference
+  COMMAND python ${PROJECT_SOURCE_DIR}/tools/reference.py --check)
+
 add_subdirectory(compiler/codegen)
 add_subdirectory(compiler/driver)
 add_subdirectory(runtime)

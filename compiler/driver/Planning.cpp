@@ -12,26 +12,16 @@ namespace kerf::driver {
 using planner::Plan;
 using report::PlanReport;
 
-static bool isPadded(const planner::Program &program, const Plan &plan,
-                     const planner::Parameter &parameter) {
-  if (parameter.uses.empty())
-    return false;
-  const planner::Op &op = program.ops[parameter.uses.front().op];
-  Sharding sharding =
-      op.rule.operandSharding({plan.choices[op.decision].splits, {}}, 0);
-  for (size_t dim = 0; dim < parameter.shape.size(); ++dim)
-    if (sharding.isPadded(parameter.shape, dim))
-      return true;
-  return false;
-}
-
 static PlanReport reportOn(const Request &request,
                            const Compilation &compilation, const Plan &plan) {
   const planner::Program &program = compilation.program();
   std::vector<report::ParameterView> parameters = compilation.parameters();
   for (size_t i = 0; i < parameters.size(); ++i) {
-    parameters[i].localShape = localShapeOf(program, plan, i);
-    parameters[i].isPadded = isPadded(program, plan, program.parameters[i]);
+    report::ParameterView &view = parameters[i];
+    Sharding sharding = shardingOf(program, plan, i);
+    view.localShape = sharding.localShape(view.shape);
+    for (size_t dim = 0; dim < view.shape.size(); ++dim)
+      view.isPadded |= sharding.isPadded(view.shape, dim);
   }
   return {.modelName = request.model.name,
           .layers = program.layers(),

@@ -16,17 +16,18 @@ inline Indexed indexed(mlir::Value tensor) {
   return {tensor, defaultIndices(typeOf(tensor).getRank())};
 }
 
-/// Gives each op that a builder makes the `graph.id` of `origin`.
+/// Gives each op that a builder makes the `graph.id`, and any strategy, of
+/// `origin`.
 struct IdListener : mlir::OpBuilder::Listener {
-  explicit IdListener(mlir::Operation *origin) : id(origin->getAttr(kIdAttr)) {}
+  explicit IdListener(mlir::Operation *origin)
+      : attributes(origin->getDiscardableAttrDictionary()) {}
 
   void notifyOperationInserted(mlir::Operation *op,
                                mlir::OpBuilder::InsertPoint) override {
-    if (id)
-      op->setAttr(kIdAttr, id);
+    op->setDiscardableAttrs(attributes);
   }
 
-  mlir::Attribute id;
+  mlir::DictionaryAttr attributes;
 };
 
 /// Floats come out in f32; `convert` narrows them.

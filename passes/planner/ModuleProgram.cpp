@@ -230,10 +230,10 @@ private:
           if (dims[dim].empty())
             continue;
           char name = dims[dim].front();
-          if (!decision.batch && tags.isBatch(value, dim) &&
+          if (!decision.batch && tags.leads(DimensionTags::Batch, value, dim) &&
               op.rule.find(name)->kind != FactorKind::Whole)
             decision.batch = name;
-          if (tags.isSequence(value, dim))
+          if (tags.leads(DimensionTags::Sequence, value, dim))
             decision.sequence += name;
         }
     };
@@ -260,10 +260,14 @@ private:
     for (auto [operand, dims] :
          llvm::zip(source->getOperands(), op.rule.operands))
       if (comesFromParameter(operand)) {
-        for (const std::string &name : dims)
+        for (int64_t dim = 0; dim < std::ssize(dims); ++dim) {
+          const std::string &name = dims[dim];
           (llvm::is_contained(op.rule.results[0], name) ? decision.columns
                                                         : decision.rows) +=
               name;
+          if (tags.isWholeSomewhere(operand, dim))
+            decision.wholeElsewhere += name;
+        }
         return;
       }
   }

@@ -68,6 +68,8 @@ struct Decision {
   /// For a GEMM or lookup with a parameter: that parameter's factors which the
   /// result has, and those which it lacks.
   std::string columns, rows;
+  /// Those of them that another op needs whole.
+  std::string wholeElsewhere;
   /// Its value is an output of the model.
   bool isOutput = false;
 };

@@ -86,9 +86,9 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
     for (Value tensor : tensors) {
       Shape shape = shapeOf(tensor);
       for (int64_t dim = 0; dim < std::ssize(shape); ++dim)
-        if ((tags.isBatch(tensor, dim) &&
+        if ((tags.holds(DimensionTags::Batch, tensor, dim) &&
              failed(rows.apply(tensor, shape[dim]))) ||
-            (tags.isSequence(tensor, dim) &&
+            (tags.holds(DimensionTags::Sequence, tensor, dim) &&
              failed(positions.apply(tensor, shape[dim]))))
           return failure();
       if (shape == shapeOf(tensor))

@@ -249,18 +249,18 @@ Price PriceList::sendPrice(int64_t fromStage, int64_t bytes) const {
 // Parameters
 //===----------------------------------------------------------------------===//
 
-Shape localShapeOf(const Program &program, const Parameter &parameter,
-                   const Strategy &choice) {
+Sharding shardingOf(const Program &program, const Parameter &parameter,
+                    const Strategy &choice) {
   if (parameter.uses.empty())
-    return parameter.shape;
+    return Sharding::replicated(parameter.shape.size());
   const Op &op = program.ops[parameter.uses.front().op];
-  return op.rule.operandSharding({choice.splits, {}}, 0)
-      .localShape(parameter.shape);
+  return op.rule.operandSharding({choice.splits, {}}, 0);
 }
 
 Memory PriceList::memoryOf(const Parameter &parameter,
                            const Strategy &choice) const {
-  int64_t elements = elementsOf(localShapeOf(program, parameter, choice));
+  int64_t elements = elementsOf(
+      shardingOf(program, parameter, choice).localShape(parameter.shape));
   int64_t f32Bytes = alignedBytes(4 * elements);
   Memory memory;
   memory.weightBytes = alignedBytes(parameter.elementBytes * elements);
@@ -289,7 +289,8 @@ Price PriceList::updatePrice(const Parameter &parameter, const Strategy &choice,
   }
   Price price =
       collectivePrice(Kind::AllReduce, group,
-                      4 * elementsOf(localShapeOf(program, parameter, choice)));
+                      4 * elementsOf(shardingOf(program, parameter, choice)
+                                         .localShape(parameter.shape)));
   // One kernel reads and writes the state, and another zeroes the gradient.
   price.computeSeconds =
       streamSeconds(2 * real(memory.weightBytes + memory.optimizerBytes)) +

@@ -78,8 +78,8 @@ private:
 Strategy strategyOf(const Program &program, const Op &op,
                     const Strategy &choice, const Axes &batchAxes);
 
-Shape localShapeOf(const Program &program, const Parameter &parameter,
-                   const Strategy &choice);
+Sharding shardingOf(const Program &program, const Parameter &parameter,
+                    const Strategy &choice);
 
 } // namespace kerf::planner
 

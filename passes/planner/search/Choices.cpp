@@ -53,14 +53,28 @@ std::vector<Split> listSplits(int64_t tp, const Decision &decision) {
   return splits;
 }
 
-bool isByColumnsOrRows(const Decision &decision, const Split &split) {
-  auto splitsOnly = [&](const std::string &factors) {
-    return std::ranges::all_of(split.choice.splits, [&](const auto &entry) {
-      return has(factors, entry.first);
-    });
+/// Whether a split takes only `factors`, and takes all devices unless there is
+/// nothing more to split: with fewer key heads than devices, each head's
+/// weights are copied.
+bool splitsFully(const Decision &decision, const Split &split,
+                 const std::string &factors) {
+  if (!std::ranges::all_of(split.choice.splits, [&](auto &entry) {
+        return has(factors, entry.first);
+      }))
+    return false;
+  auto isExhausted = [&](const Factor &factor) {
+    return !has(factors, factor.name) ||
+           has(decision.wholeElsewhere, factor.name) ||
+           factor.size == sizeOf(split.choice.axesOf(factor.name));
   };
-  return split.unused.empty() &&
-         (splitsOnly(decision.columns) || splitsOnly(decision.rows));
+  return split.unused.empty() ||
+         (!split.choice.splits.empty() && factors.size() > 1 &&
+          std::ranges::all_of(decision.factors, isExhausted));
+}
+
+bool isByColumnsOrRows(const Decision &decision, const Split &split) {
+  return splitsFully(decision, split, decision.columns) ||
+         splitsFully(decision, split, decision.rows);
 }
 
 } // namespace

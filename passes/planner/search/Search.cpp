@@ -226,10 +226,10 @@ Plan estimate(const Program &program, const Cluster &cluster,
   return std::move(*plan);
 }
 
-Shape localShapeOf(const Program &program, const Plan &plan, size_t index) {
+Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {
   const Parameter &parameter = program.parameters[index];
-  return localShapeOf(program, parameter,
-                      choiceOf(program, parameter, plan.choices));
+  return shardingOf(program, parameter,
+                    choiceOf(program, parameter, plan.choices));
 }
 
 double flopsOf(const Program &program) {

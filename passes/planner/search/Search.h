@@ -20,8 +20,8 @@ std::vector<Plan> search(const Program &program, const Cluster &cluster,
 /// evenly, and ops placed for the least time, whether or not it fits.
 Plan estimate(const Program &program, const Cluster &cluster, const Pins &pins);
 
-/// The shape that a device computes with.
-Shape localShapeOf(const Program &program, const Plan &plan, size_t parameter);
+/// How a parameter lies on the mesh.
+Sharding shardingOf(const Program &program, const Plan &plan, size_t parameter);
 
 /// The arithmetic of one step's GEMMs and attention, on all devices together.
 double flopsOf(const Program &program);

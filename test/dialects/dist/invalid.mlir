@@ -1,0 +1,145 @@
+// RUN: kerf-opt %s --split-input-file --verify-diagnostics
+
+func.func @f() {
+  // expected-error @+1 {{must be positive}}
+  dist.index <tp:0> : tensor<i32>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{parts of an axis overlap}}
+  dist.index <tp:4, tp:(2)2> : tensor<i32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{parts of an axis overlap}}
+  dist.reshard %x : tensor<3xf32> to tensor<3xf32, #dist.sharding<[{tp:2}], sum {tp:2} >>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{parts of an axis overlap}}
+  graph.exp %x {dist.strategy = #dist.strategy<a {tp:2}, sum {tp:2}>} : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{a factor's letter}}
+  graph.exp %x {dist.strategy = #dist.strategy<rows {tp:2}>} : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{cannot have dist.strategy}}
+  graph.exp %x {dist.strategy = 1} : tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{a sharding of another rank}}
+  dist.reshard %x : tensor<2x3xf32> to tensor<2x3xf32, #dist.sharding<[{tp:2}]>>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{cannot turn}}
+  dist.reshard %x : tensor<2x3xf32> to tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{cannot turn}}
+  dist.all_gather %x dim 0 over <tp:4> : tensor<3xf32> to tensor<6xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{names dimension 1, but has rank 1}}
+  dist.reduce_scatter sum %x dim 1 over <tp:3> : tensor<3xf32> to tensor<1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xf32>) {
+  // expected-error @+1 {{cannot cross micro-batches}}
+  dist.all_reduce sum %x over <micro:2> : tensor<3xf32> to tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @+1 {{which is no variable}}
+  dist.ref @nothing : memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs a 'memref<6xf32>'}}
+  dist.load %b : memref<3xf32> to tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>, %b: memref<3xf32>) {
+  // expected-error @+1 {{needs a 'memref<6xf32>'}}
+  dist.store %x, %b : tensor<2x3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<3xbf16>, %b: memref<3xbf16>) {
+  // expected-error @+1 {{needs a 'memref<3xf32>'}}
+  dist.accumulate %x, %b : tensor<3xbf16>, memref<3xbf16>
+  return
+}
+
+// -----
+
+dist.variable @v private : memref<3xf32>
+func.func @f() {
+  // expected-error @+1 {{must have the variable's type}}
+  dist.ref @v : memref<4xf32>
+  return
+}
+
+// -----
+
+func.func private @f(tensor<f32>)
+dist.stage 0 {
+  // expected-error @+1 {{needs a function without arguments and results}}
+  dist.run @f micro 0
+}
+
+// -----
+
+dist.stage 0 {
+  dist.exchange {
+    // expected-error @+1 {{which is no variable}}
+    dist.send @nothing to 1 micro 0
+  }
+}

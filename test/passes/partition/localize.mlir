@@ -1,0 +1,39 @@
+// RUN: kerf-opt %s --dist-insert-reshards --dist-lower-reshards --dist-localize | FileCheck %s
+
+#split = #dist.strategy<a {tp:2}>
+
+// Five over two devices is chunks of three. The padding is masked with each reduction's identity.
+// CHECK-LABEL: @reduce(%arg0: tensor<3xf32>)
+// CHECK: dist.index <tp:2>
+// CHECK: %[[SIZE:.*]] = graph.constant dense<5>
+// CHECK-NEXT: %[[REAL:.*]] = graph.compare lt %{{.*}}, %[[SIZE]]
+// CHECK-NEXT: %[[LOW:.*]] = graph.constant dense<0xFF800000>
+// CHECK-NEXT: %[[MASKED:.*]] = graph.select %[[REAL]], %arg0, %[[LOW]]
+// CHECK-NEXT: graph.reduce max "a->" %[[MASKED]]
+// CHECK: %[[ZERO:.*]] = graph.constant dense<0.000000e+00>
+// CHECK-NEXT: %[[ZEROED:.*]] = graph.select %{{.*}}, %arg0, %[[ZERO]]
+// CHECK-NEXT: graph.reduce sum "a->" %[[ZEROED]]
+// A gather moves whole chunks, and then trims.
+// CHECK-NEXT: %[[ALL:.*]] = dist.all_gather {{.*}} tensor<3xf32> to tensor<6xf32>
+// CHECK-NEXT: graph.slice %[[ALL]] dim 0 from 0 : (tensor<6xf32>) -> tensor<5xf32>
+func.func @reduce(%x: tensor<5xf32>) {
+  %0 = graph.share %x {dist.strategy = #split} : tensor<5xf32>
+  %1 = graph.reduce max "a->" %0 {dist.strategy = #split} : (tensor<5xf32>) -> tensor<f32>
+  %2 = graph.reduce sum "a->" %0 {dist.strategy = #split} : (tensor<5xf32>) -> tensor<f32>
+  %3 = graph.exp %0 : tensor<5xf32>
+  return
+}
+
+// Ids become positions in this device's rows. A parameter's padding is zero already.
+// CHECK-LABEL: @look_up(%arg0: tensor<6x4xf32>
+// CHECK-NOT: graph.select
+// CHECK: graph.constant dense<6>
+// CHECK-NEXT: %[[FIRST:.*]] = graph.mul
+// CHECK-NEXT: %[[IDS:.*]] = graph.sub %arg1, %[[FIRST]]
+// CHECK-NEXT: graph.embedding %arg0, %[[IDS]] :
+func.func @look_up(%table: tensor<11x4xf32> {graph.parameter}, %ids: tensor<2xi32>) {
+  %0 = graph.share %table {dist.strategy = #split} : tensor<11x4xf32>
+  %1 = graph.embedding %0, %ids {dist.strategy = #dist.strategy<v {tp:2}>}
+      : (tensor<11x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
+  return
+}
