@@ -34,12 +34,15 @@ kerf_library(KerfPasses MLIR
   pipeline/ExpandUpdates.cpp
   pipeline/FormStages.cpp
   pipeline/StageSchedule.cpp
-  planner/ModuleProgram.cpp
+  planner/ApplyPlan.cpp
+  planner/OpProfile.cpp
   planner/PlanModel.cpp
+  planner/ReadProgram.cpp
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
   prepare/DimensionTags.cpp
   prepare/InferPorts.cpp
+  prepare/InlineHelpers.cpp
   prepare/MixPrecision.cpp
   prepare/OutlineBlocks.cpp
   prepare/SetSizes.cpp

@@ -17,9 +17,25 @@ def CheckModel : Kerf_Pass<"graph-check-model"> {
   let summary = "Checks that a module is a model, and keeps what its mode needs";
   let description = [{
     A model has a `@main()`, only `graph` ops and calls, no recursion, and distinct
-    names. Training needs a `graph.loss`, and drops each `graph.output`.
+    names. Training needs a `graph.loss`, and drops each `graph.output`. Forward
+    mode drops the loss if it would need an input, such as a target, that the outputs do not.
   }];
   let options = [Option<"train", "train", "bool", "true", "Train, or run forward only">];
+}
+
+def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
+  let summary = "Inlines every call that is no layer";
+  let description = [{
+    A layer is a call from `@main` that passes a parameter. It gets `graph.layer`.
+  }];
+}
+
+def InferPorts : Kerf_Pass<"graph-infer-ports"> {
+  let summary = "Works out what the runtime must know about inputs and outputs";
+  let description = [{
+    An input that is looked up in a table, or used as labels, gets the `limit` that
+    `kerf run` checks it against. An output gets its `batch` dimension.
+  }];
 }
 
 def SetSizes : Kerf_Pass<"graph-set-sizes"> {
@@ -33,14 +49,6 @@ def SetSizes : Kerf_Pass<"graph-set-sizes"> {
     Option<"sequence", "sequence", "int64_t", "0", "Positions in a row">];
 }
 
-def InferPorts : Kerf_Pass<"graph-infer-ports"> {
-  let summary = "Works out what the runtime must know about inputs and outputs";
-  let description = [{
-    An input that is looked up in a table, or used as labels, gets the `limit` that
-    `kerf run` checks it against. An output gets its `batch` dimension.
-  }];
-}
-
 def MixPrecision : Kerf_Pass<"graph-mix-precision"> {
   let summary = "Moves parameters, GEMMs and what follows from them to bf16";
   let description = [{
@@ -52,7 +60,6 @@ def MixPrecision : Kerf_Pass<"graph-mix-precision"> {
 def OutlineBlocks : Kerf_Pass<"graph-outline-blocks"> {
   let summary = "Turns `@main` into a chain of calls";
   let description = [{
-    A call from `@main` with a parameter is a layer; all other calls are inlined.
     The ops between layers become blocks of their own. A model without layers gets
     one for each GEMM with a parameter.
 

@@ -31,8 +31,10 @@ struct PrepareFlags : PassPipelineOptions<PrepareFlags> {
 void buildPreparePipeline(OpPassManager &passes,
                           const PrepareOptions &options) {
   passes.addPass(createCheckModel({options.train}));
-  passes.addPass(createSetSizes({options.batch, options.sequence}));
+  passes.addPass(createInlineHelpers());
+  // Before resizing: a dimension of size 1 loses its tag in a reshape.
   passes.addPass(createInferPorts());
+  passes.addPass(createSetSizes({options.batch, options.sequence}));
   if (options.bf16)
     passes.addPass(createMixPrecision());
   passes.addPass(createOutlineBlocks());

@@ -20,6 +20,8 @@ struct Compilation::State {
 
   void record(Diagnostic &diagnostic);
   /// Throws the first error, if the step failed.
+  bool isPlanned = false;
+
   void check(LogicalResult result);
   void run(function_ref<void(OpPassManager &)> buildPipeline);
 
@@ -63,10 +65,11 @@ void Compilation::State::record(Diagnostic &diagnostic) {
 void Compilation::State::check(LogicalResult result) {
   if (succeeded(result))
     return;
-  if (firstError)
+  // Whatever is wrong with a model is found before it is planned.
+  if (firstError && !isPlanned)
     throw InputError(*firstError);
-  throw Failure(source +
-                ": a pass failed without saying why; this is a bug in Kerf");
+  throw Failure(firstError.value_or(source + ": a pass failed") +
+                "; this is a bug in Kerf");
 }
 
 void Compilation::State::run(
@@ -139,6 +142,7 @@ void Compilation::lower(const planner::Plan &plan, Phase last) {
   if (plan.choices.size() != program().decisions.size())
     throw Failure(state->source +
                   ": the plan is for other ops; this is a bug in Kerf");
+  state->isPlanned = true;
   applyPlan(*state->module, state->read, plan);
   if (last >= Phase::Partition)
     state->run(buildPartitionPipeline);

@@ -131,18 +131,21 @@ void graph::eraseUnusedOps(Block &block) {
       op.erase();
 }
 
-void graph::eraseUncalledFunctions(ModuleOp module) {
-  SymbolTable symbols(module);
-  llvm::SetVector<Operation *> reached;
-  reached.insert(getMain(module));
-  for (size_t i = 0; i < reached.size(); ++i)
-    reached[i]->walk([&](func::CallOp call) {
-      reached.insert(symbols.lookup(call.getCallee()));
-    });
-  for (auto function :
-       llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
-    if (!reached.contains(function))
-      function.erase();
+bool graph::isWeight(Value tensor) {
+  llvm::SmallSetVector<Value, 8> sources;
+  sources.insert(tensor);
+  bool hasParameter = false;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    Operation *op = sources[i].getDefiningOp();
+    if (isa_and_nonnull<ParameterOp>(op) ||
+        isArgumentWith(sources[i], kParameterAttr))
+      hasParameter = true;
+    else if (isa_and_nonnull<FactorOp>(op) && sources.size() < 64)
+      sources.insert_range(op->getOperands());
+    else
+      return false;
+  }
+  return hasParameter;
 }
 
 /// `budget` bounds the size of the formula, which each user repeats.
@@ -196,7 +199,12 @@ LogicalResult graph::verifyIndices(Operation *op) {
   IndexSpec spec = cast<FactorOp>(op).getIndices();
   if (std::optional<std::string> fault =
           spec.check(shapesOf(op->getOperands()), shapesOf(op->getResults())))
-    return op->emitOpError(*fault);
+    return op->emitOpError(*fault)
+           << (isa<ElementwiseOp>(op) && !op->hasAttr("spec")
+                   ? "; without indices, an operand has the result's last "
+                     "dimensions, and a "
+                     "size of 1 does not stretch"
+                   : "");
   if (isa<ElementwiseOp, EinsumOp, ReduceOp, IotaOp>(op) &&
       llvm::is_contained(spec.str(), kNoFactor))
     return op->emitOpError("needs a letter for each index");

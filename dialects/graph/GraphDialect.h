@@ -72,8 +72,10 @@ llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);
 void updateSignature(mlir::func::FuncOp function);
 /// Erases the pure ops and the calls whose results nothing uses.
 void eraseUnusedOps(mlir::Block &block);
-/// Erases the functions that `@main` does not reach.
-void eraseUncalledFunctions(mlir::ModuleOp module);
+
+/// Whether a tensor is a parameter, or is made from parameters and constants
+/// alone.
+bool isWeight(mlir::Value tensor);
 
 /// Whether a tensor is cheaper to compute again than to keep: a splat, an iota,
 /// or elementwise arithmetic on nothing larger than those and integer scalars.

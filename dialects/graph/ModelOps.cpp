@@ -27,6 +27,16 @@ CheckpointView ParameterOp::getView() {
   return {shape, 0, denseStrides(shape)};
 }
 
+SmallVector<std::pair<int64_t, int64_t>> ParameterOp::getSortedStrides() {
+  SmallVector<std::pair<int64_t, int64_t>> dims;
+  CheckpointView view = getView();
+  for (auto [stride, size] : llvm::zip(view.strides, getType().getShape()))
+    if (size > 1)
+      dims.emplace_back(stride, size);
+  llvm::sort(dims, std::greater());
+  return dims;
+}
+
 LogicalResult ParameterOp::verify() {
   CheckpointView view = getView();
   ArrayRef<int64_t> shape = getType().getShape();
@@ -42,6 +52,12 @@ LogicalResult ParameterOp::verify() {
                               : std::nullopt;
   if (view.offset < 0 || !last || *last >= elementsOf(view.storedShape))
     return emitOpError("reaches outside the tensor that it views");
+  int64_t reach = *last - view.offset;
+  for (auto [stride, size] : getSortedStrides()) {
+    reach -= stride * (size - 1);
+    if (reach >= stride)
+      return emitOpError("has strides that run into each other");
+  }
   return success();
 }
 

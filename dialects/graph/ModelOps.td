@@ -71,6 +71,8 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Graph_InMain]> {
   let extraClassDeclaration = [{
     /// The view, spelt out for a parameter that is its whole tensor too.
     CheckpointView getView();
+    /// The view's (stride, size) pairs, the widest first and without sizes of 1.
+    ::llvm::SmallVector<std::pair<int64_t, int64_t>> getSortedStrides();
   }];
   let hasVerifier = 1;
 }

@@ -58,6 +58,8 @@ struct Op {
 /// The ops that share one strategy: a forward op's decomposition and
 /// derivative.
 struct Decision {
+  /// For errors: `graph.reduce at model.mlir:12`.
+  std::string source;
   std::vector<int> ops;
   std::vector<Factor> factors;
   /// The factor that `dp` and micro-batching split, or 0.

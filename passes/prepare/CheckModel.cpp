@@ -1,5 +1,6 @@
 #include "passes/Passes.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
@@ -101,16 +102,51 @@ LogicalResult checkInputs(func::FuncOp main) {
   return checkDistinctNames<InputOp>(main);
 }
 
-/// Parameters with one name must be distinct views that make up one tensor.
+/// The elements of a view: from `offset`, along (stride, size) pairs, the
+/// widest first.
+struct Lattice {
+  int64_t offset;
+  ArrayRef<std::pair<int64_t, int64_t>> dims;
+
+  int64_t last() const {
+    int64_t last = offset;
+    for (auto [stride, size] : dims)
+      last += stride * (size - 1);
+    return last;
+  }
+};
+
+bool overlap(Lattice a, Lattice b) {
+  if (a.last() < b.offset || b.last() < a.offset)
+    return false;
+  if (a.dims.empty() && b.dims.empty())
+    return true;
+  if (a.dims.empty() || (!b.dims.empty() && a.dims.front() < b.dims.front()))
+    std::swap(a, b);
+  // Only the slices of `a` within the reach of `b` can meet it.
+  auto [stride, size] = a.dims.front();
+  for (int64_t i = std::max<int64_t>(0, (b.offset - a.offset) / stride);
+       i < size && a.offset + i * stride <= b.last(); ++i)
+    if (overlap({a.offset + i * stride, a.dims.drop_front()}, b))
+      return true;
+  return false;
+}
+
+bool overlap(ParameterOp a, ParameterOp b) {
+  return overlap({a.getView().offset, a.getSortedStrides()},
+                 {b.getView().offset, b.getSortedStrides()});
+}
+
+/// Parameters with one name must be disjoint views that make up one tensor.
 LogicalResult checkParameters(func::FuncOp main) {
   llvm::StringMap<SmallVector<ParameterOp>> byName;
   for (ParameterOp parameter : main.getOps<ParameterOp>()) {
     CheckpointView view = parameter.getView();
     for (ParameterOp other : byName[parameter.getName()])
       if (other.getView().storedShape != view.storedShape ||
-          other.getView().offset == view.offset)
+          overlap(parameter, other))
         return parameter.emitOpError()
-               << "repeats the name \"" << parameter.getName()
+               << "overlaps another view of \"" << parameter.getName()
                << "\"; to tie a weight, use one parameter twice";
     byName[parameter.getName()].push_back(parameter);
   }
@@ -124,6 +160,40 @@ LogicalResult checkParameters(func::FuncOp main) {
              << " elements of \"" << parameter.getName() << '"';
   }
   return success();
+}
+
+/// The inputs that `sinks` depend on, taking a call to need all of its
+/// operands.
+template <typename Op>
+DenseSet<Operation *> findInputs(ArrayRef<Op> sinks) {
+  llvm::SetVector<Operation *> ops;
+  for (Op sink : sinks)
+    ops.insert(sink);
+  DenseSet<Operation *> inputs;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (isa<InputOp>(ops[i]))
+      inputs.insert(ops[i]);
+    for (Value operand : ops[i]->getOperands())
+      ops.insert(operand.getDefiningOp());
+  }
+  return inputs;
+}
+
+/// Nobody should have to supply a target in order to get a prediction.
+void dropLossThatNeedsTargets(LossOp loss, ArrayRef<OutputOp> outputs) {
+  DenseSet<Operation *> needed = findInputs(outputs);
+  bool needsTargets = false;
+  for (Operation *op : findInputs<LossOp>(loss)) {
+    auto input = cast<InputOp>(op);
+    if (needed.contains(op) || input.getDefaultInput() ||
+        input.getDefaultValue())
+      continue;
+    // It stays, so that a file made for training still works.
+    input.setDefaultValueAttr(Builder(op).getF64FloatAttr(0));
+    needsTargets = true;
+  }
+  if (needsTargets)
+    loss.erase();
 }
 
 struct CheckModel : impl::CheckModelBase<CheckModel> {
@@ -166,6 +236,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     if (train)
       for (OutputOp output : outputs)
         output.erase();
+    else if (!losses.empty() && !outputs.empty())
+      dropLossThatNeedsTargets(losses.front(), outputs);
     return success();
   }
 };

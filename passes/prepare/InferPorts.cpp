@@ -24,6 +24,12 @@ void boundByUses(InputOp input, Value value, SymbolTable &symbols,
                   symbols.lookup<func::FuncOp>(call.getCallee())
                       .getArgument(use.getOperandNumber()),
                   symbols, seen);
+    } else if (isa<func::ReturnOp>(user)) {
+      StringRef callee = cast<func::FuncOp>(user->getParentOp()).getName();
+      for (auto caller : input->getBlock()->getOps<func::CallOp>())
+        if (caller.getCallee() == callee)
+          boundByUses(input, caller.getResult(use.getOperandNumber()), symbols,
+                      seen);
     } else if (isa<SliceOp, ReshapeOp, CopyOp>(user) &&
                use.getOperandNumber() == 0) {
       boundByUses(input, user->getResult(0), symbols, seen);

@@ -78,10 +78,7 @@ private:
 
 struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
   void runOnOperation() override {
-    // A function that nothing calls would keep its old types for its own
-    // callees.
     ModuleOp module = getOperation();
-    eraseUncalledFunctions(module);
     Narrower(module).narrow(getMain(module));
   }
 };

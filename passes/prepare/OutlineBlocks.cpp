@@ -16,36 +16,6 @@ namespace {
 
 using namespace graph;
 
-bool takesParameter(Operation *op) {
-  return llvm::any_of(op->getOperands(), [](Value operand) {
-    return operand.getDefiningOp<ParameterOp>();
-  });
-}
-
-/// Inlines every call in `function` but those that are layers.
-void inlineCalls(func::FuncOp function, SymbolTable &symbols) {
-  auto calls = llvm::to_vector(function.getOps<func::CallOp>());
-  while (!calls.empty()) {
-    func::CallOp call = calls.pop_back_val();
-    if (takesParameter(call)) {
-      call->setAttr(kLayerAttr, UnitAttr::get(call.getContext()));
-      continue;
-    }
-    Block &body = symbols.lookup<func::FuncOp>(call.getCallee()).front();
-    IRMapping mapping;
-    mapping.map(body.getArguments(), call.getOperands());
-    OpBuilder builder(call);
-    for (Operation &op : body.without_terminator())
-      if (auto inner = dyn_cast<func::CallOp>(builder.clone(op, mapping)))
-        calls.push_back(inner);
-    for (auto [result, returned] :
-         llvm::zip(call.getResults(), body.getTerminator()->getOperands()))
-      result.replaceAllUsesWith(mapping.lookup(returned));
-    call.erase();
-  }
-  eraseUnusedOps(function.front());
-}
-
 /// Each user in a function gets its own copy, to be cut as it needs.
 bool isFree(Operation *op) {
   auto constant = dyn_cast_or_null<ConstantOp>(op);
@@ -170,6 +140,26 @@ void isolateResults(func::FuncOp main) {
   }
 }
 
+bool preparesWeight(Operation *op) {
+  return isa<FactorOp>(op) && isWeight(op->getResult(0));
+}
+
+/// Moves each op that prepares a weight down to its first user, but not past
+/// the loss or an output, which end the last block.
+void sinkWeights(func::FuncOp main) {
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(main.front()))) {
+    if (!preparesWeight(&op) || op.use_empty())
+      continue;
+    Operation *first =
+        *llvm::min_element(op.getUsers(), [](Operation *a, Operation *b) {
+          return a->isBeforeInBlock(b);
+        });
+    if (!isa<LossOp, OutputOp>(first))
+      op.moveBefore(first);
+  }
+}
+
 void outlineBlocks(func::FuncOp main, SymbolTable &symbols) {
   bool hasLayers = llvm::any_of(
       main.front(), [](Operation &op) { return op.hasAttr(kLayerAttr); });
@@ -189,12 +179,20 @@ void outlineBlocks(func::FuncOp main, SymbolTable &symbols) {
       block.pop_back_val()->erase();
     hasGemm = false;
   };
+  // What prepares a weight, such as a transpose, goes with the op that uses it.
+  SmallVector<Operation *> preparing;
   for (Operation &op : llvm::make_early_inc_range(main.front())) {
-    bool isGemm = isa<EinsumOp>(op) && takesParameter(&op);
-    if (isa<func::CallOp, LossOp, OutputOp>(op) ||
-        (isGemm && hasGemm && !hasLayers))
-      close(&op);
+    if (preparesWeight(&op)) {
+      preparing.push_back(&op);
+      continue;
+    }
+    bool isGemm = isa<EinsumOp>(op) && llvm::any_of(op.getOperands(), isWeight);
+    if (isGemm && hasGemm && !hasLayers)
+      close(preparing.empty() ? &op : preparing.front());
     hasGemm |= isGemm;
+    block.insert_range(std::exchange(preparing, {}));
+    if (isa<func::CallOp, LossOp, OutputOp>(op))
+      close(&op);
     // A free op that a layer takes needs a block to compute it.
     if (isa<FactorOp>(op) &&
         (!isFree(&op) ||
@@ -208,13 +206,12 @@ struct OutlineBlocks : impl::OutlineBlocksBase<OutlineBlocks> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SymbolTable symbols(module);
-    for (auto function : module.getOps<func::FuncOp>())
-      inlineCalls(function, symbols);
+
     func::FuncOp main = getMain(module);
     outlineSetup(main, symbols);
     isolateResults(main);
+    sinkWeights(main);
     outlineBlocks(main, symbols);
-    eraseUncalledFunctions(module);
   }
 };
 

@@ -17,9 +17,11 @@ using namespace graph;
 /// One tag's size as the model is written, and as it is wanted.
 struct Resize {
   StringRef flag;
+  std::optional<uint64_t> (InputOp::*tagged)();
   int64_t wanted = 0, written = 0;
 
-  LogicalResult note(InputOp input, std::optional<uint64_t> dim) {
+  LogicalResult note(InputOp input) {
+    std::optional<uint64_t> dim = (input.*tagged)();
     if (!dim)
       return success();
     int64_t size = shapeOf(input)[*dim];
@@ -43,6 +45,10 @@ struct Resize {
     if (auto parameter = tensor.getDefiningOp<ParameterOp>())
       return refuse() << "the parameter \"" << parameter.getName()
                       << "\" has that dimension";
+    auto input = tensor.getDefiningOp<InputOp>();
+    if (input && !(input.*tagged)())
+      return refuse() << "the input \"" << input.getName()
+                      << "\" has that dimension, untagged";
     if (constant && !constant.getValue().isSplat())
       return refuse() << "this constant has that dimension";
     std::optional<int64_t> scaled = llvm::checkedMul(size, wanted);
@@ -63,11 +69,11 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
   }
 
   LogicalResult run(ModuleOp module) {
-    Resize rows{"--batch", batch}, positions{"--seq", sequence};
+    Resize rows{"--batch", &InputOp::getBatch, batch};
+    Resize positions{"--seq", &InputOp::getSequence, sequence};
     func::FuncOp main = getMain(module);
     for (InputOp input : main.getOps<InputOp>())
-      if (failed(rows.note(input, input.getBatch())) ||
-          failed(positions.note(input, input.getSequence())))
+      if (failed(rows.note(input)) || failed(positions.note(input)))
         return failure();
     if (!rows.written && rows.wanted > 1)
       return main.emitError(
@@ -100,7 +106,15 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
     }
     for (auto function : module.getOps<func::FuncOp>())
       updateSignature(function);
-    return success();
+    WalkResult walk = module.walk([](ReshapeOp op) -> WalkResult {
+      if (op.getInput().getType().getNumElements() ==
+          op.getType().getNumElements())
+        return success();
+      return op.emitError(
+          "--batch or --seq cannot be followed through this reshape; write the "
+          "model with sizes above 1 that differ from its other dimensions");
+    });
+    return failure(walk.wasInterrupted());
   }
 };
 

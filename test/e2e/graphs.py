@@ -173,13 +173,14 @@ class Graph:
             "attention causal" if causal else "attention", [q, k, v], result, "scale 0.3"
         )
 
-    def finish(self, y):
+    def finish(self, y, penalty=None):
         """Outputs `y`, under a loss in which each of its elements has its own weight."""
         self.lines.append(f'graph.output "y" {y.name} : {y.type}')
         indices = LETTERS[: len(y.shape)]
         weighted = self.map("mul", y, self.input(*y.shape[1:]))
         squares = self.map("mul", self.map("add", weighted, y), y)
         loss = self.reduce("mean", f"{indices}->", squares)
+        loss = self.map("add", loss, penalty) if penalty else loss
         self.lines.append(f"graph.loss {loss.name} : {loss.type}")
         loss.tensor.backward()
         self.loss, self.output = loss.tensor.item(), y.tensor.detach()

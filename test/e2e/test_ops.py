@@ -35,11 +35,12 @@ def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE
     )
     kerf("compile model --plan plan.json -o model.kerf")
     assert arena_bytes("model.kerf") <= plan["peak_bytes"]
-    results = "--gradients" if mode == "train" else "--outputs"
-    losses = losses_of(
-        f"model.kerf --weights model --inputs model/inputs.safetensors {results} out.safetensors"
-    )
-    assert losses == pytest.approx([graph.loss], rel=tolerance)
+    run = "model.kerf --weights model --inputs model/inputs.safetensors"
+    if mode == "train":
+        losses = losses_of(f"{run} --gradients out.safetensors")
+        assert losses == pytest.approx([graph.loss], rel=tolerance)
+    else:
+        kerf(f"run {run} --outputs out.safetensors")
     expected = graph.gradients() if mode == "train" else {"y": graph.output}
     assert_matches(load_file("out.safetensors"), expected, tolerance)
 
@@ -84,3 +85,22 @@ def test_a_model_that_mixes_rows_is_split_across_replicas_but_not_in_time():
     g.finish(g.linear(g.einsum("bc,ch->bh", g.einsum("bh,ch->bc", centered, x), x), 3))
     check(g, 2, "dp=2")
     refused("plan model --cluster cpu:1 --batch 4 --layout micro=2", "mixes rows", "micro=4")
+
+
+def test_a_term_without_rows_counts_once_however_many_micro_batches():
+    g = Graph(batch=256)
+    weight = g.parameter(3, 2)
+    y = g.einsum("bi,io->bo", g.input(3), weight)
+    check(
+        g.finish(y, penalty=g.reduce("sum", "io->", g.map("mul", weight, weight))),
+        2,
+        "dp=2,micro=1",
+    )
+
+
+def test_outputs_of_every_step_are_kept_when_the_batch_is_one():
+    g = Graph(batch=4)
+    g.finish(g.reshape(g.reshape(g.linear(g.input(3, 5), 6), 12, 6), 4, 18)).save("model")
+    kerf("compile model --cluster cpu:1 --batch 1 --mode forward -o model.kerf")
+    kerf("run model.kerf --weights model --inputs model/inputs.safetensors --steps 4 --outputs y")
+    assert_matches(load_file("y"), {"y": g.output}, TOLERANCE)

@@ -62,7 +62,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         save_file({"input_ids": tokens}, f"{folder}/batch.safetensors")
-        command = ["kerf-run", str(executable), "--json", f"--steps={STEPS}", f"--lr={LEARNING_RATE}"]
+        command = [
+            "kerf-run",
+            str(executable),
+            "--json",
+            f"--steps={STEPS}",
+            f"--lr={LEARNING_RATE}",
+        ]
         command += [f"--weights={folder}", f"--inputs={folder}/batch.safetensors"]
         ours = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
         if options.profile:

@@ -190,6 +190,8 @@ ChainCost priceBlocks(const PriceList &prices,
          last += step) {
       Boundary &boundary = chain.boundaries[backward ? last - 1 : last];
       (backward ? boundary.backwardBytes : boundary.forwardBytes) += bytes;
+      (backward ? boundary.backwardHeldBytes : boundary.forwardHeldBytes) +=
+          alignedBytes(bytes);
       if (last != transfer.fromBlock)
         chain.blocks[last].temporaryBytes += alignedBytes(bytes);
     }

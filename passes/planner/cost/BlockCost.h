@@ -21,6 +21,8 @@ struct BlockCost {
 /// What passes between a block and the next.
 struct Boundary {
   int64_t forwardBytes = 0, backwardBytes = 0;
+  /// The same, as buffers in the arena.
+  int64_t forwardHeldBytes = 0, backwardHeldBytes = 0;
 };
 
 struct ChainCost {

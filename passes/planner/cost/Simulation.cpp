@@ -33,7 +33,8 @@ namespace {
 
 using Event = Timetable::Event;
 
-/// The runtime's scalars: indices, the learning rate, the loss.
+/// The runtime's scalars: indices, the learning rate, the loss. An index on the
+/// batch's axes takes a slot more for each micro-batch.
 constexpr int64_t kScalarBytes = 4096;
 
 struct Stage {
@@ -173,20 +174,21 @@ private:
         program.train ? copies(Event::Forward, Event::Backward) : 1;
     int64_t bytes = inFlight * stage.blocks.savedBytes +
                     stage.blocks.temporaryBytes + stage.blocks.portBytes +
-                    program.setupBytes + kScalarBytes;
+                    program.setupBytes + kScalarBytes +
+                    alignedBytes(1) * prices.microBatches;
     if (s > 0) {
       // What arrives stays until the backward pass, at the longest.
       const Boundary &before = stages[s - 1].boundary;
       Event passedOn =
           s + 1 < std::ssize(stages) ? Event::SendForward : Event::Forward;
-      bytes += alignedBytes(before.backwardBytes) +
-               alignedBytes(before.forwardBytes) *
+      bytes += before.backwardHeldBytes +
+               before.forwardHeldBytes *
                    copies(Event::ReceiveForward,
                           program.train ? Event::Backward : passedOn);
     }
     if (s + 1 < std::ssize(stages))
-      bytes += alignedBytes(stage.boundary.forwardBytes) +
-               alignedBytes(stage.boundary.backwardBytes) *
+      bytes += stage.boundary.forwardHeldBytes +
+               stage.boundary.backwardHeldBytes *
                    copies(Event::ReceiveBackward,
                           s > 0 ? Event::SendBackward : Event::Backward);
     return bytes;

@@ -5,6 +5,7 @@
 #include <limits>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 namespace kerf::planner {
 
@@ -126,16 +127,19 @@ private:
     }
   }
 
-  double reshardSeconds(const Tensor &tensor, int from, int to, bool backward) {
+  double reshardSeconds(const Tensor &tensor, int from, int to,
+                        const Op &user) {
     auto [entry, isNew] = reshards.try_emplace(int64_t{from} << 32 | to);
     if (isNew)
       entry->second = prices.priceOf(tensor, *shardings[from], *shardings[to]);
     const ReshardPrice &price = entry->second;
+    if (price.isImpossible && !std::exchange(isBlocked, true))
+      placement.obstacle = user.decision;
     // Under `1d`, activations are whole between a row GEMM and the next column
     // GEMM.
     bool breaksScheme = price.scatters && prices.layout.scheme == Scheme::OneD;
     if (price.isImpossible ||
-        (!backward && (breaksScheme || price.makesPartial)))
+        (!user.backward && (breaksScheme || price.makesPartial)))
       return kForbidden;
     return price.seconds();
   }
@@ -157,8 +161,7 @@ private:
         for (size_t a = 0; a < have.size(); ++a)
           if (have[a] != want && (producer != user || a == b))
             costs[entryOf(producer, a, user, b)] +=
-                calls *
-                reshardSeconds(tensor, have[a], want, program.ops[op].backward);
+                calls * reshardSeconds(tensor, have[a], want, program.ops[op]);
       }
     }
   }
@@ -202,13 +205,16 @@ private:
   std::vector<const Sharding *> shardings;
   std::vector<std::vector<Layouts>> operandLayouts, resultLayouts;
   std::unordered_map<int64_t, ReshardPrice> reshards;
+  bool isBlocked = false;
 };
 
 Placement::Placement(const PriceList &prices) {
   for (const Decision &decision : prices.program.decisions) {
     choices.push_back(listChoices(prices, decision));
-    if (choices.back().empty())
+    if (choices.back().empty()) {
+      obstacle = static_cast<int>(choices.size()) - 1;
       return;
+    }
     bytes.emplace_back(choices.back().size());
   }
   Builder(*this, prices).build();

@@ -21,6 +21,9 @@ public:
   /// batch.
   std::optional<std::vector<Strategy>> solve(double secondsPerByte = 0) const;
 
+  /// If there are none, a decision that needs the batch whole.
+  int obstacle = 0;
+
 private:
   class Builder;
 

@@ -30,10 +30,14 @@ void keepBetter(std::optional<Plan> &best, Plan plan) {
     best = std::move(plan);
 }
 
-[[noreturn]] void refuseBatchSplit(const Program &program) {
+[[noreturn]] void refuseBatchSplit(const Program &program,
+                                   const Cluster &cluster,
+                                   const Layout &layout) {
+  int obstacle = Placement(PriceList(program, cluster, layout)).obstacle;
   throw InputError(std::format(
-      "the model cannot be split along its batch in this way: it mixes "
-      "rows, or reshapes the batch; try dp=1,micro={}",
+      "dp={},micro={} splits the batch, but {} mixes rows or needs them "
+      "all; try dp=1,micro={}",
+      layout.dp, layout.micro, program.decisions[obstacle].source,
       program.batch));
 }
 
@@ -204,7 +208,7 @@ std::vector<Plan> search(const Program &program, const Cluster &cluster,
       keepBetter(closest, std::move(*plan));
   }
   if (!closest)
-    refuseBatchSplit(program);
+    refuseBatchSplit(program, cluster, layouts.front());
   return {std::move(*closest)};
 }
 
@@ -222,7 +226,7 @@ Plan estimate(const Program &program, const Cluster &cluster,
   std::optional<Plan> plan =
       LayoutSearch(program, cluster, layout, pins).fastest();
   if (!plan)
-    refuseBatchSplit(program);
+    refuseBatchSplit(program, cluster, layout);
   return std::move(*plan);
 }
 

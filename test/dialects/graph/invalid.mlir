@@ -317,3 +317,11 @@ func.func @f(%p: !graph.pullback) {
   graph.pull %p() : () -> ()
   return
 }
+
+// -----
+
+func.func @main() {
+  // expected-error @+1 {{has strides that run into each other}}
+  graph.parameter "w" normal(1.0) of [6] offset 0 strides [2, 1] : tensor<2x3xf32>
+  return
+}

@@ -1,4 +1,4 @@
-// RUN: kerf-opt %s --graph-outline-blocks --graph-specialize-blocks --graph-share-values \
+// RUN: kerf-opt %s --graph-inline-helpers --graph-outline-blocks --graph-specialize-blocks --graph-share-values \
 // RUN:   --graph-differentiate --split-input-file --verify-diagnostics | FileCheck %s
 
 !x = tensor<2x4xf32>

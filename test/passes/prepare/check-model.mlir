@@ -114,3 +114,29 @@ func.func @main() {
   %a = graph.parameter "w" normal(1.0) of [4] offset 0 strides [1] : tensor<2xf32>
   return
 }
+
+// -----
+
+func.func @main() {
+  %a = graph.parameter "w" normal(1.0) of [2, 4] offset 0 strides [4, 1] : tensor<2x2xf32>
+  // expected-error @+1 {{overlaps another view of "w"}}
+  %b = graph.parameter "w" normal(1.0) of [2, 4] offset 1 strides [4, 1] : tensor<2x2xf32>
+  return
+}
+
+// -----
+
+// Views may interleave.
+// CHECK: offset 1 strides [4, 2]
+func.func @main() {
+  %a = graph.parameter "w" normal(1.0) of [2, 4] offset 0 strides [4, 2] : tensor<2x2xf32>
+  %b = graph.parameter "w" normal(1.0) of [2, 4] offset 1 strides [4, 2] : tensor<2x2xf32>
+  %loss = graph.einsum "ij,ij->" %a, %b : (tensor<2x2xf32>, tensor<2x2xf32>) -> tensor<f32>
+  graph.loss %loss : tensor<f32>
+  return
+}
+
+// A prediction needs no target.
+// RUN: kerf-opt %examples/mlp.mlir --graph-check-model=train=false \
+// RUN:   | FileCheck %s --check-prefix=FORWARD --implicit-check-not=graph.loss
+// FORWARD: graph.input "target" batch 0 {default_value = 0.000000e+00 : f64}

@@ -5,6 +5,10 @@ func.func @look_up(%table: tensor<10x7xf32>, %ids: tensor<2xi32>) -> tensor<2x7x
   return %x : tensor<2x7xf32>
 }
 
+func.func @pass_on(%ids: tensor<2xi32>) -> tensor<2xi32> {
+  return %ids : tensor<2xi32>
+}
+
 func.func @main() {
   // CHECK: graph.input "ids" batch 0 {limit = 10 : i64}
   %ids = graph.input "ids" batch 0 : tensor<2xi32>
@@ -14,7 +18,8 @@ func.func @main() {
   // CHECK: graph.input "both" batch 0 {limit = 7 : i64}
   %both = graph.input "both" batch 0 : tensor<2xi32>
   %table = graph.parameter "table" normal(1.0) : tensor<10x7xf32>
-  %x = call @look_up(%table, %ids) : (tensor<10x7xf32>, tensor<2xi32>) -> tensor<2x7xf32>
+  %passed = call @pass_on(%ids) : (tensor<2xi32>) -> tensor<2xi32>
+  %x = call @look_up(%table, %passed) : (tensor<10x7xf32>, tensor<2xi32>) -> tensor<2x7xf32>
   %y = call @look_up(%table, %both) : (tensor<10x7xf32>, tensor<2xi32>) -> tensor<2x7xf32>
   %0 = graph.cross_entropy %x, %labels : (tensor<2x7xf32>, tensor<2xi32>) -> tensor<2xf32>
   %1 = graph.cross_entropy %y, %both : (tensor<2x7xf32>, tensor<2xi32>) -> tensor<2xf32>

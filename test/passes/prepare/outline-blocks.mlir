@@ -1,5 +1,5 @@
-// RUN: kerf-opt %s --graph-outline-blocks | FileCheck %s
-// RUN: kerf-opt %examples/mlp.mlir --graph-outline-blocks | FileCheck %s --check-prefix=MLP
+// RUN: kerf-opt %s --graph-inline-helpers --graph-outline-blocks | FileCheck %s
+// RUN: kerf-opt %examples/mlp.mlir --graph-inline-helpers --graph-outline-blocks | FileCheck %s --check-prefix=MLP
 
 !x = tensor<4x3xf32>
 

@@ -59,3 +59,22 @@ func.func @main() {
   %x = graph.input "x" batch 0 : tensor<2xf32>
   return
 }
+
+// -----
+
+func.func @main() {
+  %x = graph.input "x" batch 0 sequence 1 : tensor<1x3xf32>
+  // expected-error @+1 {{--batch or --seq cannot be followed through this reshape}}
+  %y = graph.reshape %x : (tensor<1x3xf32>) -> tensor<3xf32>
+  return
+}
+
+// -----
+
+func.func @main() {
+  %x = graph.input "x" batch 0 sequence 1 : tensor<2x3xf32>
+  // expected-error @+1 {{the input "y" has that dimension, untagged}}
+  %y = graph.input "y" : tensor<2x3xf32>
+  %z = graph.add %x, %y : tensor<2x3xf32>
+  return
+}

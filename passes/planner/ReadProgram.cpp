@@ -1,9 +1,12 @@
-#include "passes/planner/ModuleProgram.h"
+// Reads a prepared module into the plain data that the planner works on.
+
 #include "dialects/dist/DistDialect.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/lower/Arena.h"
 #include "passes/lower/GemmLayout.h"
-#include "passes/planner/cost/Simulation.h"
+#include "passes/planner/ModuleProgram.h"
+#include "passes/planner/OpProfile.h"
+#include "passes/planner/cost/PriceList.h"
 #include "passes/prepare/DimensionTags.h"
 
 using namespace mlir;
@@ -15,80 +18,14 @@ using namespace graph;
 using Kind = planner::Op::Kind;
 using Role = planner::Tensor::Role;
 
-bool isBackward(Operation *op) { return isa<PullbackOp>(op->getParentOp()); }
-
-Kind kindOf(Operation *op) {
-  if (isa<ShareOp, ReshapeOp>(op) ||
-      (isa<MergeOp>(op) && op->getNumOperands() == 1))
-    return Kind::View;
-  if (auto copy = dyn_cast<CopyOp>(op)) {
-    IndexSpec spec = copy.getIndices();
-    if (spec.operands == spec.results &&
-        copy.getType() == op->getOperand(0).getType())
-      return Kind::View;
-  }
-  if (isa<EinsumOp>(op))
-    return Kind::Gemm;
-  if (isa<AttentionOp, AttentionGradOp>(op))
-    return Kind::Attention;
-  if (isa<EmbeddingOp, ScatterOp>(op))
-    return Kind::Lookup;
-  return isa<AccumulateOp>(op) ? Kind::Accumulate : Kind::Stream;
-}
-
-double flopsPerPointOf(Operation *op) {
-  // Attention is two products forward and five backward, half of each under a
-  // mask.
-  if (auto attention = dyn_cast<AttentionOp>(op))
-    return attention.getCausal() ? 2 : 4;
-  if (auto gradient = dyn_cast<AttentionGradOp>(op))
-    return gradient.getCausal() ? 5 : 10;
-  return isa<EinsumOp>(op) ? 2 : 0;
-}
-
-/// The sums that may stay partial over the tensor axis: those of gradients, and
-/// of parallel branches.
-bool takesPartial(Operation *op) {
-  if (isa<AddOp, SubOp>(op) && !isBackward(op))
-    return llvm::all_of(op->getOperands(), [&](Value operand) {
-      Operation *producer = operand.getDefiningOp();
-      return shapeOf(operand) == shapeOf(op->getResult(0)) &&
-             producer->getAttr(kIdAttr) != op->getAttr(kIdAttr);
-    });
-  return isa<AccumulateOp>(op) ||
-         (isa<MergeOp>(op) && op->getNumOperands() > 1);
-}
-
-void collectUsesThroughViews(Value value, SmallVectorImpl<OpOperand *> &uses) {
-  for (OpOperand &use : value.getUses()) {
-    Operation *user = use.getOwner();
-    if (isa<FactorOp>(user) && !isa<ReshapeOp>(user) &&
-        kindOf(user) == Kind::View)
-      collectUsesThroughViews(user->getResult(0), uses);
-    else
-      uses.push_back(&use);
-  }
-}
-
-/// Whether `--exec-fuse` is sure to keep a value out of memory.
-bool isFused(OpResult value) {
-  Operation *producer = value.getOwner();
-  SmallVector<OpOperand *> uses;
-  collectUsesThroughViews(value, uses);
-  if (uses.size() == 1 && isa<AccumulateOp>(uses.front()->getOwner()))
-    return isa<EinsumOp, ScatterOp>(producer) ||
-           kindOf(producer) == Kind::Stream;
-  bool isCheap = isRecomputable(value);
-  return kindOf(producer) == Kind::Stream && !isa<ReduceOp>(producer) &&
-         llvm::all_of(uses, [&](OpOperand *use) {
-           Operation *user = use->getOwner();
-           if (!isa<ElementwiseOp, ReduceOp, MergeOp>(user))
-             return false;
-           return isCheap ||
-                  (isBackward(user) == isBackward(producer) &&
-                   (uses.size() == 1 ||
-                    user->getAttr(kIdAttr) == producer->getAttr(kIdAttr)));
-         });
+std::string describe(Operation *op) {
+  std::string text =
+      isa<ShareOp>(op) ? "the value" : op->getName().getStringRef().str();
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    text +=
+        (" at " + place.getFilename().getValue() + ":" + Twine(place.getLine()))
+            .str();
+  return text;
 }
 
 class ProgramReader {
@@ -190,7 +127,7 @@ private:
     auto [decision, isNew] = decisions.try_emplace(source->getAttr(kIdAttr),
                                                    program.decisions.size());
     if (isNew)
-      program.decisions.emplace_back();
+      program.decisions.emplace_back().source = describe(source);
     op.decision = decision->second;
     addToDecision(source, op, program.decisions[op.decision]);
     program.decisions[op.decision].ops.push_back(index);
@@ -259,7 +196,7 @@ private:
       return;
     for (auto [operand, dims] :
          llvm::zip(source->getOperands(), op.rule.operands))
-      if (comesFromParameter(operand)) {
+      if (isWeight(operand)) {
         for (int64_t dim = 0; dim < std::ssize(dims); ++dim) {
           const std::string &name = dims[dim];
           (llvm::is_contained(op.rule.results[0], name) ? decision.columns
@@ -270,13 +207,6 @@ private:
         }
         return;
       }
-  }
-
-  /// Whether a value is a parameter, perhaps reshaped, transposed or converted.
-  static bool comesFromParameter(Value value) {
-    while (isa_and_nonnull<ShareOp, ReshapeOp, CopyOp>(value.getDefiningOp()))
-      value = value.getDefiningOp()->getOperand(0);
-    return isArgumentWith(value, kParameterAttr);
   }
 
   func::FuncOp calleeOf(func::CallOp call) {
@@ -412,37 +342,6 @@ FailureOr<ModuleProgram> readProgram(ModuleOp module) {
     return module.emitError(
         "the module has no layers; run --kerf-prepare before planning");
   return ProgramReader(module).run();
-}
-
-void applyPlan(ModuleOp module, const ModuleProgram &read,
-               const planner::Plan &plan) {
-  const planner::Program &program = read.program;
-  Builder builder(module.getContext());
-  Mesh mesh = plan.layout.mesh();
-  mesh.axes.push_back({kMicroAxis, 1, plan.microBatches});
-  module->setAttr(dist::kMeshAttr, builder.getAttr<dist::AxesAttr>(mesh.axes));
-  module->setAttr(dist::kScheduleAttr, builder.getStringAttr(StringRef(
-                                           nameOf(plan.layout.schedule))));
-
-  Axes batchAxes = dist::batchAxesOf(mesh);
-  auto annotate = [&](Operation *op, const Strategy &strategy) {
-    if (strategy != Strategy())
-      op->setAttr(dist::kStrategyAttr,
-                  builder.getAttr<dist::StrategyAttr>(strategy));
-  };
-  for (auto [source, op] : llvm::zip(read.ops, program.ops))
-    annotate(source, planner::strategyOf(program, op, plan.choices[op.decision],
-                                         batchAxes));
-  for (auto [source, parameter] :
-       llvm::zip(getMain(module).getOps<ParameterOp>(), program.parameters)) {
-    Strategy strategy = planner::choiceOf(program, parameter, plan.choices);
-    if (parameter.isTrained)
-      strategy.partial = unite(batchAxes, strategy.partial);
-    annotate(source, strategy);
-  }
-  for (auto [call, stage] : llvm::zip(
-           read.blocks, planner::stagesOfBlocks(program, plan.layout.stages)))
-    call->setAttr(dist::kStageAttr, builder.getI64IntegerAttr(stage));
 }
 
 } // namespace kerf
