@@ -1,9 +1,7 @@
 """Checks the formatting, lints and types of every source file.
 
-The clang-tidy checks of .clang-tidy run inside clangd. clang-tidy itself matches every check
-against all of MLIR's and the standard library's headers and takes a minute a file; clangd looks at
-the file's own code only, and is ten times faster. A file is skipped if it has passed before with
-the same contents, project headers, flags and checks.
+clang-tidy is slow. TidyScope.cpp keeps it out of system headers, and it skips a file that has
+passed before with the same contents, project headers, flags and checks.
 """
 
 import argparse
@@ -12,9 +10,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -30,17 +28,21 @@ def sources(*suffixes: str) -> list[Path]:
     return sorted(path for path in files if path.suffix in suffixes)
 
 
-def passes(command: Sequence[str | Path], title: str = "") -> bool:
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def passes(command: Sequence[str | Path]) -> bool:
     """Runs a tool, and shows what it printed only if it fails."""
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        print(title + result.stdout + result.stderr, end="", file=sys.stderr, flush=True)
+        print(result.stdout + result.stderr, end="", file=sys.stderr, flush=True)
     return result.returncode == 0
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file or a header, and the compiler's arguments for it."""
+    """A source file, and the compiler's arguments for it."""
 
     file: Path
     arguments: list[str]
@@ -61,47 +63,42 @@ class Unit:
     def stamp(self, settings: str, build: Path) -> str:
         """Names all that the result depends on. Moving the checkout does not change it."""
         text = "\0".join([settings, *self.arguments, *(f.read_text() for f in self.inputs())])
-        text = text.replace(str(build), "").replace(str(ROOT), "")
-        return hashlib.sha256(text.encode()).hexdigest()
+        return digest(text.replace(str(build), "").replace(str(ROOT), ""))
 
 
 def find_units(build: Path) -> list[Unit]:
-    """What this build compiles. A header takes the flags of a source that includes it."""
-    units: dict[Path, Unit] = {}
-    files = set(sources(".cpp", ".h"))
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        source = Path(entry["file"]).resolve()
-        if source in files:
-            words = shlex.split(entry["command"])
-            flags = words[: words.index("-o")]
-            for file in files.intersection(Unit(source, flags).inputs()):
-                if file not in units or file.with_suffix(".cpp") == source:
-                    language = "c++-header" if file.suffix == ".h" else "c++"
-                    units[file] = Unit(file, [*flags, "-x", language, str(file)])
-    return [units[file] for file in sorted(units)]
+    """What this build compiles, which leaves out CUDA's files where there is no toolkit."""
+    entries = json.loads((build / "compile_commands.json").read_text())
+    commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+    return [Unit(file, shlex.split(commands[file])) for file in sources(".cpp") if file in commands]
+
+
+def build_plugin(version: str, cache: Path) -> Path:
+    source = ROOT / "tools" / "TidyScope.cpp"
+    plugin = cache / f"{digest(version + source.read_text())}.so"
+    if not plugin.exists():
+        headers = Path(shutil.which("clang-tidy") or "").parents[1] / "include"
+        flags = ["-std=c++20", "-shared", "-fPIC", f"-isystem{headers}"]
+        if not passes(["clang++", *flags, source, "-o", plugin]):
+            sys.exit("lint: the clang-tidy plugin needs clang's headers, from the clangdev package")
+    return plugin
 
 
 def tidy(units: list[Unit], build: Path, cache: Path) -> bool:
-    version = subprocess.check_output(["clangd", "--version"], text=True)
+    version = subprocess.check_output(["clang++", "-dumpversion"], text=True)
     settings = version + (ROOT / ".clang-tidy").read_text()
     stamps = {unit.file: cache / unit.stamp(settings, build) for unit in units}
     stale = [file for file, stamp in stamps.items() if not stamp.exists()]
-    print(f"lint: clang-tidy's checks on {len(stale)} of {len(units)} files", flush=True)
+    print(f"lint: clang-tidy on {len(stale)} of {len(units)} files", flush=True)
     cache.mkdir(parents=True, exist_ok=True)
+    plugin = build_plugin(version, cache)
 
     def check(file: Path) -> None:
-        flags = ["--check-locations=false", "--log=error", f"--compile-commands-dir={database}"]
-        if passes(["clangd", f"--check={file}", *flags], f"{file.relative_to(ROOT)}:\n"):
+        if passes(["clang-tidy", "--quiet", f"--load={plugin}", f"-p={build}", file]):
             stamps[file].touch()
 
-    with tempfile.TemporaryDirectory() as database:
-        entries = [
-            {"directory": str(build), "file": str(unit.file), "arguments": unit.arguments}
-            for unit in units
-        ]
-        Path(database, "compile_commands.json").write_text(json.dumps(entries))
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            list(pool.map(check, stale))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(check, stale))
     return all(stamp.exists() for stamp in stamps.values())
 
 
