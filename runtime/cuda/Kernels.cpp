@@ -47,7 +47,7 @@ void Kernels::launch(int64_t kernel, std::span<void *const> arguments,
                      cudaStream_t stream) {
   addresses.clear();
   for (void *const &argument : arguments)
-    addresses.push_back(const_cast<void **>(&argument));
+    addresses.push_back(static_cast<void *>(const_cast<void **>(&argument)));
   const Entry &entry = entries[kernel];
   check(cudaLaunchKernel(entry.kernel, entry.grid, entry.block,
                          addresses.data(), 0, stream),

@@ -9,7 +9,7 @@
 namespace kerf::runtime::cuda {
 
 /// 0 if `text` is not a port.
-static uint16_t parsePort(std::string_view text) {
+static uint16_t parsePort(const std::string &text) {
   uint16_t port = 0;
   const char *end = text.data() + text.size();
   return std::from_chars(text.data(), end, port).ptr == end ? port : 0;

@@ -91,16 +91,17 @@ struct Gemm {
   bool accumulate = false;
 };
 
-/// Dense operands: `q` and `out` are [batch, queries, kvHeads, group, headSize],
-/// `k` and `v` are [batch, keys, kvHeads, headSize], `logSumExp` is f32 [batch,
-/// kvHeads, group, queries], and `keyMask` is i32 [batch, keys], 0 where a key is
-/// hidden. Under `causal`, query i sees keys 0 to i. A query that sees no key
-/// gives zeros.
+/// Dense operands: `q` and `out` are [batch, queries, kvHeads, group,
+/// headSize], `k` and `v` are [batch, keys, kvHeads, headSize], `logSumExp` is
+/// f32 [batch, kvHeads, group, queries], and `keyMask` is i32 [batch, keys], 0
+/// where a key is hidden. Under `causal`, query i sees keys 0 to i. A query
+/// that sees no key gives zeros.
 struct Attention {
   Ref q, k, v, out, logSumExp;
   std::optional<Ref> keyMask;
   DType type = DType::F32;
-  int64_t batch = 1, queries = 1, keys = 1, kvHeads = 1, group = 1, headSize = 1;
+  int64_t batch = 1, queries = 1, keys = 1, kvHeads = 1, group = 1,
+          headSize = 1;
   float scale = 1;
   bool causal = false;
 };
@@ -121,9 +122,9 @@ struct Copy {
   int64_t bytes = 0;
 };
 
-/// Starts once all earlier commands have finished, and may then run beside later
-/// ones until a `Wait` for its token. Collectives and exchanges complete in the
-/// order in which they start.
+/// Starts once all earlier commands have finished, and may then run beside
+/// later ones until a `Wait` for its token. Collectives and exchanges complete
+/// in the order in which they start.
 ///
 /// With P ranks in the group, `source` and `target` hold, in elements:
 /// all-reduce `count` and `count` (they may be the same buffer); all-gather
@@ -207,8 +208,8 @@ struct Kernel {
 //===----------------------------------------------------------------------===//
 
 /// A rank's dense piece of a global tensor. Along dimension d it starts at
-/// `index(split[d]) * localShape[d]`; what lies past `shape[d]` is padding, which
-/// is zero when loaded and never saved.
+/// `index(split[d]) * localShape[d]`; what lies past `shape[d]` is padding,
+/// which is zero when loaded and never saved.
 struct Shard {
   Shape shape, localShape;
   std::vector<Axes> split;
@@ -266,8 +267,8 @@ struct Input {
   std::optional<double> defaultValue;
   /// Indices must lie in [0, limit) or equal `ignored`.
   std::optional<int64_t> limit, ignored;
-  /// When not empty, every element must equal `defaultValue`, and this says what
-  /// to do about a file in which one does not.
+  /// When not empty, every element must equal `defaultValue`, and this says
+  /// what to do about a file in which one does not.
   std::string unlessDefault;
 };
 
@@ -328,7 +329,8 @@ struct Manifest {
   Target target = Target::Cpu;
   Mode mode = Mode::Train;
   /// For a CPU, the instruction-set features that the code needs, by LLVM's
-  /// names (`avx2`). For CUDA, the oldest architecture that can run it (`sm_80`).
+  /// names (`avx2`). For CUDA, the oldest architecture that can run it
+  /// (`sm_80`).
   std::vector<std::string> requirements;
   /// The optimizer's defaults.
   double learningRate = 0, weightDecay = 0;

@@ -108,6 +108,7 @@ protected:
                          float high, double allowedUlps) {
     constexpr int kSamples = 20000;
     std::vector<float> inputs;
+    inputs.reserve(2 * kSamples);
     std::mt19937 random(1);
     for (int i = 0; i < kSamples; ++i)
       inputs.push_back(std::lerp(low, high, static_cast<float>(i) / kSamples));
