@@ -7,6 +7,7 @@ dependencies:
   - llvm-tools=21.1.8
   - clangxx=21.1.8
   - clang-tools=21.1.8
+  - clangdev=21.1.8
   - lld=21.1.8
   - lit
   - cmake

@@ -152,7 +152,7 @@ BufferAccess BodyEmitter::locate(const Access &access, bool valueVaries) {
 
   BufferAccess located{access.element, buffers[access.argument], position};
   located.alignmentBytes = access.getElementBytes();
-  located.nativeBF16 = traits.nativeBF16;
+
   (varies(mask) ? located.laneMask : located.condition) = mask;
   int64_t step = laneLoop ? access.strides[*laneLoop] : 0;
   if (step == 0 && !varies(row) && !varies(mask) && !valueVaries)

@@ -11,7 +11,6 @@ namespace kerf::codegen {
 struct MemoryTraits {
   /// What may be assumed of every buffer's address.
   int64_t alignmentBytes = 1;
-  bool nativeBF16 = false;
 };
 
 /// Knows the indices of some loops, and the values emitted so far. A target

@@ -50,10 +50,10 @@ Value narrow(LoopBuilder &b, const BufferAccess &access, Value value) {
     return b.create<arith::ExtUIOp>(storage, value);
   if (!access.element.isBF16())
     return value;
-  if (access.nativeBF16)
-    return b.create<arith::BitcastOp>(
-        storage, b.create<arith::TruncFOp>(lanes.type(access.element), value));
 
+  // Not `arith.truncf`: LLVM 21's NVPTX back end turns a pair of them that is
+  // stored into a store of the first f32, unrounded.
+  //
   // Adding just under half a unit, and one more where the kept part is odd,
   // rounds to nearest and ties to even. That carry could wipe out a NaN.
   Value bits = b.create<arith::BitcastOp>(lanes.type(b.getI32Type()), value);

@@ -21,8 +21,6 @@ struct BufferAccess {
   mlir::Value condition = {}, laneMask = {};
   /// Of the first lane's address or, with `offsets`, of each lane's.
   int64_t alignmentBytes = 1;
-  /// Whether the target has an instruction that rounds f32 to bf16.
-  bool nativeBF16 = false;
 
   /// Lanes that are not read give zero.
   mlir::Value load(LoopBuilder &b) const;

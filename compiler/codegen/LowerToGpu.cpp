@@ -36,7 +36,7 @@ public:
     LLVM::LLVMFuncOp function = createFunction();
     b.setInsertionPointToStart(function.addEntryBlock(b));
     BodyEmitter body(b, analysis, function.getArguments(),
-                     {.alignmentBytes = kGpuVectorBytes, .nativeBF16 = true});
+                     {.alignmentBytes = kGpuVectorBytes});
     locateThread(body);
     for (const Sweep &sweep : analysis.sweeps) {
       body.emitKnown(sweep.inputs);

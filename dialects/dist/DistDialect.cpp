@@ -97,10 +97,12 @@ void AxesAttr::print(AsmPrinter &printer) const {
           << '>';
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): TableGen declares it so.
 LogicalResult AxesAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                Axes axes) {
   return verifyParts(emitError, axes);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 Attribute ShardingAttr::parse(AsmParser &parser, Type) {
   Sharding sharding;

@@ -129,6 +129,12 @@ private:
     Type type = dist::withSharding(value.getType(), sharding);
     if (type == value.getType())
       return value;
+    // A splat can be made in any split.
+    if (auto constant = value.getDefiningOp<ConstantOp>();
+        constant && constant.getValue().isSplat() && sharding.partial.empty() &&
+        dist::shardingOf(value.getType()).partial.empty())
+      return builder.create<ConstantOp>(constant.getLoc(), type,
+                                        constant.getValue());
     Value &result = made[{value, type}];
     if (!result)
       result = builder.create<dist::ReshardOp>(

@@ -48,6 +48,10 @@ private:
       Formula f(builder, op.getLoc());
       if (auto rule = rules.find(&op); rule != rules.end())
         localizeFactors(f, &op, rule->second);
+      if (auto constant = dyn_cast<ConstantOp>(op);
+          constant && constant.getValue().isSplat())
+        constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
+                                  .resizeSplat(constant.getType()));
       op.removeAttr(dist::kStrategyAttr);
       op.removeAttr(kIdAttr);
       localizeMove(f, &op);
@@ -78,10 +82,6 @@ private:
         op->getResult(0).replaceAllUsesWith(positions.value);
       }
     }
-    if (auto constant = dyn_cast<ConstantOp>(op);
-        constant && constant.getValue().isSplat())
-      constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
-                                .resizeSplat(constant.getType()));
   }
 
   /// Puts the combiner's identity into the padding of one dimension.

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from cases import BATCH, MODELS, OPS, SEQUENCE, TRAINING, stem
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 import op_cases
+from cases import BATCH, MODELS, OPS, SEQUENCE, TRAINING, stem
 from graphs import assert_matches
-from reference import STEPS, Reference, random_ids, save_random_model
+from reference import STEPS, Reference, load, random_ids, save_random_model
 
 FOLDER = Path(os.environ["KERF_EXECUTABLES"]).resolve()
 TOLERANCES = {"f32": op_cases.TOLERANCE, "bf16": op_cases.BF16_TOLERANCE}
@@ -53,6 +53,20 @@ def test_op(case, tmp_path):
     assert_matches(load_file(folder / "out.safetensors"), graph.gradients(), TOLERANCES[dtype])
 
 
+def assert_as_close_as_autocast(gradients, exact, folder, ids):
+    """How far bf16 moves a deep model's gradients depends on the model, so PyTorch sets the scale.
+
+    It gets a factor of two, because it keeps the residual stream in f32 and Kerf does not.
+    """
+    model = load(folder).cuda()
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = model(input_ids=ids.cuda(), labels=ids.cuda()).loss
+    loss.backward()
+    for name, parameter in model.named_parameters():
+        allowed = 2 * (parameter.grad.cpu() - exact[name]).norm()
+        assert (gradients[name] - exact[name]).norm() <= allowed, name
+
+
 @pytest.mark.parametrize("case", TRAINING, ids=stem)
 def test_training(case, tmp_path):
     name, dtype, layout = case
@@ -61,6 +75,10 @@ def test_training(case, tmp_path):
     reference = Reference(folder, tmp_path, {"input_ids": ids}, BATCH)
     files = ["--weights", folder, "--inputs", reference.inputs]
     run(stem(case), layout, *files, "--gradients", tmp_path / "out.safetensors")
-    assert_matches(load_file(tmp_path / "out.safetensors"), reference.gradients, TOLERANCES[dtype])
+    gradients = load_file(tmp_path / "out.safetensors")
+    if dtype == "f32":
+        assert_matches(gradients, reference.gradients, TOLERANCES[dtype])
+    else:
+        assert_as_close_as_autocast(gradients, reference.gradients, folder, ids)
     losses = [step["loss"] for step in run(stem(case), layout, *files, f"--steps={STEPS}")]
     assert losses == pytest.approx(reference.losses, rel=1e-4 if dtype == "f32" else 2**-8)

@@ -22,7 +22,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 STEPS, WARM_UP_STEPS, SEQUENCE = 8, 3, 4096
-LEARNING_RATE = 1e-4
+# Low enough that the one batch is not learnt by heart, leaving no loss to compare.
+LEARNING_RATE = 2e-5
 
 
 def train_in_pytorch(model: torch.nn.Module, tokens: torch.Tensor) -> list[dict[str, float]]:

@@ -33,7 +33,7 @@ case $1 in
     ctest --test-dir "$build" --parallel 4 --output-on-failure || status=1
     # Each process spends seconds setting up CUDA, so several run at once where they can.
     workers=$(python3 -c 'import xdist; print("-n6")' 2>/dev/null || true)
-    python3 -m pytest -q --tb=short $workers "$root/test/gpu" || status=1
+    python3 -m pytest -q --tb=short -p no:benchmark $workers "$root/test/gpu" || status=1
     python3 "$root/tools/bench/gpu_step.py" --profile "$KERF_EXECUTABLES" || status=1
     exit $status
     ;;

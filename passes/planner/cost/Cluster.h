@@ -58,7 +58,8 @@ Cluster readCluster(const std::string &spec,
                     const std::optional<std::string> &memory = std::nullopt);
 
 /// A cluster file. `source` names it in errors.
-Cluster clusterFromJson(const nlohmann::ordered_json &json, const std::string &source);
+Cluster clusterFromJson(const nlohmann::ordered_json &json,
+                        const std::string &source);
 nlohmann::ordered_json toJson(const Cluster &cluster);
 
 } // namespace kerf::planner

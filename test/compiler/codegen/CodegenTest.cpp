@@ -7,6 +7,7 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
 
 #include <gtest/gtest.h>
 
@@ -255,6 +256,20 @@ TEST(PtxTest, CorpusAssembles) {
 
 TEST(PtxTest, RandomKernelsAssemble) {
   expectAssembles(writeRandomKernels(0, kRandomKernels), "sm_90");
+}
+
+// A 64-bit register is a pair of f32s. Storing its low half is no way to round
+// them.
+TEST(PtxTest, APairOfBf16IsRoundedBeforeItIsStored) {
+  OwningOpRef<ModuleOp> module =
+      parseKernels(R"(exec.kernel @pairs loops [3, 7, 2] {
+    ^bb0(%in: memref<42xbf16>, %out: memref<42xbf16>):
+      %x = exec.load %in [1, 6, 3] : memref<42xbf16>
+      exec.store %x, %out [14, 2, 1] : memref<42xbf16>
+    })");
+  std::string ptx = generatePtx(*module, "sm_90")->code;
+  EXPECT_TRUE(llvm::Regex("st.global").match(ptx));
+  EXPECT_FALSE(llvm::Regex("st.global.b32[^;]*\\], %rd").match(ptx)) << ptx;
 }
 
 TEST(PtxTest, UnknownArchitectureIsOneError) {

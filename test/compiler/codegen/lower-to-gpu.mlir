@@ -4,7 +4,7 @@
 // CHECK-LABEL: llvm.func @narrow(%{{.*}}: !llvm.ptr {llvm.noalias, llvm.readonly}, %{{.*}}: !llvm.ptr)
 // CHECK-SAME: exec.block = 256 : i64, exec.grid = 2 : i64, nvvm.kernel
 // CHECK: llvm.load %{{.*}} {alignment = 8 : i64} : !llvm.ptr -> vector<8xf32>
-// CHECK: arith.truncf {{.*}} to vector<8xbf16>
+// CHECK: arith.trunci {{.*}} to vector<8xi16>
 // CHECK: llvm.store {{.*}} {alignment = 16 : i64} : vector<8xi16>
 exec.kernel @narrow loops [4096] {
 ^bb0(%in: memref<4098xf32>, %out: memref<4096xbf16>):

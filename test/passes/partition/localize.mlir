@@ -24,6 +24,16 @@ func.func @reduce(%x: tensor<5xf32>) {
   return
 }
 
+// A splat is made at its local size, not made whole and then sliced.
+// CHECK-LABEL: @splat
+// CHECK: %[[ONES:.*]] = graph.constant dense<1.000000e+00> : tensor<4xf32>
+// CHECK-NEXT: graph.exp %[[ONES]]
+func.func @splat() {
+  %0 = graph.constant dense<1.0> : tensor<8xf32>
+  %1 = graph.exp %0 {dist.strategy = #split} : tensor<8xf32>
+  return
+}
+
 // Ids become positions in this device's rows. A parameter's padding is zero already.
 // CHECK-LABEL: @look_up(%arg0: tensor<6x4xf32>
 // CHECK-NOT: graph.select
