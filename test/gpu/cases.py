@@ -3,8 +3,6 @@
 import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-
 import op_cases
 from harness import TINY_GPT2, TINY_LLAMA, kerf, on_cpus, write_json
 

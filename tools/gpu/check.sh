@@ -17,6 +17,7 @@ END
 [[ $# -eq 2 ]] || usage
 root=$(realpath "$(dirname "$0")/../..")
 folder=$(realpath -m "$2")
+export PYTHONPATH=$root/test/e2e
 
 case $1 in
   pack)
