@@ -1,5 +1,13 @@
 find_program(KERF_PYTEST pytest REQUIRED)
-add_test(NAME e2e COMMAND ${KERF_PYTEST} -q ${CMAKE_CURRENT_SOURCE_DIR}
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(e2e PROPERTIES
-  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+
+# One test for each file, so that they run side by side.
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file ${files})
+  cmake_path(GET file STEM name)
+  add_test(NAME ${name} COMMAND ${KERF_PYTEST} -q ${file}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # The largest start first.
+  set_tests_properties(${name} PROPERTIES COST 1
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+endforeach()
+set_tests_properties(test_real_models test_tiny_models PROPERTIES COST 2)
