@@ -60,7 +60,11 @@ def test_a_cut_example_equals_the_whole(name, flags):
     verdict = kerf_json(f"verify {example(name)} {flags}")
     assert verdict["equal"] is True
     assert verdict["max_relative_error"] == max(verdict["relative_errors"].values())
-    assert len(verdict["relative_errors"]) >= 2
+    if "forward" in flags:
+        output = {"mlp": "y", "classifier": "probabilities"}[name]
+        assert verdict["relative_errors"].keys() == {output}
+    else:
+        assert len(verdict["relative_errors"]) >= 2
 
 
 def test_verify_compares_every_gradient_and_the_loss():
