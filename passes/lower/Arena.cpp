@@ -1,4 +1,5 @@
 #include "passes/lower/Arena.h"
+#include "runtime/format/Manifest.h"
 
 #include <algorithm>
 #include <vector>
@@ -6,7 +7,7 @@
 namespace kerf {
 
 int64_t alignedBytes(int64_t bytes) {
-  constexpr int64_t kAlignment = 256;
+  constexpr int64_t kAlignment = format::kBufferAlignment;
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
 
