@@ -19,6 +19,9 @@ target_compile_options(KerfUsesMLIR INTERFACE -O1 -UNDEBUG
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
 add_library(KerfPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(KerfPrecompiled PRIVATE KerfUsesMLIR)
+# A precompiled header names its build folder, so a copy that ccache kept from
+# another checkout is of no use, and an error once that checkout is gone.
+set_target_properties(KerfPrecompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
 target_precompile_headers(KerfPrecompiled PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h>
   <mlir/Dialect/Func/IR/FuncOps.h>
