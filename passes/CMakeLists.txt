@@ -1,5 +1,5 @@
 # Plain C++.
-kerf_library(KerfSchedule pipeline/Schedule.cpp)
+add_subdirectory(schedule)
 kerf_library(KerfArena lower/Arena.cpp)
 include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
@@ -16,36 +16,16 @@ kerf_library(KerfPlanner
   LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
 
 kerf_tablegen(KerfPassesGenerated Passes.td Passes.h.inc "-gen-pass-decls -name Kerf")
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  autodiff/*.cpp lower/*.cpp partition/*.cpp pipeline/*.cpp prepare/*.cpp prove/*.cpp
+  state/*.cpp)
+list(REMOVE_ITEM sources lower/Arena.cpp)
 kerf_library(KerfPasses MLIR
+  ${sources}
   Pipelines.cpp
-  autodiff/AddOptimizer.cpp
-  autodiff/Differentiate.cpp
-  autodiff/SpecializeBlocks.cpp
-  lower/Bufferize.cpp
-  lower/Fuse.cpp
-  lower/GemmLayout.cpp
-  lower/KernelBuilder.cpp
-  lower/PackOperands.cpp
-  lower/PlanArena.cpp
-  partition/ClosePullbacks.cpp
-  partition/InsertReshards.cpp
-  partition/Localize.cpp
-  partition/LowerReshards.cpp
-  pipeline/ExpandUpdates.cpp
-  pipeline/FormStages.cpp
-  pipeline/StageSchedule.cpp
   planner/ApplyPlan.cpp
   planner/OpProfile.cpp
   planner/PlanModel.cpp
   planner/ReadProgram.cpp
-  prepare/CheckModel.cpp
-  prepare/Decompose.cpp
-  prepare/DimensionTags.cpp
-  prepare/InferPorts.cpp
-  prepare/InlineHelpers.cpp
-  prepare/MixPrecision.cpp
-  prepare/OutlineBlocks.cpp
-  prepare/SetSizes.cpp
-  prepare/ShareValues.cpp
   LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner
   DEPENDS KerfPassesGenerated)

@@ -144,7 +144,19 @@ def ClosePullbacks : Kerf_Pass<"dist-close-pullbacks"> {
   let summary = "Turns each pullback into a function";
   let description = [{
     What a pullback captures becomes a result of the forward function and an argument
-    of the backward one, unless it is cheap to compute again.
+    of the backward one, unless it is computed again. That is so for what costs nothing,
+    and under a call's `dist.recompute` for more. `full` keeps only the block's
+    arguments. `selective` also keeps the results of GEMMs, attention and reductions, and
+    of each collective but an all-gather.
+  }];
+}
+
+def SplitWeightGradients : Kerf_Pass<"dist-split-weight-gradients"> {
+  let summary = "Gives the gradients of parameters a function of their own";
+  let description = [{
+    It acts only under the `zero-bubble` schedule, which runs that function later. The
+    function takes each GEMM or scatter that no input's gradient needs, what follows from
+    those, and every `dist.accumulate`.
   }];
 }
 
@@ -157,23 +169,33 @@ def FormStages : Kerf_Pass<"dist-form-stages"> {
   let description = [{
     A value that outlives a piece of work gets a variable with a slot for each
     micro-batch in flight; one that another stage needs is passed along the stages
-    between. Gradients are reduced once, after the last micro-batch.
+    between.
   }];
 }
-
-def ExpandUpdates : Kerf_Pass<"dist-expand-updates"> {
-  let summary = "Writes out the optimizer's formula and declares its state";
-}
-
-//===----------------------------------------------------------------------===//
-// --kerf-lower
-//===----------------------------------------------------------------------===//
 
 class Kerf_LowerPass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
   let dependentDialects = [
     "::kerf::graph::GraphDialect", "::kerf::dist::DistDialect",
     "::kerf::exec::ExecDialect"];
 }
+
+def BucketParameters : Kerf_LowerPass<"dist-bucket-parameters"> {
+  let summary = "Packs parameters into buckets, reduces their gradients, and applies ZeRO";
+  let description = [{
+    A bucket's reduction starts as soon as its last gradient is written, and runs in the
+    background. Under ZeRO each device owns a chunk of every bucket: of its optimizer
+    state at stage 1, of its gradient too at stage 2, and at stage 3 of its weights,
+    which are then gathered one block ahead of their use.
+  }];
+}
+
+def ExpandUpdates : Kerf_LowerPass<"dist-expand-updates"> {
+  let summary = "Writes out the optimizer's formula and declares its state";
+}
+
+//===----------------------------------------------------------------------===//
+// --kerf-lower
+//===----------------------------------------------------------------------===//
 
 def PackOperands : Kerf_LowerPass<"exec-pack-operands"> {
   let summary = "Transposes operands where a GEMM or a collective cannot take them as they are";
@@ -198,6 +220,21 @@ def Bufferize : Kerf_LowerPass<"exec-bufferize"> {
 def PlanArena : Kerf_LowerPass<"exec-plan-arena"> {
   let summary = "Gives each variable, frame and temporary buffer its offset";
   let description = "Buffers whose lives do not overlap share bytes.";
+}
+
+def ProveCollectives : Kerf_LowerPass<"exec-prove-collectives"> {
+  let summary = "Proves that all ranks' collectives and messages match, and cannot deadlock";
+  let description = [{
+    It takes every one of them as blocking, so the result holds whatever overlaps.
+  }];
+}
+
+def ProveNoRaces : Kerf_LowerPass<"exec-prove-no-races"> {
+  let summary = "Proves that commands which may run at once do not race on the arena";
+  let description = [{
+    No command touches bytes that a collective in flight writes, or writes bytes that
+    one reads, and each collective is waited for once.
+  }];
 }
 
 #endif // KERF_PASSES_TD

@@ -1,12 +1,8 @@
 find_package(GTest REQUIRED)
 
 # The parts of the compiler that are plain C++.
-add_executable(kerf-core-tests
-  dialects/layout/FactorRuleTest.cpp
-  dialects/layout/ReshardTest.cpp
-  passes/lower/ArenaTest.cpp
-  passes/pipeline/ScheduleTest.cpp
-  passes/planner/EliminationTest.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS dialects/*.cpp passes/*.cpp)
+add_executable(kerf-core-tests ${sources})
 target_link_libraries(kerf-core-tests PRIVATE KerfPlanner GTest::gtest_main)
 target_compile_options(kerf-core-tests PRIVATE -O1)
 add_test(NAME core COMMAND kerf-core-tests)

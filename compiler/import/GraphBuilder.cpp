@@ -229,7 +229,7 @@ Tensor GraphBuilder::causalAttention(const Tensor &q, const Tensor &k,
   auto attention = state->create<graph::AttentionOp>(
       state->floats(q.indices), Type(), valueOf(q), valueOf(k), valueOf(v),
       mask ? valueOf(*mask) : Value(), state->ops.getF64FloatAttr(scale),
-      state->ops.getUnitAttr());
+      state->ops.getUnitAttr(), IntegerAttr());
   return wrap(attention->getResult(0), q.indices);
 }
 

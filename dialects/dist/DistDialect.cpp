@@ -48,7 +48,13 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                  (name == kScheduleAttr && isa<StringAttr>(value)) ||
                  (name == kStrategyAttr && isa<StrategyAttr>(value)) ||
                  (name == kStageAttr && isa<IntegerAttr>(value)) ||
+                 (name == kChunksAttr && isa<IntegerAttr>(value)) ||
+                 (name == kZeroAttr && isa<IntegerAttr>(value)) ||
+                 (name == kZeroAxesAttr && isa<AxesAttr>(value)) ||
+                 (name == kBucketAttr && isa<IntegerAttr>(value)) ||
+                 (name == kRecomputeAttr && isa<StringAttr>(value)) ||
                  (name == kBackwardAttr && isa<UnitAttr>(value)) ||
+                 (name == kWeightsAttr && isa<UnitAttr>(value)) ||
                  (name == kGlobalAttr && isa<TypeAttr>(value));
   if (!isValid)
     return op->emitOpError() << "cannot have " << name << " = " << value;
@@ -144,8 +150,11 @@ Attribute StrategyAttr::parse(AsmParser &parser, Type) {
       return failure();
     if (name.size() == 1)
       return parseAxes(parser, strategy.splits[name[0]]);
+    if (name == "grid")
+      return parseAxes(parser, strategy.grid);
     if (name != "sum")
-      return parser.emitError(where, "expected a factor's letter, or `sum`");
+      return parser.emitError(where,
+                              "expected a factor's letter, `grid` or `sum`");
     if (parseAxes(parser, strategy.partial))
       return failure();
     return failure(succeeded(parser.parseOptionalKeyword("in")) &&
@@ -163,6 +172,8 @@ void StrategyAttr::print(AsmPrinter &printer) const {
   out << '<';
   for (const auto &[factor, axes] : strategy.splits)
     out << comma << factor << ' ' << toString(axes);
+  if (!strategy.grid.empty())
+    out << comma << "grid " << toString(strategy.grid);
   if (!strategy.partial.empty())
     out << comma << "sum " << toString(strategy.partial);
   if (strategy.linearGroup != 0)
@@ -172,6 +183,10 @@ void StrategyAttr::print(AsmPrinter &printer) const {
 
 LogicalResult StrategyAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    Strategy strategy) {
+  if (const Axes &grid = strategy.grid;
+      !grid.empty() && (grid.size() != 2 || grid[0].size != grid[1].size))
+    return emitError() << "a grid has two parts of one size, unlike "
+                       << toString(grid);
   for (const auto &[factor, axes] : strategy.splits)
     llvm::append_range(strategy.partial, axes);
   return verifyParts(emitError, strategy.partial);
@@ -189,6 +204,11 @@ Mesh dist::meshOf(ModuleOp module) {
 Axes dist::batchAxesOf(const Mesh &mesh) {
   return join({{kDataAxis, 1, mesh.sizeOf(kDataAxis)},
                {kMicroAxis, 1, mesh.sizeOf(kMicroAxis)}});
+}
+
+Axes dist::lossAxesOf(const Mesh &mesh) {
+  return unite(batchAxesOf(mesh),
+               {{kContextAxis, 1, mesh.sizeOf(kContextAxis)}});
 }
 
 Strategy dist::strategyOf(Operation *op) {

@@ -25,17 +25,31 @@ namespace kerf::dist {
 inline constexpr llvm::StringLiteral kMeshAttr = "dist.mesh";
 /// On the module: the name of a `ScheduleKind`.
 inline constexpr llvm::StringLiteral kScheduleAttr = "dist.schedule";
+/// On the module: how many parts of the pipeline each stage runs, if not one.
+inline constexpr llvm::StringLiteral kChunksAttr = "dist.chunks";
+/// On the module: the ZeRO stage, if not 0, and the axes that it splits over.
+inline constexpr llvm::StringLiteral kZeroAttr = "dist.zero";
+inline constexpr llvm::StringLiteral kZeroAxesAttr = "dist.zero_axes";
+/// On a parameter: a number that it shares with those that lie and travel in
+/// one buffer with it.
+inline constexpr llvm::StringLiteral kBucketAttr = "dist.bucket";
 inline constexpr llvm::StringLiteral kStrategyAttr = "dist.strategy";
-/// On a block's call.
+/// On a block's call: its part of the pipeline. Part p runs on stage p mod pp.
 inline constexpr llvm::StringLiteral kStageAttr = "dist.stage";
 /// On a call that belongs to the backward pass.
 inline constexpr llvm::StringLiteral kBackwardAttr = "dist.backward";
+/// Beside that, on a call that computes only the gradients of parameters.
+inline constexpr llvm::StringLiteral kWeightsAttr = "dist.weights";
+/// On a block's call: `selective` or `full`.
+inline constexpr llvm::StringLiteral kRecomputeAttr = "dist.recompute";
 /// On a `graph.output` of one device: the sharded type of the whole.
 inline constexpr llvm::StringLiteral kGlobalAttr = "dist.global";
 
 Mesh meshOf(mlir::ModuleOp module);
 /// The axes that split the batch: across replicas, and then in time.
 Axes batchAxesOf(const Mesh &mesh);
+/// The axes over which the loss stays a partial sum until the step ends.
+Axes lossAxesOf(const Mesh &mesh);
 /// An op without one is computed whole on each device.
 Strategy strategyOf(mlir::Operation *op);
 

@@ -54,10 +54,12 @@ def Dist_StrategyAttr : Dist_Attr<"Strategy", "strategy", "::kerf::Strategy"> {
   let description = [{
     After `sum` come the axes over which a partial sum passes through the op, and
     after `in` the group of linear operands that it passes through, if not the first.
+    After `grid` come the two parts over which factors on the `step` axis lie.
 
     ```mlir
     #dist.strategy<b {dp:2, micro:4}, h {tp:4}>
     #dist.strategy<sum {dp:2} in 1>
+    #dist.strategy<m {tp:2}, k {step:2}, n {tp:(2)2}, grid {tp:2, tp:(2)2}>
     ```
   }];
 }

@@ -73,6 +73,27 @@ LogicalResult AllToAllOp::verify() {
   return verifyMove(*this, getAxes().getValue(), getGatherDim(), getSplitDim());
 }
 
+LogicalResult PermuteOp::verify() {
+  if (unite(getFrom().getValue()) != unite(getTo().getValue()))
+    return emitOpError("needs the same digits on both sides");
+  return verifyMove(*this, getFrom().getValue(), {}, {});
+}
+
+LogicalResult SummaOp::verify() {
+  if (std::optional<std::string> fault = IndexSpec::parse(getSpec()).check(
+          {getLhs().getType().getShape(), getRhs().getType().getShape()},
+          {getType().getShape()}))
+    return emitOpError(*fault);
+  SmallVector<int64_t> steps;
+  for (AxesAttr axes :
+       {getLhsAxesAttr(), getRhsAxesAttr(), getResultAxesAttr()})
+    if (axes)
+      steps.push_back(sizeOf(axes.getValue()));
+  if (steps.size() != 2 || steps[0] != steps[1])
+    return emitOpError("needs two tensors that move, along axes of one size");
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // Variables
 //===----------------------------------------------------------------------===//
@@ -86,7 +107,7 @@ VariableOp dist::declareVariable(SymbolTable &symbols, const Twine &name,
       RoleAttr::get(builder.getContext(), role),
       TypeAttr::get(bufferTypeOf(tensor)),
       stage ? builder.getI64IntegerAttr(*stage) : nullptr, nullptr, nullptr,
-      nullptr, nullptr);
+      nullptr, nullptr, nullptr, nullptr, nullptr, nullptr);
   symbols.insert(variable);
   return variable;
 }

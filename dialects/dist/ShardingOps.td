@@ -81,4 +81,39 @@ def Dist_AllToAllOp : Dist_MoveOp<"all_to_all",
   let summary = "Moves a split from one dimension to another";
 }
 
+def Dist_PermuteOp : Dist_MoveOp<"permute", (ins Dist_AxesAttr:$from, Dist_AxesAttr:$to),
+    "$input `from` $from `to` $to"> {
+  let summary = "Devices trade whole pieces";
+  let description = [{
+    `from` and `to` are the same digits in two orders. The piece of the device whose
+    index on `from` is i goes to the device whose index on `to` is i.
+  }];
+}
+
+def Dist_SummaOp : Dist_Op<"summa", [Pure]> {
+  let summary = "An einsum of blocks on a grid, in steps of broadcast and GEMM";
+  let description = [{
+    Two of its three tensors move, each along its own axes. In step t, the device
+    whose index on those axes is t broadcasts its block of an operand, or receives the
+    sum of the others' products as its block of the result. A result that stays adds
+    up the products of all steps.
+
+    ```mlir
+    %y = dist.summa "mk,kn->mn" %x along <tp:(2)2>, %a along <tp:2>
+        : (tensor<8x128xf32>, tensor<128x512xf32>) -> tensor<8x512xf32>
+    %dx = dist.summa "mn,kn->mk" %dy, %a along <tp:2> reduced along <tp:(2)2>
+        : (tensor<8x512xf32>, tensor<128x512xf32>) -> tensor<8x128xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$spec, AnyStaticShapeTensor:$lhs, AnyStaticShapeTensor:$rhs,
+      OptionalAttr<Dist_AxesAttr>:$lhs_axes, OptionalAttr<Dist_AxesAttr>:$rhs_axes,
+      OptionalAttr<Dist_AxesAttr>:$result_axes);
+  let results = (outs AnyStaticShapeTensor:$result);
+  let assemblyFormat = [{
+    $spec $lhs (`along` $lhs_axes^)? `,` $rhs (`along` $rhs_axes^)?
+    (`reduced` `along` $result_axes^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 #endif // KERF_DIST_SHARDING_OPS_TD

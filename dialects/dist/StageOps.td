@@ -22,6 +22,11 @@ def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">
     i uses slot i mod slots. It starts as zeros, unless its role says otherwise. An
     output may name its `batch` dimension.
 
+    A variable `within` another is no buffer of its own: it is that bucket's elements
+    from `start` on. If it has `owners`, each device has only its own chunk of the
+    bucket, by its index on those axes. The bucket's variable is then either just that
+    chunk, or, with `in_place`, the whole, of which only that chunk counts.
+
     | role | `source` is | `global` is |
     |---|---|---|
     | `weight`, `master`, `gradient` | the position among `@main`'s parameters | its sharded type |
@@ -35,9 +40,12 @@ def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">
       TypeAttrOf<Dist_Buffer>:$type, OptionalAttr<I64Attr>:$stage,
       DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$slots,
       OptionalAttr<AnyAttr>:$source, OptionalAttr<TypeAttr>:$global,
-      OptionalAttr<I64Attr>:$batch);
+      OptionalAttr<I64Attr>:$batch, OptionalAttr<FlatSymbolRefAttr>:$within,
+      OptionalAttr<I64Attr>:$start, OptionalAttr<Dist_AxesAttr>:$owners,
+      UnitAttr:$in_place);
   let assemblyFormat = [{
-    $sym_name $role `:` $type (`stage` $stage^)? (`slots` $slots^)? attr-dict
+    $sym_name $role `:` $type (`stage` $stage^)? (`slots` $slots^)?
+    (`within` $within^ `at` $start)? (`owners` $owners^)? (`in_place` $in_place^)? attr-dict
   }];
 }
 
@@ -90,9 +98,22 @@ def Dist_ZeroOp : Dist_Op<"zero"> {
 
 def Dist_UpdateOp : Dist_Op<"update"> {
   let summary = "An optimizer's step on a device's piece of a parameter";
+  let description = [{
+    The gradient may still be a partial sum `over` some axes, and over the `stages` that
+    hold the parameter. With `owners`, the variables are buckets, and the device
+    updates its own chunk of each.
+  }];
   let arguments = (ins StrAttr:$optimizer, FlatSymbolRefAttr:$weight,
-      FlatSymbolRefAttr:$gradient, OptionalAttr<FlatSymbolRefAttr>:$master);
-  let assemblyFormat = "$optimizer $weight `,` $gradient (`master` $master^)? attr-dict";
+      FlatSymbolRefAttr:$gradient, OptionalAttr<FlatSymbolRefAttr>:$master,
+      OptionalAttr<Dist_AxesAttr>:$partial, OptionalAttr<DenseI64ArrayAttr>:$stages,
+      OptionalAttr<Dist_AxesAttr>:$owners);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$optimizer, "::llvm::StringRef":$weight,
+      "::llvm::StringRef":$gradient, "::mlir::FlatSymbolRefAttr":$master),
+    [{ build($_builder, $_state, optimizer, weight, gradient, master, {}, {}, {}); }]>];
+  let assemblyFormat = [{
+    $optimizer $weight `,` $gradient (`master` $master^)? (`over` $partial^)?
+    (`stages` $stages^)? (`owners` $owners^)? attr-dict
+  }];
 }
 
 def Dist_StageOp : Dist_Op<"stage", [
@@ -124,10 +145,11 @@ def Dist_StageOp : Dist_Op<"stage", [
 def Dist_InSchedule : ParentOneOf<["StageOp", "RepeatOp"]>;
 
 def Dist_RepeatOp : Dist_Op<"repeat", [SingleBlock, NoTerminator, Dist_InSchedule]> {
-  let summary = "A loop whose iteration i adds i to every micro-batch in it";
-  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count);
+  let summary = "A loop whose iteration i adds i·`stride` to every micro-batch in it";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count,
+      DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$stride);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$count attr-dict-with-keyword $region";
+  let assemblyFormat = "$count (`stride` $stride^)? attr-dict-with-keyword $region";
 }
 
 def Dist_RunOp : Dist_Op<"run", [

@@ -72,6 +72,19 @@ LogicalResult AttentionOp::verify() {
   return verifySizes(*this, sizes);
 }
 
+LogicalResult ViewOp::verify() {
+  auto axes = dyn_cast_or_null<dist::AxesAttr>(getChunkAttr());
+  if (getChunk() && !axes)
+    return emitOpError("needs #dist.axes");
+  int64_t offset = getOffsetAttr().getInt();
+  int64_t end =
+      offset + dist::bytesOf(getType()) * (axes ? sizeOf(axes.getValue()) : 1);
+  if (offset < 0 || end > dist::bytesOf(getBuffer().getType()))
+    return emitOpError() << "spans bytes " << offset << " to " << end
+                         << ", outside its buffer";
+  return success();
+}
+
 LogicalResult CollectiveOp::verify() {
   auto axes = dyn_cast<dist::AxesAttr>(getAxes());
   if (!axes)
@@ -82,7 +95,17 @@ LogicalResult CollectiveOp::verify() {
     return verifySizes(*this, {source, source * ranks});
   if (getKind() == "reduce_scatter")
     return verifySizes(*this, {target * ranks, target});
-  if (getKind() == "all_reduce" || getKind() == "all_to_all")
+  bool isRooted = getKind() == "broadcast" || getKind() == "reduce";
+  if (isRooted != getRoot().has_value() ||
+      getRoot().value_or(0) >= static_cast<uint64_t>(ranks))
+    return emitOpError("needs a root in its group if, and only if, it is a "
+                       "broadcast or a reduce");
+  auto to = dyn_cast_or_null<dist::AxesAttr>(getToAttr());
+  if (getKind() == "permute" &&
+      (!to || unite(to.getValue()) != unite(axes.getValue())))
+    return emitOpError("needs the same digits after `over` and `to`");
+  if (isRooted || getKind() == "all_reduce" || getKind() == "all_to_all" ||
+      getKind() == "permute")
     return verifySizes(*this, {source, source});
   return emitOpError() << "has the unknown kind \"" << getKind() << '"';
 }

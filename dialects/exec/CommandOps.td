@@ -6,6 +6,7 @@
 
 include "dialects/exec/ExecDialect.td"
 include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Exec_ApplyOp : Exec_Op<"apply", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "A kernel on tensors, before they have buffers";
@@ -50,15 +51,17 @@ def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
   let description = [{
     `sizes` is [batch, queries, keys, key heads, group, head size]. `gradients` are
     that of `out`, which is read, and those of `q`, `k` and `v`, which are written.
+    With `folded`, the queries are a chunk of a sequence that lies on a `cp` axis of that size.
   }];
   let arguments = (ins Exec_Buffer:$q, Exec_Buffer:$k, Exec_Buffer:$v, Exec_Buffer:$out,
       Exec_Buffer:$statistic, Optional<Exec_Buffer>:$mask,
       Variadic<Exec_Buffer>:$gradients,
       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<6>]>:$sizes, F64Attr:$scale,
-      UnitAttr:$causal);
+      UnitAttr:$causal, OptionalAttr<I64Attr>:$folded);
   let assemblyFormat = [{
     $sizes (`causal` $causal^)? $q `,` $k `,` $v `,` $out `,` $statistic
-    (`mask` $mask^)? (`gradients` $gradients^)? `scale` $scale attr-dict `:` type(operands)
+    (`mask` $mask^)? (`gradients` $gradients^)? `scale` $scale
+    (`folded` $folded^)? attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;
 }
@@ -69,19 +72,54 @@ def Exec_CopyOp : Exec_Op<"copy", [AllTypesMatch<["source", "target"]>]> {
   let assemblyFormat = "$source `into` $target attr-dict `:` type($source)";
 }
 
+def Exec_ViewOp : Exec_Op<"view", [Pure]> {
+  let summary = "A part of a buffer";
+  let description = [{
+    It starts `offset` bytes in. With `chunk`, which is `#dist.axes`, it lies further on
+    by its own length times the device's index on those axes.
+  }];
+  let arguments = (ins Exec_Buffer:$buffer, I64Attr:$offset, OptionalAttr<AnyAttr>:$chunk);
+  let results = (outs Exec_Buffer:$result);
+  let assemblyFormat = [{
+    $buffer `at` $offset (`chunk` `(` $chunk^ `)`)? attr-dict `:` type($buffer) `to` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Exec_CollectiveOp : Exec_Op<"collective", [AllElementTypesMatch<["source", "target"]>]> {
   let summary = "A collective on flat buffers, whose chunks are in the order of ranks";
   let description = [{
-    `kind` is the name of a `dist` collective, and `axes` is `#dist.axes`. It sums,
-    unless it has `max`.
+    `kind` is `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `permute`
+    (with `to`), `broadcast` or `reduce` (both with a `root`). `axes` and `to` are
+    `#dist.axes`. It sums, unless it has `max`.
+
+    With a `token`, it runs beside the commands that follow, until an `exec.wait`. Those
+    in the `background` have a lane of their own, and do not hold up the others.
   }];
   let arguments = (ins StrAttr:$kind, UnitAttr:$max, Exec_Buffer:$source,
-      Exec_Buffer:$target, AnyAttr:$axes, OptionalAttr<DenseI64ArrayAttr>:$stages);
+      Exec_Buffer:$target, AnyAttr:$axes, OptionalAttr<DenseI64ArrayAttr>:$stages,
+      OptionalAttr<AnyAttr>:$to, OptionalAttr<I64Attr>:$root,
+      OptionalAttr<I64Attr>:$token, UnitAttr:$background);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$kind, "bool":$max,
+      "::mlir::Value":$source, "::mlir::Value":$target, "::mlir::Attribute":$axes,
+      CArg<"::mlir::DenseI64ArrayAttr", "{}">:$stages),
+    [{ build($_builder, $_state, kind, max, source, target, axes, stages, {}, {}, {}); }]>];
   let assemblyFormat = [{
     $kind (`max` $max^)? $source `into` $target (`stages` $stages^)? `over` `(` $axes `)`
+    (`to` `(` $to^ `)`)? (`root` $root^)? (`token` $token^)? (`background` $background^)?
     attr-dict `:` type($source) `,` type($target)
   }];
   let hasVerifier = 1;
+}
+
+def Exec_WaitOp : Exec_Op<"wait"> {
+  let summary = "Waits for the collective that has this token, which is then free again";
+  let description = [{
+    The collective may be in another function. If it is in this one, its buffers live
+    until here.
+  }];
+  let arguments = (ins I64Attr:$token);
+  let assemblyFormat = "$token attr-dict";
 }
 
 #endif // KERF_EXEC_COMMAND_OPS_TD

@@ -17,6 +17,7 @@ kerf_library(KerfGraphDialect MLIR
   GraphDialect.cpp
   ModelOps.cpp
   NetworkOps.cpp
+  PinOps.cpp
   Scalar.cpp
   TensorOps.cpp
   TrainingOps.cpp

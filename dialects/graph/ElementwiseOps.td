@@ -76,6 +76,9 @@ def Graph_DivOp : Graph_MapOp<"div", "a / b", 2, "in[0] / in[1]", "{0}",
     [Graph_HasDerivative], Graph_FloatTensor> {
   let hasFolder = 1;
 }
+def Graph_QuotientOp : Graph_MapOp<"quotient",
+    "a / b for integers, rounded towards zero; b must be positive", 2, "in[0] / in[1]", "",
+    [], Graph_IndexTensor>;
 def Graph_MaxOp : Graph_ArithmeticOp<"max", "The larger of a and b",
     "max(in[0], in[1])">;
 

@@ -55,6 +55,57 @@ static void printSignature(OpAsmPrinter &printer, Operation *op, ValueRange,
     printer.printFunctionalType(op);
 }
 
+//===----------------------------------------------------------------------===//
+// `[{x, y}, {}] sum {z}`
+//===----------------------------------------------------------------------===//
+
+static ParseResult parseAxisNames(OpAsmParser &parser, ArrayAttr &names) {
+  SmallVector<Attribute> list;
+  ParseResult status =
+      parser.parseCommaSeparatedList(AsmParser::Delimiter::Braces, [&] {
+        std::string name;
+        ParseResult status = parser.parseKeywordOrString(&name);
+        list.push_back(parser.getBuilder().getStringAttr(name));
+        return status;
+      });
+  names = parser.getBuilder().getArrayAttr(list);
+  return status;
+}
+
+static ParseResult parsePlacements(OpAsmParser &parser, ArrayAttr &dims,
+                                   ArrayAttr &partial) {
+  SmallVector<Attribute> list;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        ArrayAttr names;
+        ParseResult status = parseAxisNames(parser, names);
+        list.push_back(names);
+        return status;
+      }))
+    return failure();
+  dims = parser.getBuilder().getArrayAttr(list);
+  partial = parser.getBuilder().getArrayAttr({});
+  return failure(succeeded(parser.parseOptionalKeyword("sum")) &&
+                 parseAxisNames(parser, partial));
+}
+
+static void printPlacements(OpAsmPrinter &printer, Operation *, ArrayAttr dims,
+                            ArrayAttr partial) {
+  auto printNames = [&](ArrayAttr names) {
+    printer << '{';
+    llvm::interleaveComma(
+        names.getAsValueRange<StringAttr>(), printer,
+        [&](StringRef name) { printer.printKeywordOrString(name); });
+    printer << '}';
+  };
+  printer << '[';
+  llvm::interleaveComma(dims.getAsRange<ArrayAttr>(), printer, printNames);
+  printer << ']';
+  if (!partial.empty()) {
+    printer << " sum ";
+    printNames(partial);
+  }
+}
+
 #include "dialects/graph/GraphDialect.cpp.inc"
 #include "dialects/graph/GraphEnums.cpp.inc"
 #include "dialects/graph/GraphInterfaces.cpp.inc"

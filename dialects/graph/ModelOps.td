@@ -92,4 +92,49 @@ def Graph_OutputOp : Graph_Op<"output", [Graph_InMain]> {
   let assemblyFormat = "$name $value (`batch` $batch^)? attr-dict `:` type($value)";
 }
 
+def Graph_MeshOp : Graph_Op<"mesh", [Graph_InMain]> {
+  let summary = "Names the axes that `graph.pin` uses";
+  let description = [{
+    They divide up the layout's `tp` devices, so `tp` is the product of their sizes. The
+    last axis joins neighbouring devices. Data, context and pipeline parallelism can be
+    added around them, and `tp=1` runs the model as if it had no pins.
+
+    ```mlir
+    graph.mesh ["x", "y"] [2, 4]
+    ```
+  }];
+  let arguments = (ins StrArrayAttr:$names, DenseI64ArrayAttr:$sizes);
+  let assemblyFormat = "$names $sizes attr-dict";
+  let extraClassDeclaration = [{
+    /// The part of the `tp` axis that has this name.
+    std::optional<AxisPart> findAxis(::llvm::StringRef name);
+  }];
+  let hasVerifier = 1;
+}
+
+def Graph_PinOp : Graph_Op<"pin", [Pure, Graph_HasRule, Graph_HasDerivative]> {
+  let summary = "Fixes how a value lies on the mesh";
+  let description = [{
+    It returns its operand. Each dimension lists the axes of the `graph.mesh` that split
+    it, the major one first. Over the axes after `sum` the value is a partial sum, and
+    over all others it is replicated. Its gradient is split in the same way, and is not partial.
+
+    ```mlir
+    %a = graph.pin %w [{}, {x, y}] : tensor<256x1024xf32>
+    %b = graph.pin %h [{x}, {}] sum {y} : tensor<16x256xf32>
+    ```
+  }];
+  let arguments = (ins Graph_Tensor:$input, ArrayAttr:$dims, StrArrayAttr:$partial);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $input custom<Placements>($dims, $partial) attr-dict `:`
+    custom<Signature>(ref($input), type($input), type($result))
+  }];
+  let extraClassDeclaration = [{
+    /// On parts of the `tp` axis. It reports an axis that `mesh` lacks.
+    ::mlir::FailureOr<Strategy> getStrategy(MeshOp mesh);
+  }];
+  let hasVerifier = 1;
+}
+
 #endif // KERF_GRAPH_MODEL_OPS_TD

@@ -231,7 +231,7 @@ void AttentionOp::differentiate(Derivative &d) {
   auto grad = d.create<AttentionGradOp>(
       getQ().getType(), getK().getType(), getV().getType(), getQ(), getK(),
       getV(), d.result().value, statistic, d.cotangent().value, getMask(),
-      getScaleAttr(), getCausalAttr());
+      getScaleAttr(), getCausalAttr(), getFoldedAttr());
   for (unsigned i : {0, 1, 2})
     d.give(i, [&] { return Indexed{grad.getResult(i), d.operand(i).indices}; });
 }

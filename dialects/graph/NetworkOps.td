@@ -86,7 +86,8 @@ def Graph_AttentionOp : Graph_Op<"attention", [
     `k` and `v` are [batch, keys, heads, size]. `q` and the result are [batch,
     queries, heads, size], or [batch, queries, heads, group, size] when a group of
     queries shares each key head. `mask` is [batch, keys], 0 where a key is hidden.
-    Under `causal`, query i sees keys 0 to i.
+    Under `causal`, query i sees keys 0 to i. Partitioning adds `folded` when the
+    queries are one device's chunk of a sequence that lies on a `cp` axis of that size.
 
     ```mlir
     %o = graph.attention causal %q, %k, %v scale 0.25
@@ -96,7 +97,7 @@ def Graph_AttentionOp : Graph_Op<"attention", [
   }];
   let arguments = (ins Graph_FloatTensor:$q, Graph_FloatTensor:$k,
       Graph_FloatTensor:$v, Optional<Graph_IndexTensor>:$mask, F64Attr:$scale,
-      UnitAttr:$causal);
+      UnitAttr:$causal, OptionalAttr<I64Attr>:$folded);
   let results = (outs Graph_FloatTensor:$result,
       Optional<Graph_FloatTensor>:$statistic);
   let assemblyFormat = [{
@@ -110,7 +111,7 @@ def Graph_AttentionGradOp : Graph_Op<"attention_grad", [Pure, Graph_HasRule]> {
   let arguments = (ins Graph_FloatTensor:$q, Graph_FloatTensor:$k,
       Graph_FloatTensor:$v, Graph_FloatTensor:$out, Graph_FloatTensor:$statistic,
       Graph_FloatTensor:$dOut, Optional<Graph_IndexTensor>:$mask, F64Attr:$scale,
-      UnitAttr:$causal);
+      UnitAttr:$causal, OptionalAttr<I64Attr>:$folded);
   let results = (outs Graph_FloatTensor:$dq, Graph_FloatTensor:$dk,
       Graph_FloatTensor:$dv);
   let assemblyFormat = [{

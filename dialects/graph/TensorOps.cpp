@@ -239,6 +239,27 @@ void SliceOp::differentiate(Derivative &d) {
 }
 
 //===----------------------------------------------------------------------===//
+//TakeOp
+//===----------------------------------------------------------------------===//
+
+IndexSpec TakeOp::getIndices() {
+  std::string result = defaultIndices(getType().getRank()), input = result;
+  if (getDim() >= result.size())
+    return {{input, "_"}, {result}};
+  input[getDim()] = kNoFactor;
+  return {{input, result.substr(getDim(), 1)}, {result}};
+}
+
+void TakeOp::refineRule(FactorRule &rule) { rule.linear = {{0}}; }
+
+LogicalResult TakeOp::verify() {
+  if (getDim() >= static_cast<uint64_t>(getType().getRank()))
+    return emitOpError() << "names dimension " << getDimAttr().getInt()
+                         << ", but has rank " << getType().getRank();
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
 // EmbeddingOp, ScatterOp
 //===----------------------------------------------------------------------===//
 

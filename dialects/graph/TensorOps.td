@@ -112,6 +112,21 @@ def Graph_SliceOp : Graph_Op<"slice", [
   let hasVerifier = 1;
 }
 
+def Graph_TakeOp : Graph_Op<"take", [
+    Pure, Graph_HasRule, AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Picks positions along one dimension";
+  let description = [{
+    Position `i` of the result along `dim` is position `positions[i]` of the input, or
+    zero if there is none. It has no derivative.
+  }];
+  let arguments = (ins Graph_Tensor:$input, I64Attr:$dim, 1DTensorOf<[I32]>:$positions);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $input `dim` $dim `at` $positions attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Graph_EmbeddingOp : Graph_Op<"embedding", [
     Pure, Graph_HasRule, Graph_HasDerivative]> {
   let summary = "The rows of a table that the ids name";

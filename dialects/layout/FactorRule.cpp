@@ -175,6 +175,42 @@ void FactorRule::setKind(std::string_view names, FactorKind kind) {
       factor.kind = kind;
 }
 
+static Axes axesOf(const TensorFactors &tensor, const Strategy &strategy) {
+  Axes all;
+  for (const std::string &dim : tensor)
+    for (char name : dim)
+      std::ranges::copy(strategy.axesOf(name), std::back_inserter(all));
+  return all;
+}
+
+/// The part of the grid over which a tensor spreads its stepped factors.
+static std::optional<AxisPart> homeOf(const TensorFactors &tensor,
+                                      const Strategy &strategy) {
+  if (strategy.grid.empty())
+    return std::nullopt;
+  Axes used = axesOf(tensor, strategy);
+  if (usesAxis(used, kStepAxis))
+    for (const AxisPart &part : strategy.grid)
+      if (!overlaps(used, part))
+        return part;
+  return std::nullopt;
+}
+
+/// Whether each tensor has all of the steps and a place for them, or none.
+static bool canStep(const FactorRule &rule, const Strategy &strategy) {
+  if (strategy.grid.size() != 2)
+    return false;
+  for (const auto *tensors : {&rule.operands, &rule.results})
+    for (const TensorFactors &tensor : *tensors) {
+      Axes steps = axesOf(tensor, strategy);
+      std::erase_if(steps, [](auto &part) { return part.axis != kStepAxis; });
+      std::optional<AxisPart> home = homeOf(tensor, strategy);
+      if (!steps.empty() && (!home || home->size != sizeOf(steps)))
+        return false;
+    }
+  return true;
+}
+
 bool FactorRule::allows(const Strategy &strategy) const {
   Axes used = strategy.partial;
   for (const Factor &factor : factors) {
@@ -184,6 +220,8 @@ bool FactorRule::allows(const Strategy &strategy) const {
     used.insert(used.end(), axes.begin(), axes.end());
   }
   if (!areDisjoint(used))
+    return false;
+  if (usesAxis(used, kStepAxis) && !canStep(*this, strategy))
     return false;
   if (!strategy.partial.empty() &&
       (strategy.linearGroup < 0 || strategy.linearGroup >= std::ssize(linear)))
@@ -197,7 +235,9 @@ bool FactorRule::allows(const Strategy &strategy) const {
         for (char name : dim) {
           int64_t size = find(name)->size,
                   parts = sizeOf(strategy.axesOf(name));
-          if (dim.size() > 1 && parts > 1 && (!majorsAreSingle || size % parts))
+          if (dim.size() > 1 && parts > 1 &&
+              (!majorsAreSingle || size % parts ||
+               usesAxis(strategy.axesOf(name), kContextAxis)))
             return false;
           majorsAreSingle &= size == parts;
         }
@@ -211,6 +251,13 @@ static Sharding splitBy(const TensorFactors &tensor, const Strategy &strategy) {
     for (char name : tensor[dim])
       if (const Axes &axes = strategy.axesOf(name); !axes.empty())
         sharding.dims[dim] = join(sharding.dims[dim], axes);
+  if (std::optional<AxisPart> home = homeOf(tensor, strategy))
+    for (Axes &axes : sharding.dims) {
+      for (AxisPart &part : axes)
+        if (part.axis == kStepAxis)
+          part = {home->axis, home->major * part.major, part.size};
+      axes = join(axes);
+    }
   return sharding;
 }
 
@@ -231,9 +278,30 @@ Sharding FactorRule::resultSharding(const Strategy &strategy,
     if (factor.kind == FactorKind::Reduction &&
         !hasFactor(results[result], factor.name))
       sharding.partial = unite(sharding.partial, strategy.axesOf(factor.name));
+  // Each step's sum is completed on the device that keeps that chunk.
+  if (std::optional<AxisPart> home = homeOf(results[result], strategy))
+    sharding.partial = without(sharding.partial, {*home});
   if (!sharding.partial.empty())
     sharding.combiner = combiner;
   return sharding;
+}
+
+std::vector<Axes> FactorRule::steppedAxes(const Strategy &strategy) const {
+  if (strategy.grid.empty())
+    return {};
+  Axes used;
+  for (const Factor &factor : factors)
+    std::ranges::copy(strategy.axesOf(factor.name), std::back_inserter(used));
+  if (!usesAxis(used, kStepAxis) || !overlaps(used, strategy.grid[0]) ||
+      !overlaps(used, strategy.grid[1]))
+    return {};
+  std::vector<Axes> moves;
+  for (const auto *tensors : {&operands, &results})
+    for (const TensorFactors &tensor : *tensors) {
+      std::optional<AxisPart> home = homeOf(tensor, strategy);
+      moves.push_back(home ? Axes{*home} : Axes());
+    }
+  return moves;
 }
 
 int64_t FactorRule::localSize(const Strategy &strategy, char name) const {

@@ -37,6 +37,12 @@ struct Strategy {
   /// `FactorRule::linear[linearGroup]`.
   Axes partial;
   int linearGroup = 0;
+  /// For SUMMA: two parts of one size, the rows and columns of a grid. Factors
+  /// that are split over the `step` axis are then taken one chunk after
+  /// another, and a tensor spreads those chunks over the first of the two parts
+  /// that its other factors leave free. With m on r, n on c and k on `step`,
+  /// x[m, k] lies on (r, c) and so does a[k, n].
+  Axes grid;
 
   const Axes &axesOf(char factor) const;
   auto operator<=>(const Strategy &) const = default;
@@ -97,7 +103,11 @@ struct FactorRule {
   bool allows(const Strategy &strategy) const;
   Sharding operandSharding(const Strategy &strategy, size_t operand) const;
   Sharding resultSharding(const Strategy &strategy, size_t result) const;
-  /// A factor's size on one device.
+  /// For an op whose factors take both parts of the grid: the part along which
+  /// each operand is broadcast, and then each result is reduced, in every step.
+  /// A tensor that stays where it is has none. Empty for any other op.
+  std::vector<Axes> steppedAxes(const Strategy &strategy) const;
+  /// A factor's size on one device, in one step.
   int64_t localSize(const Strategy &strategy, char name) const;
 };
 

@@ -38,6 +38,31 @@ Axes unite(const Axes &first, const Axes &second) {
   return join(all);
 }
 
+Axes without(const Axes &axes, const Axes &removed) {
+  Axes rest = axes;
+  for (const AxisPart &cut : removed) {
+    Axes pieces;
+    for (const AxisPart &part : rest) {
+      if (!part.overlaps(cut)) {
+        pieces.push_back(part);
+        continue;
+      }
+      int64_t end = part.major * part.size, cutEnd = cut.major * cut.size;
+      if (cut.major % part.major == 0 && end % cut.major == 0)
+        pieces.push_back({part.axis, part.major, cut.major / part.major});
+      if (end % cutEnd == 0 && cutEnd % part.major == 0)
+        pieces.push_back({part.axis, cutEnd, end / cutEnd});
+    }
+    rest = join(pieces);
+  }
+  return rest;
+}
+
+bool overlaps(const Axes &axes, const AxisPart &part) {
+  return std::ranges::any_of(
+      axes, [&](const AxisPart &other) { return other.overlaps(part); });
+}
+
 bool usesAxis(const Axes &axes, const std::string &axis) {
   return std::ranges::any_of(
       axes, [&](const AxisPart &part) { return part.axis == axis; });

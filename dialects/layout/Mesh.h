@@ -12,11 +12,15 @@ namespace kerf {
 
 inline constexpr const char *kStageAxis = "pp";
 inline constexpr const char *kDataAxis = "dp";
+/// It splits the sequence, and is folded; see `Sharding`.
+inline constexpr const char *kContextAxis = "cp";
 inline constexpr const char *kTensorAxis = "tp";
 /// An axis in time: a device steps through its coordinates one micro-batch
 /// after another. Tensors are split and left partial over it as over any other
 /// axis, but no collective can cross it.
 inline constexpr const char *kMicroAxis = "micro";
+/// Another axis in time, within one GEMM; see `Strategy::grid`.
+inline constexpr const char *kStepAxis = "step";
 
 /// One digit of an axis's coordinate, written `tp:(major)size`, or `tp:size`
 /// for the leading digit. Four devices can be `tp:4`, or `tp:2` and `tp:(2)2`:
@@ -47,7 +51,11 @@ Axes join(const Axes &major, const Axes &minor = {});
 /// Like `join`, for sets: the order of the parts does not matter.
 Axes unite(const Axes &first, const Axes &second = {});
 
+/// The digits of `axes`, in their order, that are in none of `removed`.
+Axes without(const Axes &axes, const Axes &removed);
+
 bool usesAxis(const Axes &axes, const std::string &axis);
+bool overlaps(const Axes &axes, const AxisPart &part);
 
 /// `{dp:2, tp:(2)2}`
 std::string toString(const Axes &axes);

@@ -17,11 +17,20 @@ inline int64_t ceilDiv(int64_t size, int64_t parts) {
 
 enum class Combiner : uint8_t { Sum, Max };
 
-/// Each dimension is cut into equal chunks, one for each index on its axes. A
-/// size that does not divide is padded up, so 5 over 4 devices is 2, 2, 1 and 0
-/// elements in chunks of 2; padding may hold anything. Over the `partial` axes
-/// the tensor is the sum (or maximum) of what the devices hold, and over all
-/// other axes they hold copies.
+/// Each part of a dimension's axes cuts what the parts before it leave into
+/// equal chunks. A size that does not divide is padded up, and padding may hold
+/// anything: 6 over `{tp:4}` is 2, 2, 2 and 0 elements, and over `{dp:2, tp:2}`
+/// it is 2, 1, 2 and 1, both in chunks of 2.
+///
+/// The `cp` axis is folded, which evens out causal attention: device i of n has
+/// its chunk's first half (rounded up) at place i among the first halves, and
+/// the rest at place n-1-i among the second halves that follow those.
+///
+///     position  0 1 2 3 4 5 6 7 8 9 10 11
+///     cp:3      0 0 1 1 2 2 2 2 1 1  0  0
+///
+/// Over the `partial` axes the tensor is the sum (or maximum) of what the
+/// devices hold, and over all other axes they hold copies.
 struct Sharding {
   std::vector<Axes> dims;
   Axes partial;

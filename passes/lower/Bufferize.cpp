@@ -244,7 +244,7 @@ private:
     builder.create<exec::AttentionOp>(
         location, bufferOf(op.getQ()), bufferOf(op.getK()), bufferOf(op.getV()),
         out, statistic, op.getMask() ? bufferOf(op.getMask()) : Value(),
-        gradients, sizes, op.getScale(), op.getCausal());
+        gradients, sizes, op.getScale(), op.getCausal(), op.getFoldedAttr());
   }
 
   template <typename Op>

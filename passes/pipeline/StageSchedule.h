@@ -4,7 +4,7 @@
 #define KERF_PASSES_PIPELINE_STAGESCHEDULE_H
 
 #include "dialects/dist/DistDialect.h"
-#include "passes/pipeline/Schedule.h"
+#include "passes/schedule/Schedule.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

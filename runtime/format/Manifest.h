@@ -43,6 +43,10 @@ struct AxisPart {
   std::string axis;
   int64_t major = 1;
   int64_t size = 1;
+  /// Where it splits a dimension into n chunks: chunk i has its first half,
+  /// rounded up, at place i among the first halves, and the rest at place n-1-i
+  /// among the second halves that follow those.
+  bool folded = false;
 };
 
 /// Digits, most significant first. Read as one number, they give a rank's
@@ -55,15 +59,17 @@ using Axes = std::vector<AxisPart>;
 struct Group {
   Axes axes;
   std::vector<int64_t> stages;
+  /// Its collectives have a lane of their own, and do not hold up the others.
+  bool background = false;
 };
 
 //===----------------------------------------------------------------------===//
 // Commands
 //===----------------------------------------------------------------------===//
 
-/// An address: `base + offset + (micro % slots) * slotBytes`, where `micro` is
-/// the current micro-batch. That starts each step at 0, and `Loop`, `Call` and
-/// `Message` add to it for their own extent.
+/// An address: `base + offset + (micro % slots) * slotBytes + index(axes) *
+/// indexBytes`, where `micro` is the current micro-batch. That starts each step
+/// at 0, and `Loop`, `Call` and `Message` add to it for their own extent.
 struct Ref {
   enum class Base : uint8_t { Arena, Frame, Argument };
   Base base = Base::Arena;
@@ -71,6 +77,8 @@ struct Ref {
   int64_t offset = 0;
   int64_t slots = 1;
   int64_t slotBytes = 0;
+  Axes axes;
+  int64_t indexBytes = 0;
 };
 
 /// Runs a generated kernel.
@@ -104,6 +112,10 @@ struct Attention {
           headSize = 1;
   float scale = 1;
   bool causal = false;
+  /// If the queries are this rank's chunk of a longer sequence: the folded part
+  /// that splits it. A query then counts by its position in that sequence,
+  /// which for padding may lie past the last key.
+  std::optional<AxisPart> queryAxis;
 };
 
 /// Reads everything in `forward`, and overwrites `dq`, `dk` and `dv`.
@@ -123,15 +135,24 @@ struct Copy {
 };
 
 /// Starts once all earlier commands have finished, and may then run beside
-/// later ones until a `Wait` for its token. Collectives and exchanges complete
-/// in the order in which they start.
+/// later ones until a `Wait` for its token. In each of the two lanes,
+/// collectives and exchanges complete in the order in which they start.
 ///
 /// With P ranks in the group, `source` and `target` hold, in elements:
 /// all-reduce `count` and `count` (they may be the same buffer); all-gather
 /// `count` and P·`count`; reduce-scatter P·`count` and `count`; all-to-all
-/// P·`count` each.
+/// P·`count` each; the others `count` each. The smaller buffer of an all-gather
+/// or a reduce-scatter may be this rank's chunk of the larger.
 struct Collective {
-  enum class Kind : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll };
+  enum class Kind : uint8_t {
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    AllToAll,
+    Broadcast,
+    Reduce,
+    Permute
+  };
   enum class Reduction : uint8_t { Sum, Max };
   Kind kind = Kind::AllReduce;
   Reduction reduction = Reduction::Sum;
@@ -140,6 +161,11 @@ struct Collective {
   int64_t count = 0;
   Ref source, target;
   int64_t token = 0;
+  /// The index in the group whose source a broadcast reads, or whose target a
+  /// reduce writes. On the other ranks that buffer is left alone.
+  int64_t root = 0;
+  /// For a permute: the index that each index in the group sends to.
+  std::vector<int64_t> targets;
 };
 
 /// To or from the rank of `stage` that has this rank's other coordinates.
@@ -174,10 +200,11 @@ struct Call {
 
 struct Command;
 
-/// Iteration i adds i to the current micro-batch.
+/// Iteration i adds i·`stride` to the current micro-batch.
 struct Loop {
   int64_t count = 0;
   std::vector<Command> body;
+  int64_t stride = 1;
 };
 
 struct Command {
@@ -207,12 +234,26 @@ struct Kernel {
 // Tensors
 //===----------------------------------------------------------------------===//
 
-/// A rank's dense piece of a global tensor. Along dimension d it starts at
-/// `index(split[d]) * localShape[d]`; what lies past `shape[d]` is padding,
-/// which is zero when loaded and never saved.
+/// A rank's dense piece of a global tensor. Each part in `split[d]` cuts what
+/// the parts before it leave of dimension d into equal chunks, rounding their
+/// size up. What a chunk has beyond that is padding, which is zero when loaded
+/// and never saved.
 struct Shard {
   Shape shape, localShape;
   std::vector<Axes> split;
+};
+
+/// The share of a bucket that ZeRO leaves a rank. A bucket is the flattened
+/// pieces of several parameters, cut into chunks of `count` elements, and a
+/// rank owns the chunk of its index on `axes`.
+struct Window {
+  Axes axes;
+  /// Where this parameter's piece starts in the bucket, in elements.
+  int64_t start = 0;
+  int64_t count = 0;
+  /// The buffer is the whole bucket, in which only that chunk counts, rather
+  /// than just the chunk.
+  bool inPlace = false;
 };
 
 /// A buffer in the arena. With several slots, slot i belongs to micro-batch i.
@@ -221,6 +262,8 @@ struct Buffer {
   int64_t offset = 0;
   int64_t slots = 1;
   int64_t slotBytes = 0;
+  /// Only for a parameter's copies and gradient.
+  std::optional<Window> window;
 };
 
 /// A tensor of the checkpoint.

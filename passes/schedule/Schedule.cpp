@@ -1,4 +1,4 @@
-#include "passes/pipeline/Schedule.h"
+#include "passes/schedule/Schedule.h"
 
 #include <algorithm>
 #include <stdexcept>

@@ -1,8 +1,8 @@
 // The order in which pipeline stages work and talk. The planner simulates the
 // same timetable that the pipeline pass emits.
 
-#ifndef KERF_PASSES_PIPELINE_SCHEDULE_H
-#define KERF_PASSES_PIPELINE_SCHEDULE_H
+#ifndef KERF_PASSES_SCHEDULE_SCHEDULE_H
+#define KERF_PASSES_SCHEDULE_SCHEDULE_H
 
 #include <cstdint>
 #include <optional>
@@ -76,4 +76,4 @@ private:
 
 } // namespace kerf
 
-#endif // KERF_PASSES_PIPELINE_SCHEDULE_H
+#endif // KERF_PASSES_SCHEDULE_SCHEDULE_H
