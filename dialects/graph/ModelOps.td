@@ -120,8 +120,8 @@ def Graph_PinOp : Graph_Op<"pin", [Pure, Graph_HasRule, Graph_HasDerivative]> {
     over all others it is replicated. Its gradient is split in the same way, and is not partial.
 
     ```mlir
-    %a = graph.pin %w [{}, {x, y}] : tensor<256x1024xf32>
-    %b = graph.pin %h [{x}, {}] sum {y} : tensor<16x256xf32>
+    %a = graph.pin %w [{}, {x, y}}] # [{] : tensor<256x1024xf32>
+    %b = graph.pin %h [{x}, {}}] # [{] sum {y} : tensor<16x256xf32>
     ```
   }];
   let arguments = (ins Graph_Tensor:$input, ArrayAttr:$dims, StrArrayAttr:$partial);
