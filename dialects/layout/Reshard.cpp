@@ -233,17 +233,41 @@ int64_t bufferElements(const ReshardStep &step, const Shape &shape,
          (step.kind == Kind::AllGather ? sizeOf(step.axes) : 1);
 }
 
-double sentFraction(Kind kind, int64_t ranks) {
-  double others = static_cast<double>(ranks - 1) / static_cast<double>(ranks);
-  switch (kind) {
-  case Kind::Slice:
-  case Kind::MakePartial:
+std::vector<int64_t> scratchElements(const ReshardStep &step,
+                                     const Shape &shape,
+                                     const Sharding &before) {
+  if (!step.communicates())
+    return {};
+  int64_t ranks = sizeOf(step.axes);
+  Shape input = before.localShape(shape),
+        output = step.result.localShape(shape);
+  // The collective's own operand and result hold whole chunks.
+  Shape sent = input, received = output;
+  if (step.toDim >= 0)
+    sent[step.toDim] = output[step.toDim] * ranks;
+  if (step.fromDim >= 0)
+    received[step.fromDim] = input[step.fromDim] * ranks;
+  auto countCopies = [&](int dim, const Shape &chunks, const Shape &natural) {
+    if (dim < 0)
+      return 0;
+    bool isReordered = chunks != natural || usesAxis(step.axes, kContextAxis);
+    bool isInner = elementsOf({chunks.begin(), chunks.begin() + dim}) > 1;
+    return static_cast<int>(isReordered) + static_cast<int>(isInner);
+  };
+  std::vector<int64_t> scratch(countCopies(step.toDim, sent, input) +
+                                   countCopies(step.fromDim, received, output),
+                               bufferElements(step, shape, before));
+  return scratch;
+}
+
+int64_t sentBytes(Kind kind, int64_t ranks, int64_t bufferBytes) {
+  if (kind == Kind::Slice || kind == Kind::MakePartial)
     return 0;
-  case Kind::AllReduce:
-    return 2 * others;
-  default:
-    return others;
-  }
+  if (kind == Kind::Permute)
+    return bufferBytes;
+  // (P-1)·B/P, rounded down, without a product that could overflow.
+  int64_t bytes = kind == Kind::AllReduce ? 2 * bufferBytes : bufferBytes;
+  return bytes - ceilDiv(bytes, ranks);
 }
 
 } // namespace kerf

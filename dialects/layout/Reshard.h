@@ -21,21 +21,29 @@ struct ReshardStep {
     AllReduce,
     /// `axes` move from `fromDim` to `toDim`.
     AllToAll,
+    /// The piece of the device whose index on `axes` is i goes to the device
+    /// whose index on `permuted` is i.
+    Permute,
   };
 
   Kind kind;
   Axes axes;
   int fromDim = -1, toDim = -1;
   Sharding result;
+  Axes permuted;
 
   bool communicates() const {
     return kind != Kind::Slice && kind != Kind::MakePartial;
   }
 };
 
-/// Steps that shrink the tensor come first and gathers last, so that each
-/// collective moves as little as it can. `to` may be a partial sum, but no
-/// partial maximum other than `from`'s.
+/// The sequence, over the digits that the two shardings mention, in which a
+/// device sends the least. Ties go to fewer steps, and then to smaller
+/// intermediates. What both shardings begin a dimension with, or are partial
+/// over, stays put, and a collective crosses `micro` only if it must. While
+/// more than five digits have yet to move, steps are taken greedily.
+///
+/// `to` may be a partial sum, but no partial maximum other than `from`'s.
 std::vector<ReshardStep> reshard(const Shape &shape, const Sharding &from,
                                  const Sharding &to);
 
@@ -44,8 +52,16 @@ std::vector<ReshardStep> reshard(const Shape &shape, const Sharding &from,
 int64_t bufferElements(const ReshardStep &step, const Shape &shape,
                        const Sharding &before);
 
-/// The share of that buffer which each of `ranks` devices sends in a ring.
-double sentFraction(ReshardStep::Kind kind, int64_t ranks);
+/// The temporary buffers that a step needs beside its operand and its result.
+/// Each costs one pass of a kernel, which pads, trims or folds a dimension, or
+/// brings its chunks into the order of ranks or back.
+std::vector<int64_t> scratchElements(const ReshardStep &step,
+                                     const Shape &shape,
+                                     const Sharding &before);
+
+/// What each of `ranks` devices sends in a ring, when a collective's largest
+/// buffer has `bufferBytes`.
+int64_t sentBytes(ReshardStep::Kind kind, int64_t ranks, int64_t bufferBytes);
 
 } // namespace kerf
 

@@ -36,6 +36,9 @@ Value createStep(OpBuilder &builder, Location location, Value input,
   case ReshardStep::Kind::AllToAll:
     return builder.create<AllToAllOp>(location, type, input, step.fromDim,
                                       step.toDim, axes);
+  case ReshardStep::Kind::Permute:
+    return builder.create<PermuteOp>(location, type, input, axes,
+                                     builder.getAttr<AxesAttr>(step.permuted));
   }
   llvm_unreachable("each kind returns");
 }

@@ -155,7 +155,7 @@ PriceList::Group PriceList::groupOf(const Axes &axes) const {
 Price PriceList::collectivePrice(Kind kind, Group group, int64_t bytes) const {
   if (group.ranks == 1)
     return {};
-  double sent = sentFraction(kind, group.ranks) * real(bytes);
+  double sent = real(sentBytes(kind, group.ranks, bytes));
   double rounds = kind == Kind::AllReduce ? 2 : 1;
   const Link &inner = cluster.nodeLink, &network = cluster.network;
   if (group.nodes == 1)
