@@ -1,4 +1,16 @@
+// Follows each stage's step with the addresses that the arena plan gives it.
+// What a run or an exchange does depends only on what is in flight before it,
+// and seldom on its micro-batch, so each is checked once for each such case.
+
 #include "passes/Passes.h"
+#include "passes/prove/Footprint.h"
+#include "passes/prove/Lanes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <set>
+
+using namespace mlir;
 
 namespace kerf {
 
@@ -7,10 +19,191 @@ namespace kerf {
 
 namespace {
 
+using namespace prove;
+
+class StageProver {
+public:
+  StageProver(const Executable &executable, dist::StageOp program)
+      : executable(executable), program(program),
+        stage(program.getIndexAttr().getInt()) {}
+
+  LogicalResult run() {
+    if (failed(plannedBytes(program, exec::kBytesAttr)) ||
+        failed(unroll(program, [&](Operation *op, int64_t micro) {
+          return perform(op, micro);
+        })))
+      return failure();
+    if (flights->empty())
+      return success();
+    const Flight &flight = flights->front();
+    return executable.emitError(stage, flight.op)
+           << " ends its step with no exec.wait for token " << flight.token
+           << ", of " << describe(flight.op);
+  }
+
+private:
+  LogicalResult perform(Operation *op, int64_t micro) {
+    if (auto run = dyn_cast<dist::RunOp>(op)) {
+      op = executable.lookup<func::FuncOp>(run.getFunctionAttr());
+      micro += run.getMicroAttr().getInt();
+    }
+    Summary &summary = summaries[{op, flights}];
+    if (const Flights *known =
+            summary.after.lookup(llvm::mod(micro, summary.period))) {
+      flights = known;
+      return success();
+    }
+
+    Lanes lanes(executable, stage, micro, *flights);
+    if (failed(isa<dist::ExchangeOp>(op)
+                   ? follow(lanes, cast<dist::ExchangeOp>(op))
+                   : follow(lanes, cast<func::FuncOp>(op), program, 0, {})))
+      return failure();
+    flights = &*distinctFlights.insert(lanes.leave()).first;
+    // The same spans are compared for any micro-batch, so this never changes.
+    summary.period = lanes.period();
+    summary.after[llvm::mod(micro, summary.period)] = flights;
+    return success();
+  }
+
+  LogicalResult follow(Lanes &lanes, dist::ExchangeOp exchange) {
+    SmallVector<Buffer> buffers;
+    for (Operation &op : *exchange.getBody()) {
+      Message message(&op);
+      if (failed(locate(&op, message.variable, buffers.emplace_back())))
+        return failure();
+      buffers.back().span.slots.shift = message.micro;
+    }
+    return lanes.exchange(exchange, buffers);
+  }
+
+  /// `caller` is the call or the stage that places the function's frame.
+  LogicalResult follow(Lanes &lanes, func::FuncOp function, Operation *caller,
+                       int64_t callerFrame, ArrayRef<Buffer> arguments) {
+    FailureOr<int64_t> offset = plannedBytes(caller, exec::kOffsetAttr);
+    if (failed(offset))
+      return failure();
+    Frame frame;
+    frame.offset = callerFrame + *offset;
+    for (auto [value, buffer] :
+         llvm::zip_equal(function.getArguments(), arguments))
+      frame.buffers[value] = buffer;
+    for (Operation &op : function.front().without_terminator())
+      if (failed(follow(lanes, &op, frame)))
+        return failure();
+    return success();
+  }
+
+  struct Frame {
+    int64_t offset = 0;
+    DenseMap<Value, Buffer> buffers;
+  };
+
+  LogicalResult follow(Lanes &lanes, Operation *command, Frame &frame) {
+    auto operands = llvm::map_to_vector(command->getOperands(), [&](Value v) {
+      return frame.buffers.lookup(v);
+    });
+    return llvm::TypeSwitch<Operation *, LogicalResult>(command)
+        .Case([&](dist::RefOp op) {
+          return locate(op, op.getVariableAttr(), frame.buffers[op]);
+        })
+        .Case([&](exec::AllocOp op) {
+          FailureOr<int64_t> offset = plannedBytes(op, exec::kOffsetAttr);
+          if (failed(offset))
+            return failure();
+          frame.buffers[op] = {
+              op, {frame.offset + *offset, dist::bytesOf(op.getType())}};
+          return success();
+        })
+        .Case([&](exec::ViewOp op) {
+          auto chunk = cast_or_null<dist::AxesAttr>(op.getChunkAttr());
+          frame.buffers[op] = {
+              operands[0].owner,
+              operands[0].span.view(op.getOffsetAttr().getInt(),
+                                    dist::bytesOf(op.getType()),
+                                    chunk ? &chunk.getValue() : nullptr)};
+          return success();
+        })
+        .Case([&](func::CallOp op) -> LogicalResult {
+          if (op.getNumResults() != 0)
+            return executable.emitError(stage, op)
+                   << " runs " << describe(op)
+                   << ", which has results; run --exec-bufferize first";
+          return follow(lanes,
+                        executable.lookup<func::FuncOp>(op.getCalleeAttr()), op,
+                        frame.offset, operands);
+        })
+        .Case([&](exec::CollectiveOp op) {
+          return lanes.start(op, operands[0], operands[1]);
+        })
+        .Case([&](exec::WaitOp op) { return lanes.wait(op); })
+        .Default([&](Operation *op) {
+          for (const Touch &touch : footprintOf(executable, op)) {
+            const auto &[owner, span] = operands[touch.operand];
+            if (failed(lanes.compute(
+                    op, {{owner, span.view(touch.start, touch.bytes)},
+                         touch.writes})))
+              return failure();
+          }
+          return success();
+        });
+  }
+
+  /// Finds a variable's slot for the current micro-batch.
+  LogicalResult locate(Operation *user, FlatSymbolRefAttr name,
+                       Buffer &buffer) const {
+    auto variable = executable.lookup<dist::VariableOp>(name);
+    if (IntegerAttr home = variable.getStageAttr();
+        home && home.getInt() != stage)
+      return executable.emitError(stage, user)
+             << " uses " << name << ", which lies in the arena of stage "
+             << home.getInt();
+    FailureOr<int64_t> offset = plannedBytes(variable, exec::kOffsetAttr);
+    if (failed(offset))
+      return failure();
+    buffer = {variable, {*offset, dist::bytesOf(variable.getType())}};
+    if (variable.getSlots() == 1)
+      return success();
+    FailureOr<int64_t> slotBytes = plannedBytes(variable, exec::kBytesAttr);
+    if (failed(slotBytes))
+      return failure();
+    buffer.span.slots = {static_cast<int64_t>(variable.getSlots()), *slotBytes};
+    return success();
+  }
+
+  static FailureOr<int64_t> plannedBytes(Operation *op, StringRef name) {
+    auto bytes = op->getAttrOfType<IntegerAttr>(name);
+    if (bytes && bytes.getInt() >= 0)
+      return bytes.getInt();
+    return emitError(op->getLoc())
+           << describe(op) << " needs an " << name
+           << " of 0 or more; run --exec-plan-arena first";
+  }
+
+  /// What is in flight afterwards, by the micro-batch's remainder.
+  struct Summary {
+    int64_t period = 1;
+    llvm::SmallDenseMap<int64_t, const Flights *, 2> after;
+  };
+
+  const Executable &executable;
+  dist::StageOp program;
+  int64_t stage;
+  std::set<Flights> distinctFlights = {Flights()};
+  const Flights *flights = &*distinctFlights.begin();
+  /// By the function or the exchange, and what is in flight before it.
+  DenseMap<std::pair<Operation *, const Flights *>, Summary> summaries;
+};
+
 struct ProveNoRaces : impl::ProveNoRacesBase<ProveNoRaces> {
   void runOnOperation() override {
-    getOperation().emitError("this pass is not written yet");
-    signalPassFailure();
+    Executable executable(getOperation());
+    if (failed(executable.verify()))
+      return signalPassFailure();
+    for (dist::StageOp stage : executable.stages())
+      if (failed(StageProver(executable, stage).run()))
+        return signalPassFailure();
+    markAllAnalysesPreserved();
   }
 };
 
