@@ -1,4 +1,5 @@
 #include "passes/Passes.h"
+#include "passes/pipeline/Places.h"
 #include "passes/pipeline/StageSchedule.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -17,75 +18,20 @@ using dist::Role;
 using dist::VariableOp;
 using Event = Timetable::Event;
 
-/// Where an op of `@main` runs.
-struct Place {
-  int64_t stage = 0;
-  bool backward = false;
-
-  Event event() const { return backward ? Event::Backward : Event::Forward; }
-};
-
-/// An op that is copied to wherever it is used.
-bool isEverywhere(Operation *op) {
-  return isa<InputOp, ParameterOp, dist::ShardOp, dist::GradientOp,
-             dist::IndexOp, ConstantOp>(op) ||
-         op->hasAttr(kSetupAttr) ||
-         (op->getNumResults() == 1 && isRecomputable(op->getResult(0)));
-}
-
-/// Calls have their places. The loss and outputs stay where they are computed,
-/// and what lies between calls goes to its first user.
-DenseMap<Operation *, Place> placeOps(Block &main) {
-  DenseMap<Operation *, Place> places;
-  for (auto call : main.getOps<func::CallOp>()) {
-    auto stage = call->getAttrOfType<IntegerAttr>(dist::kStageAttr);
-    if (!isEverywhere(call))
-      places[call] = {stage ? stage.getInt() : 0,
-                      call->hasAttr(dist::kBackwardAttr)};
-  }
-  std::function<int64_t(Operation *)> lastStage =
-      [&](Operation *op) -> int64_t {
-    if (auto known = places.find(op); known != places.end())
-      return known->second.stage;
-    int64_t stage = 0;
-    for (Value operand : op->getOperands())
-      stage = std::max(stage, lastStage(operand.getDefiningOp()));
-    return stage;
-  };
-  for (Operation &op : llvm::reverse(main.without_terminator())) {
-    if (isa<LossOp, OutputOp>(op)) {
-      int64_t stage = lastStage(&op);
-      places[&op] = {stage, false};
-    } else if (!isEverywhere(&op) && !isa<func::CallOp, UpdateOp>(op) &&
-               !op.use_empty()) {
-      Place place = places.lookup(
-          *llvm::min_element(op.getUsers(), [](Operation *a, Operation *b) {
-            return a->isBeforeInBlock(b);
-          }));
-      places[&op] = place;
-    }
-  }
-  return places;
-}
-
 class StageFormer {
 public:
-  StageFormer(ModuleOp module, const Timetable &timetable)
+  StageFormer(ModuleOp module, const Timetable &timetable, Places places)
       : module(module), main(getMain(module)), symbols(module),
         mesh(dist::meshOf(module)), timetable(timetable),
-        places(placeOps(main.front())), stages(timetable.stages()) {
+        pipeline(timetable.pipeline()), places(std::move(places)),
+        stages(pipeline.stages), parts(pipeline.parts()) {
     for (auto [index, parameter] : llvm::enumerate(main.getOps<ParameterOp>()))
       parameterIndices[parameter] = static_cast<int64_t>(index);
   }
 
-  void run(bool train) && {
-    for (auto [index, stage] : llvm::enumerate(stages)) {
-      stage.index = static_cast<int64_t>(index);
-      stage.begin = createFunction("begin", index);
-      stage.forward = createFunction("forward", index);
-      stage.backward = train ? createFunction("backward", index) : nullptr;
-      stage.end = createFunction("end", index);
-    }
+  void run() && {
+    for (int64_t index = 0; index < pipeline.stages; ++index)
+      createFunctions(index);
     for (Operation &op : main.front())
       if (places.contains(&op))
         for (Value result : op.getResults())
@@ -95,11 +41,12 @@ public:
         move(&op, place->second);
     for (auto shard : main.getOps<dist::ShardOp>())
       if (shard.getDeclaration().getDefiningOp<ParameterOp>())
-        finishParameter(shard, train);
+        finishParameter(shard);
 
     OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
     for (Stage &stage : stages)
-      createStage(builder, timetable, stage.index, stage);
+      createStage(builder, timetable, stage.index, parts, stage.begin,
+                  stage.end);
     for (Operation &op :
          llvm::make_early_inc_range(llvm::reverse(main.front())))
       if (!isa<InputOp, ParameterOp, func::ReturnOp>(op))
@@ -107,17 +54,31 @@ public:
   }
 
 private:
-  struct Stage : StageParts {
+  struct Stage {
     int64_t index = 0;
-    /// By the value of `@main` that each holds, and for gradients by their
-    /// parameter's.
+    func::FuncOp begin, end;
+    /// What its parts share: inputs, weights and set-up values by the value of
+    /// `@main` that each holds, and gradients by their parameter's.
     DenseMap<Value, VariableOp> variables, gradients;
   };
 
-  func::FuncOp createFunction(StringRef name, size_t stage) {
+  Stage &stageOf(int64_t part) { return stages[pipeline.stageOf(part)]; }
+
+  void createFunctions(int64_t stage) {
+    stages[stage].index = stage;
+    stages[stage].begin = createFunction("begin", stage);
+    for (int64_t part = stage; part < pipeline.parts(); part += pipeline.stages)
+      for (Phase phase : {Phase::Forward, Phase::Backward, Phase::Weights})
+        if (phase <= pipeline.lastPhase())
+          parts[part].functions[eventOf(phase)] =
+              createFunction(nameOf(phase), part);
+    stages[stage].end = createFunction("end", stage);
+  }
+
+  func::FuncOp createFunction(StringRef name, int64_t index) {
     OpBuilder builder(module.getContext());
     auto function =
-        builder.create<func::FuncOp>(main.getLoc(), (name + Twine(stage)).str(),
+        builder.create<func::FuncOp>(main.getLoc(), (name + Twine(index)).str(),
                                      builder.getFunctionType({}, {}));
     symbols.insert(function);
     OpBuilder::atBlockEnd(function.addEntryBlock())
@@ -158,44 +119,49 @@ private:
     return variable;
   }
 
-  /// Gives a value a variable on each stage where it outlives a piece of work.
+  /// Gives a value a variable in each part where it outlives a piece of work.
   void route(Value value) {
     Place home = places.lookup(value.getDefiningOp());
-    Event receive =
-        home.backward ? Event::ReceiveBackward : Event::ReceiveForward;
-    Event send = home.backward ? Event::SendBackward : Event::SendForward;
+    bool isForward = home.phase == Phase::Forward;
+    Event receive = isForward ? Event::ReceiveForward : Event::ReceiveBackward;
+    Event send = isForward ? Event::SendForward : Event::SendBackward;
     std::map<int64_t, Event> lastUses;
     for (Operation *user : value.getUsers()) {
-      Place place = places.lookup(user);
-      lastUses[place.stage] = std::max(lastUses[place.stage], place.event());
+      auto [part, phase] = places.lookup(user);
+      lastUses[part] = std::max(lastUses[part], eventOf(phase));
     }
     if (lastUses.empty())
       return;
     int64_t farthest =
-        home.backward ? lastUses.begin()->first : lastUses.rbegin()->first;
-    for (int64_t at = home.stage;; at += home.backward ? -1 : 1) {
-      Stage &stage = stages[at];
-      Event first = at == home.stage ? home.event() : receive;
+        isForward ? lastUses.rbegin()->first : lastUses.begin()->first;
+    for (int64_t at = home.part;; at += isForward ? 1 : -1) {
+      Event first = at == home.part ? eventOf(home.phase) : receive;
       Event last = std::max(lastUses[at], at == farthest ? first : send);
-      if (first != last) {
-        auto [slots, isNew] = slotCounts.try_emplace({at, first, last});
-        if (isNew)
-          slots->second = timetable.inFlight(at, first, last);
-        stage.variables[value] =
-            declare(stage, Role::Private, value.getType(), slots->second);
-      }
-      if (at != home.stage)
-        stage.messages[receive].push_back(stage.variables[value]);
+      if (first == last)
+        return;
+      auto [slots, isNew] = slotCounts.try_emplace({at, first, last});
+      if (isNew)
+        slots->second = timetable.inFlight(at, first, last);
+      VariableOp variable = routed[{value, at}] =
+          declare(stageOf(at), Role::Private, value.getType(), slots->second);
+      if (at != home.part)
+        parts[at].messages[receive].push_back(variable);
       if (at == farthest)
         return;
-      stage.messages[send].push_back(stage.variables[value]);
+      parts[at].messages[send].push_back(variable);
     }
   }
 
-  /// `value` as `function` of `stage` has it.
-  Value fetch(Value value, Stage &stage, func::FuncOp function) {
+  VariableOp findVariable(Value value, int64_t part) {
+    VariableOp own = routed.lookup({value, part});
+    return own ? own : stageOf(part).variables.lookup(value);
+  }
+
+  /// `value` as `function` has it, which runs for `part`.
+  Value fetch(Value value, int64_t part, func::FuncOp function) {
     if (Value known = mappings[function].lookupOrNull(value))
       return known;
+    Stage &stage = stageOf(part);
     OpBuilder builder = atEndOf(function);
     Operation *op = value.getDefiningOp();
     if (auto gradient = dyn_cast<dist::GradientOp>(op))
@@ -212,40 +178,41 @@ private:
       for (Value result : op->getResults())
         stage.variables[result] =
             declare(stage, Role::Private, result.getType());
-      clone(op, stage, stage.begin);
+      clone(op, part, stage.begin);
     }
-    if (VariableOp variable = stage.variables.lookup(value))
+    if (VariableOp variable = findVariable(value, part))
       mappings[function].map(value, builder.create<dist::LoadOp>(
                                         op->getLoc(), value.getType(),
                                         dist::createRef(builder, variable)));
     else
-      clone(op, stage, function);
+      clone(op, part, function);
     return mappings[function].lookup(value);
   }
 
-  void clone(Operation *op, Stage &stage, func::FuncOp function) {
+  void clone(Operation *op, int64_t part, func::FuncOp function) {
     IRMapping mapping;
     for (Value operand : op->getOperands())
-      mapping.map(operand, fetch(operand, stage, function));
+      mapping.map(operand, fetch(operand, part, function));
     OpBuilder builder = atEndOf(function);
     Operation *copy = builder.clone(*op, mapping);
     copy->setDiscardableAttrs(ArrayRef<NamedAttribute>());
     for (auto [before, after] :
          llvm::zip(op->getResults(), copy->getResults())) {
       mappings[function].map(before, after);
-      if (VariableOp variable = stage.variables.lookup(before))
+      if (VariableOp variable = findVariable(before, part))
         builder.create<dist::StoreOp>(op->getLoc(), after,
                                       dist::createRef(builder, variable));
     }
   }
 
   void move(Operation *op, Place place) {
-    Stage &stage = stages[place.stage];
+    func::FuncOp function = parts[place.part].functions[eventOf(place.phase)];
     if (!isa<LossOp, OutputOp>(op))
-      return clone(op, stage, place.backward ? stage.backward : stage.forward);
+      return clone(op, place.part, function);
 
-    Value value = fetch(op->getOperand(0), stage, stage.forward);
-    OpBuilder builder = atEndOf(stage.forward);
+    Stage &stage = stageOf(place.part);
+    Value value = fetch(op->getOperand(0), place.part, function);
+    OpBuilder builder = atEndOf(function);
     if (auto output = dyn_cast<OutputOp>(op)) {
       auto global = op->getAttrOfType<TypeAttr>(dist::kGlobalAttr);
       VariableOp variable = declare(stage, Role::Output, value.getType(),
@@ -261,7 +228,7 @@ private:
         declareSum(stage, declare(stage, Role::Loss, value.getType()));
     builder.create<dist::AccumulateOp>(op->getLoc(), value,
                                        dist::createRef(builder, loss));
-    finishSum(stage, loss, dist::batchAxesOf(mesh));
+    finishSum(stage, loss, dist::lossAxesOf(mesh));
   }
 
   /// A sum over micro-batches starts each step at zero.
@@ -304,7 +271,7 @@ private:
 
   /// Every stage takes the parameters in one order, so those that share some
   /// cannot deadlock.
-  void finishParameter(dist::ShardOp shard, bool train) {
+  void finishParameter(dist::ShardOp shard) {
     SmallVector<int64_t> holders;
     for (Stage &stage : stages)
       if (stage.variables.contains(shard))
@@ -318,7 +285,7 @@ private:
     for (int64_t holder : holders) {
       Stage &stage = stages[holder];
       FlatSymbolRefAttr master;
-      if (train && elementOf(shard).isBF16())
+      if (pipeline.train && elementOf(shard).isBF16())
         master = FlatSymbolRefAttr::get(
             declareShard(
                 stage, Role::Master, shard,
@@ -341,8 +308,12 @@ private:
   SymbolTable symbols;
   Mesh mesh;
   const Timetable &timetable;
-  DenseMap<Operation *, Place> places;
+  const Pipeline &pipeline;
+  Places places;
   std::vector<Stage> stages;
+  std::vector<PartActions> parts;
+  /// By a value of `@main`, and a part that computes, relays or uses it.
+  DenseMap<std::pair<Value, int64_t>, VariableOp> routed;
   DenseMap<Value, int64_t> parameterIndices;
   std::map<Operation *, IRMapping> mappings;
   std::map<std::tuple<int64_t, Event, Event>, int64_t> slotCounts;
@@ -351,22 +322,43 @@ private:
 
 struct FormStages : impl::FormStagesBase<FormStages> {
   void runOnOperation() override {
-    ModuleOp module = getOperation();
+    if (failed(run(getOperation())))
+      signalPassFailure();
+  }
+
+  static LogicalResult run(ModuleOp module) {
     auto name = module->getAttrOfType<StringAttr>(dist::kScheduleAttr);
     std::optional<ScheduleKind> kind =
         name ? parseScheduleKind(name.getValue()) : ScheduleKind::OneFOneB;
-    if (!kind) {
-      module.emitError() << "there is no schedule " << name
-                         << "; use 1f1b or gpipe";
-      return signalPassFailure();
-    }
+    if (!kind)
+      return module.emitError()
+             << "there is no schedule " << name
+             << "; use 1f1b, gpipe, interleaved or zero-bubble";
     Mesh mesh = dist::meshOf(module);
-    bool train = llvm::any_of(getMain(module).front(), [](Operation &op) {
-      return op.hasAttr(dist::kBackwardAttr);
-    });
-    Timetable timetable(makeSchedule(*kind, mesh.sizeOf(kStageAxis),
-                                     mesh.sizeOf(kMicroAxis), train));
-    StageFormer(module, timetable).run(train);
+    Block &main = getMain(module).front();
+    auto chunks = module->getAttrOfType<IntegerAttr>(dist::kChunksAttr);
+    Pipeline pipeline{*kind, mesh.sizeOf(kStageAxis),
+                      chunks ? chunks.getInt() : 1, mesh.sizeOf(kMicroAxis),
+                      llvm::any_of(main, [](Operation &op) {
+                        return op.hasAttr(dist::kBackwardAttr);
+                      })};
+    if (std::optional<std::string> fault = pipeline.check())
+      return module.emitError(*fault);
+
+    Places places = placeOps(main);
+    for (auto call : main.getOps<func::CallOp>()) {
+      auto [part, phase] = places.lookup(call);
+      if (part < 0 || part >= pipeline.parts())
+        return call.emitOpError()
+               << "is in part " << part << ", but the pipeline has parts 0 to "
+               << pipeline.parts() - 1;
+      if (phase > pipeline.lastPhase())
+        return call.emitOpError() << "has " << dist::kWeightsAttr
+                                  << ", which needs the zero-bubble schedule";
+    }
+    Timetable timetable(pipeline);
+    StageFormer(module, timetable, std::move(places)).run();
+    return success();
   }
 };
 

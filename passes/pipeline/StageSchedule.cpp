@@ -8,62 +8,61 @@ namespace kerf {
 namespace {
 
 using Event = Timetable::Event;
+using Entry = Timetable::Entry;
+using Step = Timetable::Step;
 
-/// One piece of work, or the messages of one exchange.
-using Item = std::vector<Timetable::Entry>;
+/// A micro-batch takes at most one step for each event of a part.
+constexpr int64_t kEvents = static_cast<int64_t>(Event::Weights) + 1;
 
-/// 1F1B's steady state has four items: two pieces of work, each with its
-/// exchange.
-constexpr size_t kLongestPeriod = 4;
+/// `period` steps that come `count` times, `stride` micro-batches later each
+/// time.
+struct Loop {
+  size_t period = 1, count = 1;
+  int64_t stride = 1;
 
-std::vector<Item> listItems(const Timetable &timetable, int64_t stage,
-                            StageParts &parts) {
-  std::vector<Item> items;
-  for (int64_t round = 0; round < timetable.rounds(); ++round) {
-    if (const std::optional<Work> &work = timetable.work(round, stage))
-      items.push_back(
-          {{work->backward ? Event::Backward : Event::Forward, work->micro}});
-    Item exchange = timetable.messages(round, stage);
-    std::erase_if(exchange, [&](const Timetable::Entry &entry) {
-      return parts.messages[entry.event].empty();
+  size_t steps() const { return period * count; }
+};
+
+/// The loop of this stride that `steps` starts with, if only a single step.
+Loop findLoop(ArrayRef<Step> steps, int64_t stride, const Pipeline &pipeline) {
+  auto follows = [&](const Step &earlier, const Step &later) {
+    return std::ranges::equal(earlier, later, [&](Entry a, const Entry &b) {
+      a.micro += stride;
+      bool completesGradients =
+          b.micro + 1 == pipeline.microBatches &&
+          (b.event == Event::Backward || b.event == Event::Weights);
+      return a == b && !completesGradients;
     });
-    if (!exchange.empty())
-      items.push_back(std::move(exchange));
-  }
-  return items;
+  };
+  ArrayRef<Step> near =
+      steps.take_front(kEvents * pipeline.chunks * stride + 1);
+  const Step *again = llvm::find_if(
+      near, [&](const Step &step) { return follows(steps.front(), step); });
+  if (again == near.end())
+    return {};
+  size_t period = again - near.begin(), end = period;
+  while (end < steps.size() && follows(steps[end - period], steps[end]))
+    ++end;
+  return end / period > 1 ? Loop{period, end / period, stride} : Loop();
 }
 
-/// How often the first `period` items recur, one micro-batch later each time.
-size_t countRepeats(ArrayRef<Item> items, size_t period) {
-  size_t end = period;
-  for (; end < items.size(); ++end) {
-    Item expected = items[end - period];
-    for (Timetable::Entry &entry : expected)
-      ++entry.micro;
-    if (items[end] != expected)
-      break;
-  }
-  return end / period;
-}
-
-void createItem(OpBuilder &builder, const Item &item, int64_t stage,
-                StageParts &parts) {
+void createStep(OpBuilder &builder, const Step &step, const Pipeline &pipeline,
+                ArrayRef<PartActions> parts) {
   Location location = builder.getUnknownLoc();
-  if (auto [event, micro] = item.front();
-      event == Event::Forward || event == Event::Backward) {
-    func::FuncOp work =
-        event == Event::Forward ? parts.forward : parts.backward;
-    builder.create<dist::RunOp>(location, work.getName(), micro);
+  const auto &functions = parts[step.front().part].functions;
+  if (auto work = functions.find(step.front().event); work != functions.end()) {
+    builder.create<dist::RunOp>(location, func::FuncOp(work->second).getName(),
+                                step.front().micro);
     return;
   }
   OpBuilder::InsertionGuard guard(builder);
   builder.createBlock(&builder.create<dist::ExchangeOp>(location).getRegion());
-  for (auto [event, micro] : item) {
-    int64_t peer =
-        event == Event::SendForward || event == Event::ReceiveBackward
-            ? stage + 1
-            : stage - 1;
-    for (dist::VariableOp variable : parts.messages[event])
+  for (auto [event, part, micro] : step) {
+    int64_t peer = pipeline.stageOf(event == Event::SendForward ||
+                                            event == Event::ReceiveBackward
+                                        ? part + 1
+                                        : part - 1);
+    for (dist::VariableOp variable : parts[part].messages.at(event))
       if (event == Event::SendForward || event == Event::SendBackward)
         builder.create<dist::SendOp>(location, variable.getSymName(), peer,
                                      micro);
@@ -76,29 +75,38 @@ void createItem(OpBuilder &builder, const Item &item, int64_t stage,
 } // namespace
 
 void createStage(OpBuilder &builder, const Timetable &timetable, int64_t stage,
-                 StageParts &parts) {
+                 ArrayRef<PartActions> parts, func::FuncOp begin,
+                 func::FuncOp end) {
+  std::vector<Step> steps = timetable.stepsOf(stage);
+  for (Step &step : steps)
+    std::erase_if(step, [&](const Entry &entry) {
+      return !parts[entry.part].functions.contains(entry.event) &&
+             !parts[entry.part].messages.contains(entry.event);
+    });
+  std::erase(steps, Step());
+
   Location location = builder.getUnknownLoc();
   OpBuilder::InsertionGuard guard(builder);
   Block *body = builder.createBlock(
       &builder.create<dist::StageOp>(location, stage).getRegion());
-  builder.create<dist::RunOp>(location, parts.begin.getName(), 0);
-
-  std::vector<Item> items = listItems(timetable, stage, parts);
-  for (ArrayRef<Item> rest = items; !rest.empty();) {
-    size_t period = 1, repeats = 1;
-    for (size_t tried = 1; tried <= kLongestPeriod; ++tried)
-      if (size_t count = countRepeats(rest, tried);
-          count > 1 && count * tried > repeats * period)
-        std::tie(period, repeats) = std::pair(tried, count);
-    if (repeats > 1)
+  builder.create<dist::RunOp>(location, begin.getName(), 0);
+  const Pipeline &pipeline = timetable.pipeline();
+  for (ArrayRef<Step> rest = steps; !rest.empty();) {
+    // Interleaved work repeats only with the next group of micro-batches.
+    Loop loop = std::ranges::max(
+        findLoop(rest, 1, pipeline),
+        findLoop(rest, pipeline.chunks > 1 ? pipeline.stages : 1, pipeline), {},
+        &Loop::steps);
+    if (loop.count > 1)
       builder.createBlock(
-          &builder.create<dist::RepeatOp>(location, repeats).getRegion());
-    for (const Item &item : rest.take_front(period))
-      createItem(builder, item, stage, parts);
+          &builder.create<dist::RepeatOp>(location, loop.count, loop.stride)
+               .getRegion());
+    for (const Step &step : rest.take_front(loop.period))
+      createStep(builder, step, pipeline, parts);
     builder.setInsertionPointToEnd(body);
-    rest = rest.drop_front(period * repeats);
+    rest = rest.drop_front(loop.steps());
   }
-  builder.create<dist::RunOp>(location, parts.end.getName(), 0);
+  builder.create<dist::RunOp>(location, end.getName(), 0);
 }
 
 } // namespace kerf

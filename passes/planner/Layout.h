@@ -4,7 +4,7 @@
 #define KERF_PASSES_PLANNER_LAYOUT_H
 
 #include "dialects/layout/Mesh.h"
-#include "passes/schedule/Schedule.h"
+#include "passes/schedule/Timetable.h"
 
 #include <nlohmann/json_fwd.hpp>
 

@@ -1,1 +1,1 @@
-kerf_library(KerfSchedule Schedule.cpp)
+kerf_library(KerfSchedule Schedule.cpp Timetable.cpp)

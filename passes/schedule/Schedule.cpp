@@ -1,124 +1,134 @@
 #include "passes/schedule/Schedule.h"
 
 #include <algorithm>
+#include <array>
 #include <stdexcept>
-#include <string>
 
 namespace kerf {
+namespace {
+
+using Order = std::vector<Work>;
+
+/// Runs `lead` forward passes, then a backward and a forward pass in turn, and
+/// then the backward passes that are left. `nth` names the n-th of a phase.
+template <typename Nth>
+Order alternate(int64_t count, int64_t lead, Nth nth) {
+  Order order;
+  order.reserve(2 * count);
+  for (int64_t n = 0; n < std::min(lead, count); ++n)
+    order.push_back(nth(Phase::Forward, n));
+  for (int64_t n = 0; n < count; ++n) {
+    order.push_back(nth(Phase::Backward, n));
+    if (n + lead < count)
+      order.push_back(nth(Phase::Forward, n + lead));
+  }
+  return order;
+}
+
+Order withLead(const Pipeline &pipeline, int64_t stage, int64_t lead) {
+  return alternate(pipeline.microBatches, lead, [&](Phase phase, int64_t n) {
+    return Work{phase, stage, n};
+  });
+}
+
+Order gpipe(const Pipeline &pipeline, int64_t stage) {
+  return withLead(pipeline, stage, pipeline.microBatches);
+}
+
+Order oneFOneB(const Pipeline &pipeline, int64_t stage) {
+  return withLead(pipeline, stage, pipeline.stages - stage);
+}
+
+/// Micro-batches go in groups of one for each stage, and a group passes through
+/// all chunks before the next one starts.
+Order interleaved(const Pipeline &pipeline, int64_t stage) {
+  int64_t stages = pipeline.stages, chunks = pipeline.chunks;
+  if (chunks == 1)
+    return oneFOneB(pipeline, stage);
+  auto nth = [&](Phase phase, int64_t n) {
+    int64_t chunk = n / stages % chunks, group = n / stages / chunks;
+    if (phase == Phase::Backward)
+      chunk = chunks - 1 - chunk;
+    return Work{phase, chunk * stages + stage, group * stages + n % stages};
+  };
+  // A short last group keeps the places of a full one. Closing up its gaps
+  // would deadlock, whereas leaving work out of a sound order cannot.
+  int64_t groups = (pipeline.microBatches + stages - 1) / stages;
+  int64_t lead = (chunks - 1) * stages + 2 * (stages - 1 - stage) + 1;
+  Order order = alternate(groups * pipeline.parts(), lead, nth);
+  std::erase_if(order, [&](const Work &work) {
+    return work.micro >= pipeline.microBatches;
+  });
+  return order;
+}
+
+/// ZB-H1: 1F1B in which each stage puts off its weights' gradients for as long
+/// as it then holds no more micro-batches than the first stage. What was put
+/// off fills the wait at the end.
+Order zeroBubble(const Pipeline &pipeline, int64_t stage) {
+  Order order;
+  order.reserve(3 * pipeline.microBatches);
+  int64_t next = 0;
+  for (const Work &work : oneFOneB(pipeline, stage)) {
+    order.push_back(work);
+    if (work.phase == Phase::Backward && work.micro >= stage)
+      order.push_back({Phase::Weights, stage, next++});
+  }
+  while (next < pipeline.microBatches)
+    order.push_back({Phase::Weights, stage, next++});
+  return order;
+}
+
+struct Definition {
+  std::string_view name;
+  Order (*order)(const Pipeline &, int64_t stage);
+};
+
+/// By `ScheduleKind`.
+constexpr std::array<Definition, 4> kSchedules{{{"1f1b", oneFOneB},
+                                                {"gpipe", gpipe},
+                                                {"interleaved", interleaved},
+                                                {"zero-bubble", zeroBubble}}};
+
+} // namespace
 
 std::string_view nameOf(ScheduleKind kind) {
-  return kind == ScheduleKind::GPipe ? "gpipe" : "1f1b";
+  return kSchedules[static_cast<size_t>(kind)].name;
 }
 
 std::optional<ScheduleKind> parseScheduleKind(std::string_view name) {
-  for (ScheduleKind kind : {ScheduleKind::OneFOneB, ScheduleKind::GPipe})
-    if (nameOf(kind) == name)
-      return kind;
+  for (size_t i = 0; i < kSchedules.size(); ++i)
+    if (kSchedules[i].name == name)
+      return static_cast<ScheduleKind>(i);
   return std::nullopt;
 }
 
-Schedule makeSchedule(ScheduleKind kind, int64_t stages, int64_t microBatches,
-                      bool train) {
-  Schedule schedule(stages);
-  for (int64_t stage = 0; stage < stages; ++stage) {
-    // How many forward passes a stage runs ahead of its backward passes.
-    int64_t lead = kind == ScheduleKind::GPipe ? microBatches : stages - stage;
-    int64_t backward = 0;
-    for (int64_t forward = 0; forward < microBatches; ++forward) {
-      schedule[stage].push_back({false, forward});
-      if (train && forward + 1 - backward == lead)
-        schedule[stage].push_back({true, backward++});
-    }
-    while (train && backward < microBatches)
-      schedule[stage].push_back({true, backward++});
+std::string_view nameOf(Phase phase) {
+  constexpr std::array kNames{"forward", "backward", "weights"};
+  return kNames[static_cast<size_t>(phase)];
+}
+
+std::optional<std::string> Pipeline::check() const {
+  if (stages < 1 || chunks < 1 || microBatches < 1)
+    return "a pipeline needs at least one stage, chunk and micro-batch";
+  if (chunks > 1 && (kind != ScheduleKind::Interleaved || stages == 1))
+    return std::to_string(chunks) +
+           " chunks need the interleaved schedule and at least two stages";
+  return std::nullopt;
+}
+
+Schedule makeSchedule(const Pipeline &pipeline) {
+  if (std::optional<std::string> fault = pipeline.check())
+    throw std::invalid_argument(*fault);
+  Schedule schedule;
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    Order &order = schedule.emplace_back(
+        kSchedules[static_cast<size_t>(pipeline.kind)].order(pipeline, stage));
+    std::erase_if(order, [&](const Work &work) {
+      return work.phase > pipeline.lastPhase();
+    });
   }
   return schedule;
-}
-
-static std::string describeDeadlock(const Schedule &schedule,
-                                    const std::vector<size_t> &next) {
-  std::string text = "the schedule deadlocks";
-  for (size_t stage = 0; stage < schedule.size(); ++stage)
-    if (next[stage] < schedule[stage].size()) {
-      const Work &work = schedule[stage][next[stage]];
-      text += "; stage " + std::to_string(stage) + " waits to run " +
-              (work.backward ? "backward " : "forward ") +
-              std::to_string(work.micro);
-    }
-  return text;
-}
-
-Timetable::Timetable(const Schedule &schedule)
-    : stageCount(std::ssize(schedule)) {
-  std::vector<size_t> next(stageCount);
-  // Each stage takes micro-batches in order, so counts say what is done.
-  std::vector<int64_t> forwards(stageCount), backwards(stageCount);
-  auto isReady = [&](int64_t stage, const Work &work) {
-    if (!work.backward)
-      return work.micro == forwards[stage] &&
-             (stage == 0 || work.micro < forwards[stage - 1]);
-    return work.micro == backwards[stage] && work.micro < forwards[stage] &&
-           (stage == stageCount - 1 || work.micro < backwards[stage + 1]);
-  };
-
-  size_t left = 0;
-  for (const std::vector<Work> &order : schedule)
-    left += order.size();
-  for (int64_t round = 0; left > 0; ++round) {
-    for (int64_t stage = 0; stage < stageCount; ++stage) {
-      const std::vector<Work> &order = schedule[stage];
-      bool runs =
-          next[stage] < order.size() && isReady(stage, order[next[stage]]);
-      table.push_back(runs ? std::optional(order[next[stage]]) : std::nullopt);
-    }
-    size_t before = left;
-    for (int64_t stage = 0; stage < stageCount; ++stage)
-      if (const std::optional<Work> &done = work(round, stage)) {
-        ++(done->backward ? backwards : forwards)[stage];
-        ++next[stage];
-        --left;
-      }
-    if (left == before)
-      throw std::invalid_argument(describeDeadlock(schedule, next));
-  }
-}
-
-std::vector<Timetable::Entry> Timetable::messages(int64_t round,
-                                                  int64_t stage) const {
-  std::vector<Entry> entries;
-  auto add = [&](Event event, int64_t sender, bool backward, int64_t peer) {
-    if (peer < 0 || peer >= stageCount)
-      return;
-    const std::optional<Work> &done = work(round, sender);
-    if (done && done->backward == backward)
-      entries.push_back({event, done->micro});
-  };
-  add(Event::SendForward, stage, false, stage + 1);
-  add(Event::SendBackward, stage, true, stage - 1);
-  add(Event::ReceiveForward, stage - 1, false, stage - 1);
-  add(Event::ReceiveBackward, stage + 1, true, stage + 1);
-  return entries;
-}
-
-int64_t Timetable::inFlight(int64_t stage, Event first, Event last) const {
-  auto count = [&](int64_t round, Event event, bool exchanging) -> int64_t {
-    if (exchanging == (event == Event::Forward || event == Event::Backward))
-      return 0;
-    int64_t doer = stage + (event == Event::ReceiveBackward) -
-                   (event == Event::ReceiveForward);
-    if (doer < 0 || doer >= stageCount)
-      return 0;
-    const std::optional<Work> &done = work(round, doer);
-    return done && done->backward == (event >= Event::ReceiveBackward);
-  };
-  int64_t live = 0, most = 1;
-  for (int64_t round = 0; round < rounds(); ++round)
-    for (bool exchanging : {false, true}) {
-      live += count(round, first, exchanging);
-      most = std::max(most, live);
-      live -= count(round, last, exchanging);
-    }
-  return most;
 }
 
 } // namespace kerf

@@ -1,78 +1,60 @@
-// The order in which pipeline stages work and talk. The planner simulates the
-// same timetable that the pipeline pass emits.
+// The order in which each stage of a pipeline does its work.
 
 #ifndef KERF_PASSES_SCHEDULE_SCHEDULE_H
 #define KERF_PASSES_SCHEDULE_SCHEDULE_H
 
+#include <compare>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
 namespace kerf {
 
-enum class ScheduleKind : uint8_t { OneFOneB, GPipe };
+enum class ScheduleKind : uint8_t { OneFOneB, GPipe, Interleaved, ZeroBubble };
 
 std::string_view nameOf(ScheduleKind kind);
 std::optional<ScheduleKind> parseScheduleKind(std::string_view name);
 
-/// One micro-batch's pass through one stage.
+/// `Weights` computes the gradients of parameters. It is a phase of its own
+/// only under `ZeroBubble`, and otherwise belongs to `Backward`.
+enum class Phase : uint8_t { Forward, Backward, Weights };
+
+std::string_view nameOf(Phase phase);
+
+/// One micro-batch's pass through one part of the model.
 struct Work {
-  bool backward = false;
-  int64_t micro = 0;
+  Phase phase = Phase::Forward;
+  int64_t part = 0, micro = 0;
 
   bool operator==(const Work &) const = default;
+};
+
+/// The model is a chain of `stages`·`chunks` parts, dealt to the stages in
+/// turn. Several chunks need `Interleaved`, and several stages.
+struct Pipeline {
+  ScheduleKind kind = ScheduleKind::OneFOneB;
+  int64_t stages = 1, chunks = 1, microBatches = 1;
+  bool train = true;
+
+  int64_t parts() const { return stages * chunks; }
+  int64_t stageOf(int64_t part) const { return part % stages; }
+  Phase lastPhase() const {
+    if (!train)
+      return Phase::Forward;
+    return kind == ScheduleKind::ZeroBubble ? Phase::Weights : Phase::Backward;
+  }
+  /// Why there can be no such pipeline, if so.
+  std::optional<std::string> check() const;
+
+  auto operator<=>(const Pipeline &) const = default;
 };
 
 /// The order of each stage's work.
 using Schedule = std::vector<std::vector<Work>>;
 
-Schedule makeSchedule(ScheduleKind kind, int64_t stages, int64_t microBatches,
-                      bool train);
-
-/// A schedule in rounds. In a round each stage does at most one piece of work,
-/// and then it exchanges with its neighbours whatever that round produced. Both
-/// ends of a message post it in the same round, so blocking sends cannot
-/// deadlock. Rounds fix only the order: no stage waits for any but its
-/// neighbours.
-class Timetable {
-public:
-  /// What happens to one micro-batch on one stage, in order.
-  enum class Event : uint8_t {
-    ReceiveForward,
-    Forward,
-    SendForward,
-    ReceiveBackward,
-    Backward,
-    SendBackward,
-  };
-  struct Entry {
-    Event event;
-    int64_t micro;
-
-    bool operator==(const Entry &) const = default;
-  };
-
-  /// Throws `std::invalid_argument`, naming the stages, if the order of work
-  /// would deadlock.
-  explicit Timetable(const Schedule &schedule);
-
-  int64_t stages() const { return stageCount; }
-  int64_t rounds() const { return std::ssize(table) / stageCount; }
-  const std::optional<Work> &work(int64_t round, int64_t stage) const {
-    return table[round * stageCount + stage];
-  }
-  /// What a stage sends and receives, all at once, at the end of a round.
-  std::vector<Entry> messages(int64_t round, int64_t stage) const;
-
-  /// The most micro-batches that have passed `first` but not yet `last`: the
-  /// number of copies of a value which lives between those two.
-  int64_t inFlight(int64_t stage, Event first, Event last) const;
-
-private:
-  int64_t stageCount;
-  std::vector<std::optional<Work>> table;
-};
+Schedule makeSchedule(const Pipeline &pipeline);
 
 } // namespace kerf
 

@@ -100,13 +100,25 @@ public:
 
   /// The time at which the last stage ends the step.
   double play() {
-    for (int64_t round = 0; round < timetable.rounds(); ++round) {
-      for (int64_t s = 0; s < std::ssize(stages); ++s)
-        if (const std::optional<Work> &work = timetable.work(round, s))
-          stages[s].clock += (work->backward ? stages[s].blocks.backward
-                                             : stages[s].blocks.forward)
-                                 .seconds();
-      exchange(round);
+    std::vector<PartSeconds> parts(stages.size());
+    auto send = [&](int64_t from, int64_t link, int64_t bytes) {
+      stages[from].messages.sentBytes +=
+          static_cast<double>(bytes * prices.microBatches);
+      return bytes == 0 ? 0 : prices.sendPrice(link, bytes).seconds();
+    };
+    for (int64_t s = 0; s < std::ssize(stages); ++s) {
+      parts[s].forward = stages[s].blocks.forward.seconds();
+      parts[s].backward = stages[s].blocks.backward.seconds();
+      if (s + 1 < std::ssize(stages))
+        parts[s].sendForward = send(s, s, stages[s].boundary.forwardBytes);
+      if (s > 0 && program.train)
+        parts[s].sendBackward =
+            send(s, s - 1, stages[s - 1].boundary.backwardBytes);
+    }
+    std::vector<StageSeconds> played = kerf::play(timetable, parts);
+    for (size_t s = 0; s < stages.size(); ++s) {
+      stages[s].clock = played[s].end;
+      stages[s].messages.communicationSeconds = played[s].messages;
     }
     // Stages that hold one parameter meet, to add up its gradient.
     for (const std::set<int64_t> &tie : ties) {
@@ -136,35 +148,6 @@ public:
   }
 
 private:
-  /// A message starts when both of its ends have reached it, and a stage goes
-  /// on when all of its messages are done.
-  void exchange(int64_t round) {
-    double arrival = stages.front().clock, previousSeconds = 0;
-    for (int64_t s = 0; s + 1 < std::ssize(stages); ++s) {
-      Stage &left = stages[s], &right = stages[s + 1];
-      double start = std::max(arrival, right.clock), seconds = 0;
-      arrival = right.clock;
-      for (bool backward : {false, true}) {
-        const std::optional<Work> &work = timetable.work(round, s + backward);
-        int64_t bytes =
-            backward ? left.boundary.backwardBytes : left.boundary.forwardBytes;
-        if (!work || work->backward != backward || bytes == 0)
-          continue;
-        seconds = std::max(seconds, prices.sendPrice(s, bytes).seconds());
-        (backward ? right : left).messages.sentBytes +=
-            static_cast<double>(bytes);
-      }
-      if (seconds > 0) {
-        left.clock = std::max(left.clock, start + seconds);
-        right.clock = start + seconds;
-        left.messages.communicationSeconds +=
-            std::max(0.0, seconds - previousSeconds);
-        right.messages.communicationSeconds += seconds;
-      }
-      previousSeconds = seconds;
-    }
-  }
-
   int64_t activationBytes(int64_t s) const {
     const Stage &stage = stages[s];
     auto copies = [&](Event first, Event last) {

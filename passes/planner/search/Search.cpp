@@ -97,8 +97,8 @@ public:
                         : kind == ScheduleKind::OneFOneB ||
                               (program.train && layout.pp > 1))
         timetables.emplace_back(
-            kind, Timetable(makeSchedule(kind, layout.pp, prices.microBatches,
-                                         program.train)));
+            kind, Timetable({kind, layout.pp, 1, prices.microBatches,
+                             program.train}));
   }
 
   std::optional<Plan> fastest(double secondsPerByte = 0) const {

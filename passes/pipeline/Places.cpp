@@ -1,0 +1,63 @@
+#include "passes/pipeline/Places.h"
+#include "dialects/dist/DistDialect.h"
+#include "dialects/graph/GraphDialect.h"
+
+using namespace mlir;
+
+namespace kerf {
+namespace {
+
+using namespace graph;
+
+bool isEverywhere(Operation *op) {
+  return isa<InputOp, ParameterOp, dist::ShardOp, dist::GradientOp,
+             dist::IndexOp, ConstantOp>(op) ||
+         op->hasAttr(kSetupAttr) ||
+         (op->getNumResults() == 1 && isRecomputable(op->getResult(0)));
+}
+
+Place placeOfCall(func::CallOp call) {
+  auto part = call->getAttrOfType<IntegerAttr>(dist::kStageAttr);
+  Place place{part ? part.getInt() : 0};
+  if (call->hasAttr(dist::kBackwardAttr))
+    place.phase =
+        call->hasAttr(dist::kWeightsAttr) ? Phase::Weights : Phase::Backward;
+  return place;
+}
+
+/// The last part that computes something which `op` needs.
+int64_t lastPartBefore(Operation *op, const Places &places) {
+  if (auto known = places.find(op); known != places.end())
+    return known->second.part;
+  int64_t part = 0;
+  for (Value operand : op->getOperands())
+    part = std::max(part, lastPartBefore(operand.getDefiningOp(), places));
+  return part;
+}
+
+} // namespace
+
+Places placeOps(Block &main) {
+  Places places;
+  for (auto call : main.getOps<func::CallOp>())
+    if (!isEverywhere(call))
+      places[call] = placeOfCall(call);
+  for (Operation &op : llvm::reverse(main.without_terminator())) {
+    if (isa<LossOp, OutputOp>(op)) {
+      int64_t part = lastPartBefore(&op, places);
+      places[&op] = {part, Phase::Forward};
+    } else if (!isEverywhere(&op) && !isa<func::CallOp, UpdateOp>(op) &&
+               !op.use_empty()) {
+      Place place = places.lookup(
+          *llvm::min_element(op.getUsers(), [](Operation *a, Operation *b) {
+            return a->isBeforeInBlock(b);
+          }));
+      // The weights' phase is put off, so no other user may have to wait for
+      // it.
+      places[&op] = {place.part, std::min(place.phase, Phase::Backward)};
+    }
+  }
+  return places;
+}
+
+} // namespace kerf

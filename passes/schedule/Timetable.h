@@ -1,0 +1,101 @@
+// Checks a schedule, and orders its messages. The planner plays the same
+// timetable that the pipeline pass emits.
+
+#ifndef KERF_PASSES_SCHEDULE_TIMETABLE_H
+#define KERF_PASSES_SCHEDULE_TIMETABLE_H
+
+#include "passes/schedule/Schedule.h"
+
+#include <span>
+
+namespace kerf {
+
+/// A schedule in rounds. In a round each stage first exchanges with its
+/// neighbours whatever that round's work needs, and then does at most one piece
+/// of work. Both ends of a message post it in the same round, so blocking sends
+/// cannot deadlock. Rounds fix only the order: no stage waits for any but its
+/// neighbours.
+///
+/// A message thus leaves as late as it can. In a steady state that makes a
+/// result and a gradient cross in one exchange, so two neighbours meet once for
+/// each micro-batch, and phases of unequal lengths cost no time.
+class Timetable {
+public:
+  /// What happens to one micro-batch in one part, in order.
+  enum class Event : uint8_t {
+    ReceiveForward,
+    Forward,
+    SendForward,
+    ReceiveBackward,
+    Backward,
+    SendBackward,
+    Weights,
+  };
+  struct Entry {
+    Event event;
+    int64_t part, micro;
+
+    bool operator==(const Entry &) const = default;
+  };
+  /// One piece of work, or messages that progress together.
+  using Step = std::vector<Entry>;
+
+  /// Throws `std::invalid_argument` unless each stage has exactly its own work,
+  /// takes the micro-batches of a part and phase in order, and can finish. The
+  /// error names the cycle of stages that would wait for each other.
+  Timetable(const Pipeline &pipeline, const Schedule &schedule);
+  explicit Timetable(const Pipeline &pipeline)
+      : Timetable(pipeline, makeSchedule(pipeline)) {}
+
+  const Pipeline &pipeline() const { return shape; }
+  int64_t stages() const { return shape.stages; }
+  int64_t rounds() const { return std::ssize(roundStarts) - 1; }
+  std::span<const Work> workIn(int64_t round) const {
+    return {works.data() + roundStarts[round],
+            works.data() + roundStarts[round + 1]};
+  }
+  /// All that a stage does, in order.
+  std::vector<Step> stepsOf(int64_t stage) const;
+
+  /// The most micro-batches that have passed `first` but not yet `last`: the
+  /// number of copies of a value which lives between those two. An event that
+  /// this part or pipeline lacks stands for the nearest that it has. The time
+  /// taken is linear in the micro-batches.
+  int64_t inFlight(int64_t part, Event first, Event last) const;
+
+private:
+  /// The rounds in which a part has done a phase, by micro-batch.
+  const std::vector<int32_t> &roundsOf(Phase phase, int64_t part) const {
+    return done[part * 3 + static_cast<int64_t>(phase)];
+  }
+
+  Pipeline shape;
+  std::vector<Work> works;
+  std::vector<size_t> roundStarts{0};
+  std::vector<std::vector<int32_t>> done;
+};
+
+Timetable::Event eventOf(Phase phase);
+
+/// One micro-batch's times in one part.
+struct PartSeconds {
+  double forward = 0, backward = 0, weights = 0;
+  /// The messages that this part sends; 0 if there is none.
+  double sendForward = 0, sendBackward = 0;
+};
+
+struct StageSeconds {
+  /// When its last work or message ends.
+  double end = 0;
+  /// Its time inside messages, without the wait for their other ends.
+  double messages = 0;
+};
+
+/// A message starts when both of its ends have reached it, and a stage goes on
+/// when all of its messages are done.
+std::vector<StageSeconds> play(const Timetable &timetable,
+                               std::span<const PartSeconds> parts);
+
+} // namespace kerf
+
+#endif // KERF_PASSES_SCHEDULE_TIMETABLE_H
