@@ -1,6 +1,7 @@
 #include "passes/Passes.h"
+#include "passes/partition/Captures.h"
 
-#include "mlir/IR/IRMapping.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 
@@ -13,117 +14,85 @@ namespace {
 
 using namespace graph;
 
-/// Where a backward function's call finds one argument after the cotangents.
-struct Capture {
-  enum class From : uint8_t { Operand, Result, GradientOfOperand };
-  From from;
-  unsigned index;
+/// A value of `dist.recompute`, and the ops that the backward pass then runs
+/// again.
+struct Recomputation {
+  StringLiteral name;
+  bool (*isReplayed)(Operation *);
 };
 
+constexpr std::array<Recomputation, 3> kRecomputations{{
+    {"none", [](Operation *) { return false; }},
+    {"selective",
+     [](Operation *op) {
+       return !isa<EinsumOp, dist::SummaOp, AttentionOp, ReduceOp, EmbeddingOp,
+                   dist::AllReduceOp, dist::ReduceScatterOp, dist::AllToAllOp,
+                   dist::PermuteOp>(op);
+     }},
+    {"full", [](Operation *) { return true; }},
+}};
+
+const Recomputation *recomputationOf(func::CallOp call) {
+  auto name = call->getAttrOfType<StringAttr>(dist::kRecomputeAttr);
+  for (const Recomputation &recomputation : kRecomputations)
+    if (!name || recomputation.name == name.getValue())
+      return &recomputation;
+  call.emitOpError() << "has " << dist::kRecomputeAttr << " = " << name
+                     << "; use none, selective or full";
+  return nullptr;
+}
+
 struct Closure {
-  func::FuncOp backward;
+  func::FuncOp forward, backward;
+  /// The arguments of `backward` that follow the cotangents.
   SmallVector<Capture> captures;
 };
 
-class ClosureBuilder {
-public:
-  ClosureBuilder(func::FuncOp forward, PullbackOp pullback,
-                 SymbolTable &symbols)
-      : forward(forward), terminator(forward.front().getTerminator()),
-        builder(forward.getContext()) {
-    closure.backward = func::FuncOp::create(
-        forward.getLoc(), (forward.getName() + "_backward").str(),
-        builder.getFunctionType({}, {}));
-    closure.backward.setPrivate();
-    symbols.insert(closure.backward, ++Block::iterator(forward));
-    closure.backward.getBody().takeBody(pullback.getRegion());
-    body = &closure.backward.front();
-    terminator->eraseOperand(terminator->getNumOperands() - 1);
-    pullback.erase();
-  }
+void closePullback(Closure &closure, const Recomputation &recomputation,
+                   SymbolTable &symbols) {
+  func::FuncOp forward = closure.forward;
+  closure.backward =
+      createLaterFunction(symbols, forward, forward.getName() + "_backward");
+  PullbackOp pullback = *forward.getOps<PullbackOp>().begin();
+  closure.backward.getBody().takeBody(pullback.getRegion());
+  Operation *terminator = forward.front().getTerminator();
+  terminator->eraseOperand(terminator->getNumOperands() - 1);
+  pullback.erase();
 
-  Closure build() && {
-    for (Operation &op : llvm::make_early_inc_range(*body)) {
-      builder.setInsertionPoint(&op);
-      if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
-        builder.create<dist::AccumulateOp>(
-            op.getLoc(), capture(accumulate.getGradient()),
-            gradientOf(accumulate.getParameter()));
-        op.erase();
-        continue;
-      }
-      for (OpOperand &use : op.getOpOperands())
-        use.set(capture(use.get()));
-    }
-    Operation *yield = body->getTerminator();
-    builder.create<func::ReturnOp>(yield->getLoc(), yield->getOperands());
-    yield->erase();
-    updateSignature(closure.backward);
-    forward.removeResAttrsAttr();
-    updateSignature(forward);
-    eraseUnusedOps(forward.front());
-    return std::move(closure);
-  }
-
-private:
-  Value addArgument(Type type, Capture::From from, unsigned index) {
-    closure.captures.push_back({from, index});
-    return body->addArgument(type, forward.getLoc());
-  }
-
-  Value gradientOf(Value parameter) {
-    Value &buffer = gradients[parameter];
-    if (!buffer)
-      buffer = addArgument(
-          dist::bufferTypeOf(typeOf(parameter).clone(builder.getF32Type())),
-          Capture::From::GradientOfOperand,
-          cast<BlockArgument>(parameter).getArgNumber());
-    return buffer;
-  }
-
-  Value capture(Value value) {
-    if (value.getParentBlock() == body)
-      return value;
-    if (Value known = captured.lookupOrNull(value))
-      return known;
-
-    Operation *op = value.getDefiningOp();
-    if (isRecomputable(value) ||
-        isa_and_nonnull<ConstantOp, ReshapeOp, dist::IndexOp>(op)) {
-      for (Value operand : op->getOperands())
-        capture(operand);
-      return builder.clone(*op, captured)->getResult(0);
-    }
-    if (!op) {
-      captured.map(value,
-                   addArgument(value.getType(), Capture::From::Operand,
-                               cast<BlockArgument>(value).getArgNumber()));
-    } else {
-      OperandRange results = terminator->getOperands();
-      unsigned index = llvm::find(results, value) - results.begin();
-      if (index == results.size())
-        terminator->insertOperands(index, value);
-      captured.map(value,
-                   addArgument(value.getType(), Capture::From::Result, index));
-    }
-    return captured.lookup(value);
-  }
-
-  func::FuncOp forward;
-  Operation *terminator;
-  OpBuilder builder;
-  Block *body;
-  Closure closure;
-  IRMapping captured;
+  OpBuilder builder(forward.getContext());
+  Captures captures(forward, closure.backward, recomputation.isReplayed,
+                    builder.getStringAttr(recomputation.name));
   DenseMap<Value, Value> gradients;
-};
+  for (Operation &op : llvm::make_early_inc_range(closure.backward.front())) {
+    builder.setInsertionPoint(&op);
+    if (auto accumulate = dyn_cast<AccumulateOp>(op)) {
+      Value gradient = captures.get(builder, accumulate.getGradient());
+      Value parameter = accumulate.getParameter();
+      Value &buffer = gradients[parameter];
+      if (!buffer)
+        buffer = captures.addArgument(
+            dist::bufferTypeOf(typeOf(parameter).clone(builder.getF32Type())),
+            {Capture::From::GradientOfOperand,
+             cast<BlockArgument>(parameter).getArgNumber()});
+      builder.create<dist::AccumulateOp>(op.getLoc(), gradient, buffer);
+      op.erase();
+      continue;
+    }
+    for (OpOperand &use : op.getOpOperands())
+      use.set(captures.get(builder, use.get()));
+  }
+  Operation *yield = closure.backward.front().getTerminator();
+  builder.create<func::ReturnOp>(yield->getLoc(), yield->getOperands());
+  yield->erase();
+  closure.captures = std::move(captures).finish();
+}
 
 /// Replaces a pull and the call that it belongs to by two plain calls.
-void replacePull(PullOp pull, func::FuncOp callee, const Closure &closure) {
+void replacePull(PullOp pull, const Closure &closure) {
   func::CallOp call = pull.getCall();
   OpBuilder builder(call);
-  auto forward =
-      builder.create<func::CallOp>(call.getLoc(), callee, call.getOperands());
+  auto forward = builder.create<func::CallOp>(call.getLoc(), closure.forward,
+                                              call.getOperands());
   forward->setDiscardableAttrs(call->getDiscardableAttrDictionary());
 
   builder.setInsertionPoint(pull);
@@ -155,17 +124,31 @@ void replacePull(PullOp pull, func::FuncOp callee, const Closure &closure) {
 struct ClosePullbacks : impl::ClosePullbacksBase<ClosePullbacks> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    DenseMap<Operation *, Closure> closures;
-    for (PullOp pull :
-         llvm::to_vector(getMain(getOperation()).getOps<PullOp>())) {
+    using Variant = std::pair<Operation *, const Recomputation *>;
+    llvm::MapVector<Variant, Closure> closures;
+    SmallVector<std::pair<PullOp, Variant>> pulls;
+    DenseSet<Operation *> taken;
+    for (PullOp pull : getMain(getOperation()).getOps<PullOp>()) {
       auto callee = symbols.lookup<func::FuncOp>(pull.getCall().getCallee());
-      if (!closures.contains(callee))
-        closures[callee] =
-            ClosureBuilder(callee, *callee.getOps<PullbackOp>().begin(),
-                           symbols)
-                .build();
-      replacePull(pull, callee, closures[callee]);
+      const Recomputation *recomputation = recomputationOf(pull.getCall());
+      if (!recomputation)
+        return signalPassFailure();
+      pulls.emplace_back(pull, Variant(callee, recomputation));
+      func::FuncOp &forward = closures[pulls.back().second].forward;
+      if (forward)
+        continue;
+      forward = callee;
+      // Calls that recompute differently save different things.
+      if (!taken.insert(callee).second) {
+        forward = callee.clone();
+        forward.setName((callee.getName() + "_" + recomputation->name).str());
+        symbols.insert(forward, ++Block::iterator(callee));
+      }
     }
+    for (auto &[variant, closure] : closures)
+      closePullback(closure, *variant.second, symbols);
+    for (const auto &[pull, variant] : pulls)
+      replacePull(pull, closures[variant]);
   }
 };
 
