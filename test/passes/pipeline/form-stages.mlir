@@ -31,12 +31,12 @@ func.func @main() {
 // CHECK: dist.all_reduce sum %{{.*}} over <dp:2> : tensor<1xf32>
 // CHECK: dist.all_reduce sum %{{.*}} over <dp:2> stages [0, 2] : tensor<64xf32>
 
-// The middle stage holds what arrives for three micro-batches, of 500.
-// CHECK: dist.variable @[[SKIP:private.[0-9]+]] private : memref<8xf32> stage 1 slots 3
+// The middle stage holds what arrives for two micro-batches, of 500.
+// CHECK: dist.variable @[[SKIP:private.[0-9]+]] private : memref<8xf32> stage 1 slots 2
 // GPIPE: private : memref<8xf32> stage 1 slots 500
 
 // CHECK-LABEL: dist.stage 1
-// CHECK: dist.repeat 497 {
+// CHECK: dist.repeat 498 {
 // CHECK-NEXT: dist.run @{{forward1|backward1}}
 // CHECK-NEXT: dist.exchange {
 // CHECK: dist.send @[[SKIP]] to 2
