@@ -13,10 +13,12 @@ using format::DType;
 
 template <typename Value>
 void Arena::convertAndStore(const Buffer &buffer, int64_t slot,
-                            std::span<const Value> values) const {
+                            std::span<const Value> values,
+                            int64_t first) const {
   auto upload = [&](std::span<const std::byte> bytes) {
     if (!bytes.empty())
-      backend.upload(address(buffer, slot), bytes.data(), std::ssize(bytes));
+      backend.upload(address(buffer, slot, first), bytes.data(),
+                     std::ssize(bytes));
   };
   auto convert = [&](auto function) {
     std::vector<decltype(function(Value{}))> converted(values.size());
@@ -39,26 +41,27 @@ void Arena::convertAndStore(const Buffer &buffer, int64_t slot,
 }
 
 void Arena::store(const Buffer &buffer, int64_t slot,
-                  std::span<const float> values) const {
-  convertAndStore(buffer, slot, values);
+                  std::span<const float> values, int64_t first) const {
+  convertAndStore(buffer, slot, values, first);
 }
 
 void Arena::store(const Buffer &buffer, int64_t slot,
-                  std::span<const int64_t> values) const {
-  convertAndStore(buffer, slot, values);
+                  std::span<const int64_t> values, int64_t first) const {
+  convertAndStore(buffer, slot, values, first);
 }
 
 std::vector<std::byte> Arena::fetch(const Buffer &buffer, int64_t slot,
-                                    int64_t count) const {
+                                    int64_t first, int64_t count) const {
   std::vector<std::byte> bytes(count * elementBytes(hostType(buffer.type)));
   if (count == 0)
     return bytes;
   if (buffer.type != DType::BF16) {
-    backend.download(bytes.data(), address(buffer, slot), std::ssize(bytes));
+    backend.download(bytes.data(), address(buffer, slot, first),
+                     std::ssize(bytes));
     return bytes;
   }
   std::vector<uint16_t> halves(count);
-  backend.download(halves.data(), address(buffer, slot),
+  backend.download(halves.data(), address(buffer, slot, first),
                    count * elementBytes(buffer.type));
   for (int64_t i = 0; i < count; ++i) {
     float value = format::fromBFloat16(halves[i]);

@@ -14,15 +14,15 @@ public:
 
   std::byte *base() const { return start; }
 
-  // These convert to the buffer's type.
+  // These convert to the buffer's type, and write from its element `first` on.
   void store(const format::Buffer &buffer, int64_t slot,
-             std::span<const float> values) const;
+             std::span<const float> values, int64_t first = 0) const;
   void store(const format::Buffer &buffer, int64_t slot,
-             std::span<const int64_t> values) const;
+             std::span<const int64_t> values, int64_t first = 0) const;
 
-  /// `count` elements, in the type `hostType(buffer.type)`.
+  /// `count` elements from `first` on, in the type `hostType(buffer.type)`.
   std::vector<std::byte> fetch(const format::Buffer &buffer, int64_t slot,
-                               int64_t count) const;
+                               int64_t first, int64_t count) const;
 
   /// bf16 comes back as f32.
   static format::DType hostType(format::DType type) {
@@ -30,12 +30,14 @@ public:
   }
 
 private:
-  std::byte *address(const format::Buffer &buffer, int64_t slot) const {
-    return start + buffer.offset + slot * buffer.slotBytes;
+  std::byte *address(const format::Buffer &buffer, int64_t slot,
+                     int64_t element) const {
+    return start + buffer.offset + slot * buffer.slotBytes +
+           element * format::elementBytes(buffer.type);
   }
   template <typename Value>
   void convertAndStore(const format::Buffer &buffer, int64_t slot,
-                       std::span<const Value> values) const;
+                       std::span<const Value> values, int64_t first) const;
 
   Backend &backend;
   std::byte *start;

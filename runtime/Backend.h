@@ -4,7 +4,7 @@
 #define KERF_RUNTIME_BACKEND_H
 
 #include "runtime/World.h"
-#include "runtime/format/Manifest.h"
+#include "runtime/format/Pieces.h"
 
 #include <cstddef>
 #include <functional>
@@ -49,6 +49,14 @@ struct Transfer {
   int64_t bytes = 0;
 };
 
+/// Where a group's collectives queue. Exchanges are in the foreground.
+enum class Lane : uint8_t { Foreground, Background };
+inline constexpr size_t kLaneCount = 2;
+
+/// Whether any work may come between a collective and the wait for it. All the
+/// ranks of its group must say the same.
+enum class Overlap : uint8_t { None, Possible };
+
 /// One rank's device. Work is queued in order, and may still be running when a
 /// call returns. A backend ignores the `Ref`s in the commands that it is given,
 /// and reports trouble by throwing `Failure`.
@@ -69,16 +77,19 @@ public:
                            std::span<const std::string> requirements) = 0;
 
   virtual Prepared<GemmOperands> prepare(const format::Gemm &gemm) = 0;
+  /// `positions` are those that `format::queryPositions` gives this rank.
   virtual Prepared<AttentionOperands>
-  prepare(const format::Attention &attention) = 0;
+  prepare(const format::Attention &attention,
+          const format::Segments &positions) = 0;
   virtual Prepared<AttentionGradOperands>
-  prepare(const format::AttentionGrad &gradient) = 0;
+  prepare(const format::AttentionGrad &gradient,
+          const format::Segments &positions) = 0;
 
   /// Adds the next group; they are numbered from 0. Every rank calls it, in the
   /// same order. Ranks of one `color` form a group in which each has the index
   /// `key`; a rank with a negative color is in none. A group, and the world,
   /// may have a single rank.
-  virtual void addGroup(int64_t color, int64_t key) = 0;
+  virtual void addGroup(int64_t color, int64_t key, Lane lane) = 0;
 
   /// Tokens lie in [0, count).
   virtual void reserveTokens(int64_t count) = 0;
@@ -90,7 +101,8 @@ public:
   virtual void zero(void *target, int64_t bytes) = 0;
   virtual void copy(void *target, const void *source, int64_t bytes) = 0;
   virtual void startCollective(const format::Collective &collective,
-                               const void *source, void *target) = 0;
+                               const void *source, void *target,
+                               Overlap overlap) = 0;
   virtual void startExchange(std::span<const Transfer> transfers,
                              int64_t token) = 0;
   virtual void wait(int64_t token) = 0;

@@ -30,6 +30,7 @@ add_library(KerfFormat STATIC
   format/Executable.cpp
   format/ManifestJson.cpp
   format/PendingFile.cpp
+  format/Pieces.cpp
   format/Placement.cpp
   format/Safetensors.cpp
   format/Validate.cpp)

@@ -1,6 +1,7 @@
 #include "runtime/Executor.h"
 
 #include "runtime/format/ManifestSchema.h"
+#include "runtime/format/Traffic.h"
 
 #include <bit>
 #include <chrono>
@@ -13,18 +14,34 @@ namespace {
 
 using namespace format;
 
+/// A step in progress.
+struct Step {
+  Place place;
+  std::byte *arena;
+  int64_t sentBytes = 0;
+};
+
 /// What a `Ref` is relative to while a routine runs.
 struct Frame {
-  std::byte *arena, *base;
+  Step &step;
+  std::byte *base;
   void *const *arguments;
   int64_t micro;
 
   std::byte *at(const Ref &ref) const {
-    std::byte *start = ref.base == Ref::Base::Arena ? arena : base;
+    std::byte *start = ref.base == Ref::Base::Arena ? step.arena : base;
     if (ref.base == Ref::Base::Argument)
       start = static_cast<std::byte *>(arguments[ref.argument]);
-    int64_t slot = (micro % ref.slots + ref.slots) % ref.slots;
-    return start + ref.offset + slot * ref.slotBytes;
+    start += ref.offset + microModulo(ref.slots) * ref.slotBytes;
+    if (ref.axes.empty())
+      return start;
+    Place now = step.place;
+    now.micro = microModulo(now.manifest.microBatches);
+    return start + now.index(ref.axes) * ref.indexBytes;
+  }
+
+  int64_t microModulo(int64_t count) const {
+    return (micro % count + count) % count;
   }
 
   void resolve(const std::vector<Ref> &refs,
@@ -40,7 +57,7 @@ struct Frame {
   }
 
   Frame later(int64_t microBatches) const {
-    return {arena, base, arguments, micro + microBatches};
+    return {step, base, arguments, micro + microBatches};
   }
 };
 
@@ -63,10 +80,14 @@ std::string describe(const Gemm &op) {
          " k=" + to_string(op.k) + (op.accumulate ? " accumulate" : "");
 }
 
-std::string describe(const Attention &op) {
+std::string describe(const Attention &op, const Segments &positions) {
+  Shape starts;
+  for (const Segment &segment : positions)
+    starts.push_back(segment.start);
   return nameOf(op.type) + " " +
          toString({op.batch, op.queries, op.kvHeads, op.group, op.headSize}) +
          " keys=" + to_string(op.keys) + (op.causal ? " causal" : "") +
+         (starts == Shape{0} ? "" : " from " + toString(starts)) +
          (op.keyMask ? " masked" : "");
 }
 
@@ -82,6 +103,16 @@ double flops(const Attention &op) {
   return flops({op.batch, op.kvHeads, op.group, op.queries, op.keys,
                 op.headSize}) *
          (op.causal ? 0.5 : 1);
+}
+
+/// Whether `commands` wait for `token` before they do anything but wait.
+bool waitsAtOnce(std::span<const Command> commands, int64_t token) {
+  for (const Command &command : commands) {
+    const auto *wait = std::get_if<Wait>(&command.action);
+    if (!wait || wait->token == token)
+      return wait;
+  }
+  return false;
 }
 
 /// Turns commands into closures. They refer to the manifest, and own the lists
@@ -102,7 +133,7 @@ public:
             arguments = std::vector<void *>(call.arguments.size())](
                const Frame &frame) mutable {
       frame.resolve(call.arguments, arguments);
-      (*routine)({frame.arena, frame.base + call.frame, arguments.data(),
+      (*routine)({frame.step, frame.base + call.frame, arguments.data(),
                   frame.micro + call.micro});
     };
   }
@@ -111,9 +142,15 @@ private:
   Action translate(const std::vector<Command> &commands) {
     std::vector<Action> actions;
     actions.reserve(commands.size());
-    for (const Command &command : commands)
+    for (size_t i = 0; i < commands.size(); ++i)
       actions.push_back(std::visit(
-          [this](const auto &op) { return translate(op); }, command.action));
+          [&]<typename Op>(const Op &op) {
+            if constexpr (std::is_same_v<Op, Collective>)
+              return translate(op, std::span(commands).subspan(i + 1));
+            else
+              return translate(op);
+          },
+          commands[i].action));
     return [actions = std::move(actions)](const Frame &frame) {
       for (const Action &action : actions)
         action(frame);
@@ -123,7 +160,7 @@ private:
   Action translate(const Loop &loop) {
     return [&loop, body = translate(loop.body)](const Frame &frame) {
       for (int64_t i = 0; i < loop.count; ++i)
-        body(frame.later(i));
+        body(frame.later(i * loop.stride));
     };
   }
 
@@ -146,15 +183,18 @@ private:
   }
 
   Action translate(const Attention &op) {
-    return timed("attention", describe(op), 2 * flops(op),
-                 [&op, run = prepare(attentions, keyOf(op), op)](
+    Segments positions = positionsOf(op);
+    Key key = keyOf(op, positions);
+    return timed("attention", key.first, 2 * flops(op),
+                 [&op, run = prepare(attentions, key, op, positions)](
                      const Frame &frame) { (*run)(frame.operands(op)); });
   }
 
   Action translate(const AttentionGrad &op) {
-    return timed("attention gradient", describe(op.forward),
-                 5 * flops(op.forward),
-                 [&op, run = prepare(gradients, keyOf(op.forward), op)](
+    Segments positions = positionsOf(op.forward);
+    Key key = keyOf(op.forward, positions);
+    return timed("attention gradient", key.first, 5 * flops(op.forward),
+                 [&op, run = prepare(gradients, key, op, positions)](
                      const Frame &frame) {
                    (*run)({frame.operands(op.forward), frame.at(op.dOut),
                            frame.at(op.dq), frame.at(op.dk), frame.at(op.dv)});
@@ -173,14 +213,25 @@ private:
     });
   }
 
-  Action translate(const Collective &op) {
+  Action translate(const Collective &op, std::span<const Command> following) {
     useToken(op.token);
+    const Group &group = place.manifest.groups[op.group];
+    // Another stage's program may wait later, and all must say the same.
+    Overlap overlap = waitsAtOnce(following, op.token) && !spansStages(group)
+                          ? Overlap::None
+                          : Overlap::Possible;
+    int64_t ranks = groupSize(group);
+    int64_t sent = sentBytes(
+        op.kind, std::max(sourceBytes(op, ranks), targetBytes(op, ranks)),
+        ranks, membership(place, group).key, op.root);
     return timed(
         "collective",
         nameOf(op.kind) + " " + nameOf(op.type) +
             " count=" + to_string(op.count) + " group=" + to_string(op.group),
-        0, [&op, &backend = backend](const Frame &frame) {
-          backend.startCollective(op, frame.at(op.source), frame.at(op.target));
+        0, [&op, &backend = backend, overlap, sent](const Frame &frame) {
+          backend.startCollective(op, frame.at(op.source), frame.at(op.target),
+                                  overlap);
+          frame.step.sentBytes += sent;
         });
   }
 
@@ -194,9 +245,11 @@ private:
     return timed(
         "exchange", "", 0,
         [&op, &backend = backend, transfers](const Frame &frame) mutable {
-          for (size_t i = 0; i < transfers.size(); ++i)
-            transfers[i].buffer =
-                frame.later(op.messages[i].micro).at(op.messages[i].buffer);
+          for (size_t i = 0; i < transfers.size(); ++i) {
+            const Message &message = op.messages[i];
+            transfers[i].buffer = frame.later(message.micro).at(message.buffer);
+            frame.step.sentBytes += message.send ? message.bytes : 0;
+          }
           backend.startExchange(transfers, op.token);
         });
   }
@@ -232,16 +285,20 @@ private:
   template <typename Operands>
   using Cache = std::map<Key, std::shared_ptr<Prepared<Operands>>>;
 
-  static Key keyOf(const Attention &op) {
-    return {describe(op), std::bit_cast<uint32_t>(op.scale)};
+  static Key keyOf(const Attention &op, const Segments &positions) {
+    return {describe(op, positions), std::bit_cast<uint32_t>(op.scale)};
   }
 
-  template <typename Operands, typename Op>
-  std::shared_ptr<Prepared<Operands>> prepare(Cache<Operands> &cache,
-                                              const Key &key, const Op &op) {
+  Segments positionsOf(const Attention &op) const {
+    return queryPositions(op, op.queryAxis ? place.index({*op.queryAxis}) : 0);
+  }
+
+  template <typename Operands>
+  std::shared_ptr<Prepared<Operands>>
+  prepare(Cache<Operands> &cache, const Key &key, const auto &...op) {
     auto &prepared = cache[key];
     if (!prepared)
-      prepared = std::make_shared<Prepared<Operands>>(backend.prepare(op));
+      prepared = std::make_shared<Prepared<Operands>>(backend.prepare(op...));
     return prepared;
   }
 
@@ -257,16 +314,21 @@ private:
 
 } // namespace
 
-std::function<void()> prepareStep(Backend &backend, const Place &place,
-                                  std::byte *arena, Profile *profile) {
+std::function<int64_t()> prepareStep(Backend &backend, const Place &place,
+                                     std::byte *arena, Profile *profile) {
   for (const Group &group : place.manifest.groups) {
     auto [color, key] = membership(place, group);
-    backend.addGroup(color, key);
+    backend.addGroup(color, key,
+                     group.background ? Lane::Background : Lane::Foreground);
   }
   Translator translator(backend, place, profile);
-  Action step = translator.translate(place.manifest.stages[place.stage()].step);
+  Action run = translator.translate(place.manifest.stages[place.stage()].step);
   backend.reserveTokens(translator.tokenCount());
-  return [step = std::move(step), arena] { step({arena, arena, nullptr, 0}); };
+  return [run = std::move(run), place, arena] {
+    Step step{place, arena};
+    run({step, arena, nullptr, 0});
+    return step.sentBytes;
+  };
 }
 
 } // namespace kerf::runtime

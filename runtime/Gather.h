@@ -3,7 +3,7 @@
 #ifndef KERF_RUNTIME_GATHER_H
 #define KERF_RUNTIME_GATHER_H
 
-#include "runtime/format/Placement.h"
+#include "runtime/format/Pieces.h"
 #include "runtime/format/Safetensors.h"
 
 namespace kerf::runtime {
@@ -11,10 +11,9 @@ namespace kerf::runtime {
 /// `read(ElementRun, Value *)` supplies elements of the whole tensor. Padding
 /// in `local` is left as it is.
 template <typename Value>
-void gather(const format::Piece &piece, std::vector<Value> &local,
-            auto &&read) {
+void gather(const format::Box &box, std::vector<Value> &local, auto &&read) {
   std::array<Value, 4096> staged;
-  format::forEachRun(piece, staged.size(), [&](const format::Run &run) {
+  format::forEachRun(box, staged.size(), [&](const format::Run &run) {
     Value *target = &local[run.localFirst];
     format::ElementRun elements{run.first, run.stride, run.count};
     if (run.localStride == 1)
@@ -26,9 +25,9 @@ void gather(const format::Piece &piece, std::vector<Value> &local,
 }
 
 template <typename Value>
-void gatherFromFile(const format::Piece &piece, std::vector<Value> &local,
+void gatherFromFile(const format::Box &box, std::vector<Value> &local,
                     const format::TensorView &tensor) {
-  gather(piece, local, [&](format::ElementRun run, Value *target) {
+  gather(box, local, [&](format::ElementRun run, Value *target) {
     format::readElements(tensor, run, target);
   });
 }

@@ -103,31 +103,39 @@ void check(const Source &source) {
     checkElements<float>(source);
 }
 
+/// Reads a box of a step's batch from the file, which has any number of rows.
+template <typename Value>
+void gatherRows(Box box, std::vector<Value> &local, const Input &input,
+                const TensorView &tensor, int64_t batch) {
+  if (!input.batchDimension)
+    return gatherFromFile(box, local, tensor);
+  // The box breaks wherever its rows wrap around the end of the file.
+  int64_t d = *input.batchDimension, fileRows = tensor.shape[d];
+  Box::Dimension &rows = box.dimensions[d];
+  int64_t left = rows.count;
+  rows.start = (batch % fileRows * input.shape[d] + rows.start) % fileRows;
+  for (; left > 0; left -= rows.count, rows.start = 0) {
+    rows.count = std::min(left, fileRows - rows.start);
+    gatherFromFile(box, local, tensor);
+    box.localOffset += rows.count * rows.localStride;
+  }
+}
+
 template <typename Value>
 void loadPort(const Place &place, const Arena &arena, const Port &port,
               const std::optional<TensorView> &tensor, int64_t batch) {
   const Input &input = place.manifest.inputs[port.tensor];
-  std::vector<Value> local(elementCount(port.shard.localShape));
-  Piece piece = pieceAt(place, port.shard,
-                        rowMajorStrides(tensor ? tensor->shape : input.shape));
-  if (!tensor) {
-    gather(piece, local, [&](ElementRun run, Value *target) {
-      std::fill_n(target, run.count,
-                  static_cast<Value>(input.defaultValue.value_or(0)));
-    });
-  } else if (!input.batchDimension) {
-    gatherFromFile(piece, local, *tensor);
-  } else {
-    // The piece breaks wherever its rows wrap around the end of the file.
-    int64_t d = *input.batchDimension, fileRows = tensor->shape[d];
-    Piece::Dimension &rows = piece.dimensions[d];
-    int64_t left = rows.count;
-    rows.start = (batch % fileRows * input.shape[d] + rows.start) % fileRows;
-    for (; left > 0; left -= rows.count, rows.start = 0) {
-      rows.count = std::min(left, fileRows - rows.start);
-      gatherFromFile(piece, local, *tensor);
-      piece.localOffset += rows.count * rows.localStride;
-    }
+  Holding holding = holdingAt(place, port.shard, port.buffer);
+  std::vector<Value> local(holding.count);
+  Shape strides = rowMajorStrides(tensor ? tensor->shape : input.shape);
+  for (const Box &box : boxesAt(place, port.shard, holding, strides)) {
+    if (tensor)
+      gatherRows(box, local, input, *tensor, batch);
+    else
+      gather(box, local, [&](ElementRun run, Value *target) {
+        std::fill_n(target, run.count,
+                    static_cast<Value>(input.defaultValue.value_or(0)));
+      });
   }
   arena.store(port.buffer, place.micro, local);
 }

@@ -64,11 +64,11 @@ std::string toJson(float value) {
 }
 
 void printStep(bool json, long long step, std::optional<float> loss,
-               float seconds) {
+               float seconds, long long sentBytes) {
   if (json) {
     std::string lossField = loss ? ",\"loss\":" + toJson(*loss) : "";
-    std::printf("{\"step\":%lld%s,\"seconds\":%s}\n", step, lossField.c_str(),
-                toJson(seconds).c_str());
+    std::printf("{\"step\":%lld%s,\"seconds\":%s,\"sent_bytes\":%lld}\n", step,
+                lossField.c_str(), toJson(seconds).c_str(), sentBytes);
   } else if (loss) {
     std::printf("step %lld  loss %.6g  %.3f s\n", step, *loss, seconds);
   } else {
@@ -89,7 +89,7 @@ void runRank(Job job, Backend &backend, int64_t rank) {
                       manifest.requirements);
   Arena arena(backend, stage.arenaBytes);
   Profile profile;
-  std::function<void()> runStep = prepareStep(
+  std::function<int64_t()> runStep = prepareStep(
       backend, place, arena.base(), options.profile ? &profile : nullptr);
   for (const Constant &constant : stage.constants)
     backend.upload(arena.base() + constant.offset, constant.bytes.data(),
@@ -110,14 +110,15 @@ void runRank(Job job, Backend &backend, int64_t rank) {
     auto start = std::chrono::steady_clock::now();
     writeScalars(place, arena, options, step);
     loadBatch(place, arena, job.inputs, step - 1);
-    runStep();
+    int64_t sentBytes = runStep();
     backend.synchronize();
     std::optional<float> loss = shareLoss(backend, place, arena);
-    backend.minimum(0);
+    // The barrier also finds the most that any rank has sent.
+    sentBytes = -backend.minimum(-sentBytes);
     std::chrono::duration<float> time =
         std::chrono::steady_clock::now() - start;
     if (rank == 0)
-      printStep(options.json, step, loss, time.count());
+      printStep(options.json, step, loss, time.count(), sentBytes);
     if (outputs)
       outputs->write(arena, step - 1);
   }

@@ -29,6 +29,22 @@ std::vector<Saved> listSaved(const Manifest &manifest, bool gradients) {
   return list;
 }
 
+/// Writes the elements of `buffer` that this rank is the first to hold.
+void writeShare(SharedWriter &writer, const std::string &tensor, Place place,
+                const Arena &arena, const Shard &shard, const Buffer &buffer,
+                const Shape &strides, int64_t offset) {
+  for (place.micro = 0; place.micro < buffer.slots; ++place.micro) {
+    if (!isFirstReplica(place, shard, buffer))
+      continue;
+    Holding holding = holdingAt(place, shard, buffer);
+    std::vector<std::byte> local =
+        arena.fetch(buffer, place.micro, holding.bufferFirst, holding.count);
+    for (const Box &box : boxesAt(place, shard, holding, strides, offset))
+      writer.write(tensor, box, local,
+                   elementBytes(Arena::hostType(buffer.type)));
+  }
+}
+
 void saveParameters(Backend &backend, const Place &place, const Arena &arena,
                     const std::filesystem::path &path, bool gradients) {
   const Manifest &manifest = place.manifest;
@@ -41,14 +57,10 @@ void saveParameters(Backend &backend, const Place &place, const Arena &arena,
   }
 
   SharedWriter writer(backend, place.rank, path, tensors);
-  for (const auto &[stage, parameter, buffer] : list) {
-    const Shard &shard = parameter.shard;
-    if (stage == place.stage() && place.isFirstReplica(shard))
-      writer.write(manifest.weights[parameter.weight].name,
-                   pieceAt(place, shard, parameter.strides, parameter.offset),
-                   arena.fetch(buffer, 0, elementCount(shard.localShape)),
-                   elementBytes(Arena::hostType(buffer.type)));
-  }
+  for (const auto &[stage, parameter, buffer] : list)
+    if (stage == place.stage())
+      writeShare(writer, manifest.weights[parameter.weight].name, place, arena,
+                 parameter.shard, buffer, parameter.strides, parameter.offset);
   writer.commit();
 }
 
@@ -112,15 +124,8 @@ void OutputWriter::write(const Arena &arena, int64_t batch) {
     int64_t offset = 0;
     if (std::optional<int64_t> d = output.batchDimension)
       offset = batch * output.shape[*d] * strides[*d];
-
-    for (int64_t slot = 0; slot < port.buffer.slots; ++slot) {
-      Place at{manifest, place.rank, slot};
-      if (at.isFirstReplica(port.shard))
-        writer.write(
-            output.name, pieceAt(at, port.shard, strides, offset),
-            arena.fetch(port.buffer, slot, elementCount(port.shard.localShape)),
-            elementBytes(Arena::hostType(port.buffer.type)));
-    }
+    writeShare(writer, output.name, place, arena, port.shard, port.buffer,
+               strides, offset);
   }
 }
 

@@ -28,7 +28,7 @@ SharedWriter::SharedWriter(Backend &backend, int64_t rank,
     file.emplace(path, path.parent_path() / name.data());
 }
 
-void SharedWriter::write(const std::string &tensor, const format::Piece &piece,
+void SharedWriter::write(const std::string &tensor, const format::Box &box,
                          std::span<const std::byte> local,
                          int64_t elementBytes) {
   int64_t base = layout.offsets.at(tensor), start = 0;
@@ -53,7 +53,7 @@ void SharedWriter::write(const std::string &tensor, const format::Piece &piece,
                   source + i * run.localStride * elementBytes,
                   together * elementBytes);
   };
-  format::forEachRun(piece, kWriteBytes / elementBytes,
+  format::forEachRun(box, kWriteBytes / elementBytes,
                      [&](const format::Run &run) {
                        if (run.stride == 1)
                          return append(run);

@@ -6,7 +6,7 @@
 
 #include "runtime/Backend.h"
 #include "runtime/format/PendingFile.h"
-#include "runtime/format/Placement.h"
+#include "runtime/format/Pieces.h"
 #include "runtime/format/Safetensors.h"
 
 namespace kerf::runtime {
@@ -19,8 +19,8 @@ public:
                const std::filesystem::path &path,
                const format::TensorViews &tensors);
 
-  /// `local` holds the piece in the tensor's type, with any padding.
-  void write(const std::string &tensor, const format::Piece &piece,
+  /// `local` holds the box in the tensor's type, with any padding.
+  void write(const std::string &tensor, const format::Box &box,
              std::span<const std::byte> local, int64_t elementBytes);
 
   /// When this returns on rank 0, the file is whole and in its place.

@@ -8,6 +8,7 @@
 
 #include <fstream>
 #include <set>
+#include <utility>
 
 namespace fs = std::filesystem;
 
@@ -76,13 +77,25 @@ const TensorView *findWeight(const std::vector<SafetensorsFile> &files,
   return nullptr;
 }
 
+/// `read(ElementRun, Value *)` supplies elements of the weight.
 template <typename Value>
-void loadParameter(const Parameter &parameter, const Arena &arena,
-                   auto &&fill) {
-  std::vector<Value> local(elementCount(parameter.shard.localShape));
-  fill(local);
+void loadParameter(Place place, const Parameter &parameter, const Arena &arena,
+                   auto &&read) {
+  // Copies mostly hold the same elements, which are then read once.
+  std::vector<Value> local;
+  std::optional<std::array<int64_t, 3>> loaded;
   for (const Buffer &copy : parameter.copies)
-    arena.store(copy, 0, local);
+    for (place.micro = 0; place.micro < copy.slots; ++place.micro) {
+      Holding holding = holdingAt(place, parameter.shard, copy);
+      std::array wanted = {place.micro, holding.first, holding.count};
+      if (std::exchange(loaded, wanted) != wanted) {
+        local.assign(holding.count, 0);
+        for (const Box &box : boxesAt(place, parameter.shard, holding,
+                                      parameter.strides, parameter.offset))
+          gather(box, local, read);
+      }
+      arena.store(copy, place.micro, local, holding.bufferFirst);
+    }
 }
 
 } // namespace
@@ -124,23 +137,19 @@ void loadParameters(const Place &place, const Arena &arena,
                     uint64_t seed) {
   const Manifest &manifest = place.manifest;
   for (const Parameter &parameter : manifest.stages[place.stage()].parameters) {
-    Piece piece =
-        pieceAt(place, parameter.shard, parameter.strides, parameter.offset);
-    auto read = [&](auto &local) {
-      gatherFromFile(piece, local, checkpoint->tensors[parameter.weight]);
+    auto read = [&](ElementRun run, auto *target) {
+      readElements(checkpoint->tensors[parameter.weight], run, target);
     };
-    auto draw = [&](std::vector<float> &local) {
-      uint64_t key = streamKey(seed, manifest.weights[parameter.weight].name);
-      gather(piece, local, [&](ElementRun run, float *target) {
-        drawElements(parameter.initializer, key, run, target);
-      });
+    uint64_t key = streamKey(seed, manifest.weights[parameter.weight].name);
+    auto draw = [&](ElementRun run, float *target) {
+      drawElements(parameter.initializer, key, run, target);
     };
     if (!checkpoint)
-      loadParameter<float>(parameter, arena, draw);
+      loadParameter<float>(place, parameter, arena, draw);
     else if (isFloat(parameter.copies.front().type))
-      loadParameter<float>(parameter, arena, read);
+      loadParameter<float>(place, parameter, arena, read);
     else
-      loadParameter<int64_t>(parameter, arena, read);
+      loadParameter<int64_t>(place, parameter, arena, read);
   }
 }
 

@@ -11,6 +11,8 @@ namespace kerf::runtime::cpu {
 namespace {
 
 using format::Attention;
+using format::Segment;
+using format::Segments;
 
 constexpr int64_t kTileKeys = 64;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -22,7 +24,8 @@ struct Rows {
 
 /// Up to `kLanes` queries of one head.
 struct QueryBlock {
-  int64_t first;
+  /// Of the first, in the sequence. The others follow it.
+  int64_t position;
   Rows rows;
   /// Its offset into `logSumExp`.
   int64_t statistics;
@@ -55,17 +58,15 @@ public:
   }
 
   int64_t memoryFloats() const { return floats; }
-  static int64_t blockCount(const Attention &op) {
-    return op.group * divideUp(op.queries, kLanes);
-  }
 
   void loadKeys(const AttentionOperands &at) {
     load(k, at.k, keyRows());
     load(v, at.v, keyRows());
   }
 
-  void forward(const AttentionOperands &at, int64_t blockIndex) {
-    QueryBlock block = queryBlock(blockIndex);
+  void forward(const AttentionOperands &at, const Segment &queries,
+               int64_t member) {
+    QueryBlock block = queryBlock(queries, member);
     loadBlock(q, qT, at.q, block, op.scale);
     std::fill_n(resultT, width * kLanes, 0);
     // Finite, so that a lane that sees no key never computes ∞ - ∞.
@@ -92,8 +93,9 @@ public:
   }
 
   /// Writes the block's `dq`, and adds to the head's `dk` and `dv`.
-  void backward(const AttentionGradOperands &at, int64_t blockIndex) {
-    QueryBlock block = queryBlock(blockIndex);
+  void backward(const AttentionGradOperands &at, const Segment &queries,
+                int64_t member) {
+    QueryBlock block = queryBlock(queries, member);
     loadBlock(q, qT, at.forward.q, block, op.scale);
     loadBlock(dOut, dOutT, at.dOut, block, 1);
     load(result, at.forward.out, block.rows);
@@ -143,13 +145,13 @@ private:
     return {batch * op.keys * stride + kvHead * op.headSize, stride, op.keys};
   }
 
-  QueryBlock queryBlock(int64_t index) const {
-    int64_t first = index / op.group * kLanes;
-    int64_t head = kvHead * op.group + index % op.group;
+  /// `member` says which of the heads that share this kv head.
+  QueryBlock queryBlock(const Segment &queries, int64_t member) const {
+    int64_t first = queries.localStart, head = kvHead * op.group + member;
     int64_t heads = op.kvHeads * op.group;
-    return {first,
+    return {queries.start,
             {((batch * op.queries + first) * heads + head) * op.headSize,
-             heads * op.headSize, std::min(kLanes, op.queries - first)},
+             heads * op.headSize, queries.count},
             (batch * heads + head) * op.queries + first};
   }
 
@@ -161,15 +163,16 @@ private:
       return !at.keyMask ||
              static_cast<const int32_t *>(at.keyMask)[batch * op.keys + key];
     };
-    int64_t end =
-        op.causal ? std::min(op.keys, block.first + block.rows.count) : op.keys;
+    int64_t end = op.causal
+                      ? std::min(op.keys, block.position + block.rows.count)
+                      : op.keys;
     for (int64_t key = 0; key < end;) {
       int64_t count = 0;
       while (count < kTileKeys && key + count < end && visible(key + count))
         ++count;
       if (count > 0)
         visit(key, ScoreTile{scores, count,
-                             op.causal ? key - block.first : -kTileKeys});
+                             op.causal ? key - block.position : -kTileKeys});
       key += std::max<int64_t>(count, 1);
     }
   }
@@ -247,12 +250,23 @@ private:
   float *k{}, *v{}, *dk{}, *dv{};
 };
 
+Segments cutIntoBlocks(const Segments &positions) {
+  Segments blocks;
+  for (auto [start, localStart, count] : positions)
+    for (int64_t done = 0; done < count; done += kLanes)
+      blocks.push_back(
+          {start + done, localStart + done, std::min(kLanes, count - done)});
+  return blocks;
+}
+
 /// A task is a head, or, when heads are fewer than threads, one of `parts` that
 /// take its query blocks in turn. Each running task has a slot of the scratch.
 struct Schedule {
-  Schedule(const Attention &op, Scratch &scratch, bool forGradient)
+  Schedule(const Attention &op, const Segments &positions, Scratch &scratch,
+           bool forGradient)
       : op(op), scratch(scratch), forGradient(forGradient),
-        heads(op.batch * op.kvHeads), blocks(Head::blockCount(op)),
+        queries(cutIntoBlocks(positions)), heads(op.batch * op.kvHeads),
+        blocks(op.group * std::ssize(queries)),
         parts(std::clamp<int64_t>(omp_get_max_threads() / heads, 1, blocks)),
         slotFloats(Head(op, 0, nullptr, forGradient).memoryFloats()) {
     scratch.reserve(omp_get_max_threads() * slotFloats *
@@ -267,20 +281,25 @@ struct Schedule {
             forGradient};
   }
 
+  /// Calls `visit(queries, member)` for each block of a task.
+  void forEachBlock(int64_t task, auto &&visit) const {
+    for (int64_t block = task % parts; block < blocks; block += parts)
+      visit(queries[block / op.group], block % op.group);
+  }
+
   Attention op;
   Scratch &scratch;
   bool forGradient;
+  Segments queries;
   int64_t heads, blocks, parts, slotFloats;
 };
 
 void runForward(const Schedule &schedule, const AttentionOperands &at) {
-  int64_t parts = schedule.parts;
 #pragma omp parallel for schedule(dynamic)
-  for (int64_t task = 0; task < schedule.heads * parts; ++task) {
+  for (int64_t task = 0; task < schedule.heads * schedule.parts; ++task) {
     Head head = schedule.head(task);
     head.loadKeys(at);
-    for (int64_t block = task % parts; block < schedule.blocks; block += parts)
-      head.forward(at, block);
+    schedule.forEachBlock(task, std::bind_front(&Head::forward, &head, at));
   }
 }
 
@@ -291,8 +310,7 @@ void runBackward(const Schedule &schedule, const AttentionGradOperands &at) {
     Head head = schedule.head(task);
     head.loadKeys(at.forward);
     head.clearKeyGradients();
-    for (int64_t block = task % parts; block < schedule.blocks; block += parts)
-      head.backward(at, block);
+    schedule.forEachBlock(task, std::bind_front(&Head::backward, &head, at));
     if (parts == 1)
       head.storeKeyGradients(at);
   }
@@ -310,13 +328,15 @@ void runBackward(const Schedule &schedule, const AttentionGradOperands &at) {
 } // namespace
 
 Prepared<AttentionOperands> prepareAttention(const Attention &op,
+                                             const format::Segments &positions,
                                              Scratch &scratch) {
-  return std::bind_front(runForward, Schedule(op, scratch, false));
+  return std::bind_front(runForward, Schedule(op, positions, scratch, false));
 }
 
-Prepared<AttentionGradOperands> prepareAttentionGrad(const Attention &op,
-                                                     Scratch &scratch) {
-  return std::bind_front(runBackward, Schedule(op, scratch, true));
+Prepared<AttentionGradOperands>
+prepareAttentionGrad(const Attention &op, const format::Segments &positions,
+                     Scratch &scratch) {
+  return std::bind_front(runBackward, Schedule(op, positions, scratch, true));
 }
 
 } // namespace kerf::runtime::cpu

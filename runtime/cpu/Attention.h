@@ -10,9 +10,11 @@
 namespace kerf::runtime::cpu {
 
 Prepared<AttentionOperands> prepareAttention(const format::Attention &op,
+                                             const format::Segments &positions,
                                              Scratch &scratch);
 Prepared<AttentionGradOperands>
-prepareAttentionGrad(const format::Attention &op, Scratch &scratch);
+prepareAttentionGrad(const format::Attention &op,
+                     const format::Segments &positions, Scratch &scratch);
 
 } // namespace kerf::runtime::cpu
 

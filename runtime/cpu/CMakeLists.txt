@@ -14,7 +14,9 @@ add_library(KerfCpuBackend STATIC
   CpuBackend.cpp
   Gemm.cpp
   Kernels.cpp
+  LaneThread.cpp
   Memory.cpp
+  Mpi.cpp
   Tiles.cpp)
 target_include_directories(KerfCpuBackend SYSTEM PRIVATE ${KERF_DNNL_INCLUDE})
 target_link_libraries(KerfCpuBackend

@@ -1,34 +1,32 @@
 // Collectives and messages between CPU ranks, through MPI.
 //
-// A CPU has no idle engine to move data, and MPI's blocking collectives are its
-// fastest, so a collective finishes before `collective` returns. Messages stay
-// in flight: a stage must not wait for its neighbour to be ready to receive.
+// A collective that is waited for at once runs on the rank's own thread, and
+// any other on its lane's. Messages stay in flight without a thread: a stage
+// must not wait for its neighbour to be ready to receive.
 
 #ifndef KERF_RUNTIME_CPU_COMMUNICATOR_H
 #define KERF_RUNTIME_CPU_COMMUNICATOR_H
 
 #include "runtime/Backend.h"
+#include "runtime/cpu/LaneThread.h"
+#include "runtime/cpu/Mpi.h"
 
 #include <deque>
-#include <mpi.h>
 
 namespace kerf::runtime::cpu {
 
-/// The methods are `Backend`'s. A world of one rank never starts MPI.
+/// The methods are `Backend`'s.
 class Communicator {
 public:
-  explicit Communicator(const World &world);
-  Communicator(const Communicator &) = delete;
-  Communicator &operator=(const Communicator &) = delete;
-  ~Communicator();
+  explicit Communicator(const World &world) : mpi(world) {}
 
-  void addGroup(int64_t color, int64_t key);
+  void addGroup(int64_t color, int64_t key, Lane lane);
   void reserveTokens(int64_t count) { tokens.resize(count); }
 
-  void collective(const format::Collective &op, const void *source,
-                  void *target);
+  void startCollective(const format::Collective &op, const void *source,
+                       void *target, Overlap overlap);
   void startExchange(std::span<const Transfer> transfers, int64_t token);
-  void wait(int64_t token) { finishThrough(tokens[token]); }
+  void wait(int64_t token);
   /// MPI moves messages only while it is being called.
   void progress();
 
@@ -37,32 +35,50 @@ public:
 
 private:
   struct Group {
-    MPI_Comm handle = MPI_COMM_NULL;
-    int size = 1;
+    MpiGroup ranks;
+    Lane lane;
   };
-  struct InFlight {
-    Transfer transfer;
+  /// Exchanges, and each lane's collectives, are numbered from 1. A token
+  /// stands for the last of each that its lane had started when it was taken.
+  struct Token {
+    Lane lane = Lane::Foreground;
+    int64_t collective = 0, exchange = 0;
+  };
+  struct Access {
+    bool conflictsWith(const Access &other) const;
+    const std::byte *begin;
+    int64_t bytes;
+    bool writes;
+  };
+  struct Message {
+    Access access;
     MPI_Request request;
     int64_t exchange;
   };
+  struct CollectiveAccess {
+    Access access;
+    int64_t collective;
+  };
 
-  void reduce(const format::Collective &op, const std::byte *source,
-              std::byte *target) const;
-  void distribute(const format::Collective &op, const std::byte *source,
-                  std::byte *target) const;
-  void finishThrough(int64_t exchange);
-  /// Commands complete in order, so one may use the buffer of an earlier
-  /// message without a `Wait` between them.
-  void finishBeforeUse(const void *buffer, int64_t bytes, bool onlyReads);
+  LaneThread &threadOf(Lane lane) { return threads[static_cast<size_t>(lane)]; }
 
-  bool alone;
+  // These finish everything up to and including the given number.
+  void finishMessages(int64_t exchange);
+  void finishCollectives(Lane lane, int64_t collective);
+  // The foreground completes in order, so a command may use the buffer of an
+  // earlier one without a `Wait` between them.
+  void finishMessagesBefore(const Access &access);
+  void finishCollectivesBefore(const Access &access);
+
+  Mpi mpi;
   std::vector<Group> groups;
-  /// Exchanges are numbered from 1. A token stands for the last one that had
-  /// started when it was taken.
+  std::vector<Token> tokens;
   int64_t exchanges = 0;
-  std::vector<int64_t> tokens;
-  std::deque<InFlight> inFlight;
-  MPI_Op sumBFloat16 = MPI_OP_NULL, maxBFloat16 = MPI_OP_NULL;
+  /// Of the foreground, and not known to have finished.
+  std::deque<Message> messages;
+  std::deque<CollectiveAccess> collectiveAccesses;
+  /// Last, so that they end before MPI does.
+  std::array<LaneThread, kLaneCount> threads;
 };
 
 } // namespace kerf::runtime::cpu

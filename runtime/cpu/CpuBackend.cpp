@@ -51,16 +51,19 @@ public:
     return withProgress(cpu::prepareGemm(gemm, scratch));
   }
   Prepared<AttentionOperands>
-  prepare(const format::Attention &attention) override {
-    return withProgress(cpu::prepareAttention(attention, scratch));
+  prepare(const format::Attention &attention,
+          const format::Segments &positions) override {
+    return withProgress(cpu::prepareAttention(attention, positions, scratch));
   }
   Prepared<AttentionGradOperands>
-  prepare(const format::AttentionGrad &gradient) override {
-    return withProgress(cpu::prepareAttentionGrad(gradient.forward, scratch));
+  prepare(const format::AttentionGrad &gradient,
+          const format::Segments &positions) override {
+    return withProgress(
+        cpu::prepareAttentionGrad(gradient.forward, positions, scratch));
   }
 
-  void addGroup(int64_t color, int64_t key) override {
-    communicator.addGroup(color, key);
+  void addGroup(int64_t color, int64_t key, Lane lane) override {
+    communicator.addGroup(color, key, lane);
   }
   void reserveTokens(int64_t count) override {
     communicator.reserveTokens(count);
@@ -77,8 +80,8 @@ public:
     cpu::copyBytes(target, source, bytes);
   }
   void startCollective(const format::Collective &collective, const void *source,
-                       void *target) override {
-    communicator.collective(collective, source, target);
+                       void *target, Overlap overlap) override {
+    communicator.startCollective(collective, source, target, overlap);
   }
   void startExchange(std::span<const Transfer> transfers,
                      int64_t token) override {

@@ -52,23 +52,44 @@ ncclResult_t allToAll(const void *source, void *target, int64_t pieceBytes,
   return status;
 }
 
+ncclResult_t permute(const void *source, void *target, int64_t bytes,
+                     const std::vector<int64_t> &targets, int index,
+                     ncclComm_t communicator, cudaStream_t stream) {
+  int64_t from = std::ranges::find(targets, index) - targets.begin();
+  ncclResult_t status =
+      post({true, targets[index], const_cast<void *>(source), bytes},
+           communicator, stream);
+  return status == ncclSuccess
+             ? post({false, from, target, bytes}, communicator, stream)
+             : status;
+}
+
+void copy(void *target, const void *source, int64_t bytes,
+          cudaStream_t stream) {
+  if (target != source)
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream),
+          "copy memory");
+}
+
 } // namespace
 
 Collectives::Collectives(const World &world, const Device &device)
-    : stream(device.communication()) {
+    : device(device), foreground(device.communication(Lane::Foreground)) {
   if (world.size == 1)
     return;
   staging = device.allocate(kStagingBytes);
   communicators.emplace(world);
 }
 
-void Collectives::addGroup(int64_t color, int64_t key) {
+void Collectives::addGroup(int64_t color, int64_t key, Lane lane) {
   Group &group = groups.emplace_back();
+  group.lane = lane;
   if (communicators)
     group.communicator =
         communicators->split(static_cast<int>(color), static_cast<int>(key));
   if (group.communicator &&
-      ncclCommCount(group.communicator, &group.size) != ncclSuccess)
+      (ncclCommCount(group.communicator, &group.size) != ncclSuccess ||
+       ncclCommUserRank(group.communicator, &group.index) != ncclSuccess))
     throw Failure("NCCL cannot count the ranks of a group");
 }
 
@@ -78,10 +99,12 @@ void Collectives::run(const format::Collective &collective, const void *source,
   const Group &group = groups[collective.group];
   Element element = elementOf(collective.type);
   int64_t count = collective.count;
+  cudaStream_t stream = device.communication(group.lane);
   if (group.size == 1)
-    return copy(target, source, count * element.bytes);
+    return copy(target, source, count * element.bytes, stream);
 
   ncclComm_t communicator = group.communicator;
+  auto root = static_cast<int>(collective.root);
   ncclRedOp_t reduction =
       collective.reduction == format::Collective::Reduction::Sum ? ncclSum
                                                                  : ncclMax;
@@ -99,6 +122,15 @@ void Collectives::run(const format::Collective &collective, const void *source,
     case Kind::AllToAll:
       return allToAll(source, target, count * element.bytes, group.size,
                       communicator, stream);
+    case Kind::Broadcast:
+      return ncclBroadcast(source, target, count, element.type, root,
+                           communicator, stream);
+    case Kind::Reduce:
+      return ncclReduce(source, target, count, element.type, reduction, root,
+                        communicator, stream);
+    case Kind::Permute:
+      return permute(source, target, count * element.bytes, collective.targets,
+                     group.index, communicator, stream);
     }
     __builtin_unreachable();
   });
@@ -109,7 +141,7 @@ void Collectives::exchange(std::span<const Transfer> transfers) {
     ncclComm_t everyone = communicators->world();
     return communicators->issue(everyone, "start an exchange", [&] {
       for (const Transfer &transfer : transfers)
-        if (ncclResult_t status = post(transfer, everyone, stream))
+        if (ncclResult_t status = post(transfer, everyone, foreground))
           return status;
       return ncclSuccess;
     });
@@ -123,7 +155,7 @@ void Collectives::exchange(std::span<const Transfer> transfers) {
                            [](const Transfer &each) { return !each.send; });
     if (receive == transfers.end() || receive->bytes != send.bytes)
       throw Failure("a rank sends to itself without a receive to match");
-    copy(receive++->buffer, send.buffer, send.bytes);
+    copy(receive++->buffer, send.buffer, send.bytes, foreground);
   }
 }
 
@@ -131,10 +163,10 @@ template <typename Calls>
 void Collectives::throughStaging(std::span<std::byte> bytes,
                                  std::string_view action, Calls calls) {
   auto size = static_cast<int64_t>(bytes.size());
-  copy(staging, bytes.data(), size);
+  copy(staging, bytes.data(), size, foreground);
   communicators->issue(communicators->world(), action, calls);
-  copy(bytes.data(), staging, size);
-  cudaError_t status = cudaStreamSynchronize(stream);
+  copy(bytes.data(), staging, size, foreground);
+  cudaError_t status = cudaStreamSynchronize(foreground);
   throwIfFailed();
   check(status, action);
 }
@@ -145,7 +177,7 @@ int64_t Collectives::minimum(int64_t value) {
                    "wait for the other ranks", [&] {
                      return ncclAllReduce(staging, staging, 1, ncclInt64,
                                           ncclMin, communicators->world(),
-                                          stream);
+                                          foreground);
                    });
   return value;
 }
@@ -156,7 +188,7 @@ void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
     throughStaging(piece, "broadcast to the other ranks", [&] {
       return ncclBroadcast(staging, staging, piece.size(), ncclUint8,
                            static_cast<int>(root), communicators->world(),
-                           stream);
+                           foreground);
     });
     bytes = bytes.subspan(piece.size());
   }
@@ -165,12 +197,6 @@ void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
 void Collectives::throwIfFailed() {
   if (communicators)
     communicators->throwIfFailed();
-}
-
-void Collectives::copy(void *target, const void *source, int64_t bytes) {
-  if (target != source)
-    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream),
-          "copy memory");
 }
 
 } // namespace kerf::runtime::cuda

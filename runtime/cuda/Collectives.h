@@ -1,4 +1,4 @@
-// Collectives and exchanges, queued on the communication stream.
+// Collectives and exchanges, queued on their lanes' streams.
 
 #ifndef KERF_RUNTIME_CUDA_COLLECTIVES_H
 #define KERF_RUNTIME_CUDA_COLLECTIVES_H
@@ -17,7 +17,8 @@ class Collectives {
 public:
   Collectives(const World &world, const Device &device);
 
-  void addGroup(int64_t color, int64_t key);
+  void addGroup(int64_t color, int64_t key, Lane lane);
+  Lane laneOf(int64_t group) const { return groups[group].lane; }
 
   void run(const format::Collective &collective, const void *source,
            void *target);
@@ -33,15 +34,16 @@ public:
 private:
   struct Group {
     ncclComm_t communicator = nullptr;
-    int size = 1;
+    int size = 1, index = 0;
+    Lane lane = Lane::Foreground;
   };
 
-  void copy(void *target, const void *source, int64_t bytes);
   template <typename Calls>
   void throughStaging(std::span<std::byte> bytes, std::string_view action,
                       Calls calls);
 
-  cudaStream_t stream;
+  const Device &device;
+  cudaStream_t foreground;
   /// NCCL moves only device memory; the host's bytes pass through here.
   Memory staging;
   std::optional<Communicators> communicators;

@@ -1,4 +1,4 @@
-// Puts each command on its stream, and orders the two streams with events.
+// Puts each command on its stream, and orders the streams with events.
 
 #include "runtime/cuda/Collectives.h"
 #include "runtime/cuda/CudnnAttention.h"
@@ -39,19 +39,21 @@ public:
   }
 
   Prepared<AttentionOperands>
-  prepare(const format::Attention &attention) override {
-    auto fused = cudnn.prepare(attention);
-    return fused ? fused : tiled.prepare(attention);
+  prepare(const format::Attention &attention,
+          const format::Segments &positions) override {
+    auto fused = cudnn.prepare(attention, positions);
+    return fused ? fused : tiled.prepare(attention, positions);
   }
 
   Prepared<AttentionGradOperands>
-  prepare(const format::AttentionGrad &gradient) override {
-    auto fused = cudnn.prepare(gradient);
-    return fused ? fused : tiled.prepare(gradient);
+  prepare(const format::AttentionGrad &gradient,
+          const format::Segments &positions) override {
+    auto fused = cudnn.prepare(gradient, positions);
+    return fused ? fused : tiled.prepare(gradient, positions);
   }
 
-  void addGroup(int64_t color, int64_t key) override {
-    collectives.addGroup(color, key);
+  void addGroup(int64_t color, int64_t key, Lane lane) override {
+    collectives.addGroup(color, key, lane);
   }
 
   void reserveTokens(int64_t count) override {
@@ -74,17 +76,18 @@ public:
   }
 
   void startCollective(const format::Collective &collective, const void *source,
-                       void *target) override {
-    followCompute();
+                       void *target, Overlap) override {
+    Lane lane = collectives.laneOf(collective.group);
+    followCompute(lane);
     collectives.run(collective, source, target);
-    signal(collective.token);
+    signal(lane, collective.token);
   }
 
   void startExchange(std::span<const Transfer> transfers,
                      int64_t token) override {
-    followCompute();
+    followCompute(Lane::Foreground);
     collectives.exchange(transfers);
-    signal(token);
+    signal(Lane::Foreground, token);
   }
 
   void wait(int64_t token) override {
@@ -119,15 +122,15 @@ public:
   }
 
 private:
-  /// Later communication starts after the compute that is queued so far.
-  void followCompute() {
+  /// The lane's later work starts after the compute that is queued so far.
+  void followCompute(Lane lane) {
     check(cudaEventRecord(computed, device.compute()), "order the streams");
-    check(cudaStreamWaitEvent(device.communication(), computed),
+    check(cudaStreamWaitEvent(device.communication(lane), computed),
           "order the streams");
   }
 
-  void signal(int64_t token) {
-    check(cudaEventRecord(tokens[token], device.communication()),
+  void signal(Lane lane, int64_t token) {
+    check(cudaEventRecord(tokens[token], device.communication(lane)),
           "order the streams");
   }
 

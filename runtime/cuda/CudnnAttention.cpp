@@ -149,9 +149,10 @@ CudnnAttention::Plan *CudnnAttention::plan(const format::Attention &op,
 }
 
 Prepared<AttentionOperands>
-CudnnAttention::prepare(const format::Attention &attention) {
+CudnnAttention::prepare(const format::Attention &attention,
+                        const format::Segments &positions) {
   Plan *forward = plan(attention, /*backward=*/false);
-  if (!forward)
+  if (!forward || positions != format::Segments{{0, 0, attention.queries}})
     return {};
   return [this, forward](const AttentionOperands &at) {
     forward->run(at, library, device.workspace());
@@ -159,9 +160,11 @@ CudnnAttention::prepare(const format::Attention &attention) {
 }
 
 Prepared<AttentionGradOperands>
-CudnnAttention::prepare(const format::AttentionGrad &gradient) {
+CudnnAttention::prepare(const format::AttentionGrad &gradient,
+                        const format::Segments &positions) {
   Plan *backward = plan(gradient.forward, /*backward=*/true);
-  if (!backward)
+  if (!backward ||
+      positions != format::Segments{{0, 0, gradient.forward.queries}})
     return {};
   return [this, backward](const AttentionGradOperands &at) {
     backward->bind(DOut, at.dOut);

@@ -18,9 +18,10 @@ public:
   explicit CudnnAttention(Device &device) : device(device) {}
 
   /// These are empty if cuDNN cannot run the op on this GPU.
-  Prepared<AttentionOperands> prepare(const format::Attention &attention);
-  Prepared<AttentionGradOperands>
-  prepare(const format::AttentionGrad &gradient);
+  Prepared<AttentionOperands> prepare(const format::Attention &attention,
+                                      const format::Segments &positions);
+  Prepared<AttentionGradOperands> prepare(const format::AttentionGrad &gradient,
+                                          const format::Segments &positions);
 
 private:
   class Plan;

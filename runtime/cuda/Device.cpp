@@ -73,9 +73,10 @@ Device::Device(const World &world) {
   check(cudaStreamCreateWithPriority(computeStream.out(), cudaStreamNonBlocking,
                                      lowest),
         action);
-  check(cudaStreamCreateWithPriority(communicationStream.out(),
-                                     cudaStreamNonBlocking, highest),
-        action);
+  for (Stream &stream : laneStreams)
+    check(cudaStreamCreateWithPriority(stream.out(), cudaStreamNonBlocking,
+                                       highest),
+          action);
 }
 
 void Device::require(std::string_view target) const {

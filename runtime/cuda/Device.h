@@ -1,9 +1,9 @@
-// A rank's GPU: its two streams and its scratch memory.
+// A rank's GPU: its streams and its scratch memory.
 
 #ifndef KERF_RUNTIME_CUDA_DEVICE_H
 #define KERF_RUNTIME_CUDA_DEVICE_H
 
-#include "runtime/World.h"
+#include "runtime/Backend.h"
 #include "runtime/cuda/Handle.h"
 
 #include <cuda_runtime_api.h>
@@ -39,7 +39,9 @@ public:
   int architecture() const { return capability; }
 
   cudaStream_t compute() const { return computeStream; }
-  cudaStream_t communication() const { return communicationStream; }
+  cudaStream_t communication(Lane lane) const {
+    return laneStreams[static_cast<size_t>(lane)];
+  }
 
   Memory allocate(int64_t bytes) const;
   Event createEvent() const;
@@ -52,7 +54,8 @@ public:
 private:
   std::string name;
   int capability = 0;
-  Stream computeStream, communicationStream;
+  Stream computeStream;
+  std::array<Stream, kLaneCount> laneStreams;
   Memory scratch;
   int64_t scratchBytes = 0;
 };

@@ -23,6 +23,7 @@ int64_t countSlices(const format::Attention &op) {
 }
 
 std::vector<std::string> compilerOptions(const format::Attention &op,
+                                         const format::Segments &positions,
                                          bool backward, int architecture) {
   std::vector<std::string> options = {
       "--std=c++17", "--gpu-architecture=sm_" + std::to_string(architecture)};
@@ -41,6 +42,9 @@ std::vector<std::string> compilerOptions(const format::Attention &op,
   define("HEAD_SIZE", op.headSize);
   define("SCALE", op.scale);
   define("CAUSAL", op.causal);
+  define("FRONT_POSITION", positions.front().start);
+  define("BACK_POSITION", positions.back().start);
+  define("BACK", positions.back().localStart);
   define("SIDE", kSide);
   define("TILE", kTile);
   define("SLICE", divideUp(op.headSize, countSlices(op) * kSide) * kSide);
@@ -70,11 +74,12 @@ std::array<void *, sizeof...(Pointers)> arguments(Pointers... pointers) {
 } // namespace
 
 std::string compileTiledAttention(const format::Attention &attention,
+                                  const format::Segments &positions,
                                   bool backward, int architecture) {
   Handle<nvrtcProgram, destroyProgram> program;
   check(nvrtcCreateProgram(program.out(), kSource, "TiledAttention.cu", 0,
                            nullptr, nullptr));
-  auto options = compilerOptions(attention, backward, architecture);
+  auto options = compilerOptions(attention, positions, backward, architecture);
   std::vector<const char *> words;
   words.reserve(options.size());
   for (const std::string &option : options)
@@ -95,8 +100,10 @@ std::string compileTiledAttention(const format::Attention &attention,
   return cubin;
 }
 
-Kernels &TiledAttention::load(const format::Attention &op, bool backward) {
-  auto key = compilerOptions(op, backward, device.architecture());
+Kernels &TiledAttention::load(const format::Attention &op,
+                              const format::Segments &positions,
+                              bool backward) {
+  auto key = compilerOptions(op, positions, backward, device.architecture());
   key.push_back(std::to_string(op.batch));
   if (auto found = loaded.find(key); found != loaded.end())
     return found->second;
@@ -109,13 +116,14 @@ Kernels &TiledAttention::load(const format::Attention &op, bool backward) {
   else
     kernels = {describe("attention", op, heads, op.queries)};
   std::string cubin =
-      compileTiledAttention(op, backward, device.architecture());
+      compileTiledAttention(op, positions, backward, device.architecture());
   return loaded.try_emplace(key, cubin, kernels).first->second;
 }
 
 Prepared<AttentionOperands>
-TiledAttention::prepare(const format::Attention &attention) {
-  Kernels &kernels = load(attention, /*backward=*/false);
+TiledAttention::prepare(const format::Attention &attention,
+                        const format::Segments &positions) {
+  Kernels &kernels = load(attention, positions, /*backward=*/false);
   return [this, &kernels](const AttentionOperands &at) {
     kernels.launch(
         0, arguments(at.q, at.k, at.v, at.keyMask, at.out, at.logSumExp),
@@ -124,9 +132,10 @@ TiledAttention::prepare(const format::Attention &attention) {
 }
 
 Prepared<AttentionGradOperands>
-TiledAttention::prepare(const format::AttentionGrad &gradient) {
+TiledAttention::prepare(const format::AttentionGrad &gradient,
+                        const format::Segments &positions) {
   const format::Attention &op = gradient.forward;
-  Kernels &kernels = load(op, /*backward=*/true);
+  Kernels &kernels = load(op, positions, /*backward=*/true);
   device.reserveWorkspace(op.batch * op.kvHeads * op.group * op.queries *
                           int64_t{sizeof(float)});
   return [this, &kernels](const AttentionGradOperands &grads) {

@@ -14,6 +14,11 @@ constexpr int kKvHeads = KERF_KV_HEADS, kGroup = KERF_GROUP;
 constexpr int kHeads = kKvHeads * kGroup, kHeadSize = KERF_HEAD_SIZE;
 constexpr float kScale = KERF_SCALE;
 constexpr bool kCausal = KERF_CAUSAL;
+/// The queries are two runs of a sequence: those before kBack, which may be
+/// none, and the rest. Each run starts at its position.
+constexpr int kBack = KERF_BACK;
+constexpr int kFrontPosition = KERF_FRONT_POSITION;
+constexpr int kBackPosition = KERF_BACK_POSITION;
 
 /// A block is kSide × kSide threads and holds kTile × kTile scores. Thread
 /// (x, y) has rows y, y + kSide, … and columns x, x + kSide, ….
@@ -91,14 +96,31 @@ __device__ Index statisticAt(Index batch, int head, int query) {
   return (batch * kHeads + head) * kQueries + query;
 }
 
+__device__ int positionOf(int query) {
+  return query < kBack ? kFrontPosition + query
+                       : kBackPosition + (query - kBack);
+}
+
 __device__ bool sees(const int *keyMask, Index batch, int query, int key) {
-  return query < kQueries && key < kKeys && (!kCausal || key <= query) &&
+  return query < kQueries && key < kKeys &&
+         (!kCausal || key <= positionOf(query)) &&
          (!keyMask || keyMask[batch * kKeys + key]);
 }
 
 /// The number of keys that the tile of queries from `first` may see.
 __device__ int keysSeenBy(int first) {
-  return kCausal && first + kTile < kKeys ? first + kTile : kKeys;
+  int end = first + kTile < kQueries ? first + kTile : kQueries;
+  int last = positionOf(end - 1);
+  return kCausal && last < kKeys ? last + 1 : kKeys;
+}
+
+/// No earlier query sees `key`. The result may lie past the last query.
+__device__ int firstQueryToSee(int key) {
+  if (!kCausal || key <= kFrontPosition)
+    return 0;
+  if (key < kFrontPosition + kBack)
+    return key - kFrontPosition;
+  return key < kBackPosition ? kBack : kBack + (key - kBackPosition);
 }
 
 // The kSide threads that share a row are neighbours in one warp.
@@ -266,7 +288,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int head = kvHead * kGroup; head < (kvHead + 1) * kGroup; ++head) {
 #pragma unroll 1
-    for (int start = kCausal ? first : 0; start < kQueries; start += kTile) {
+    for (int start = firstQueryToSee(first); start < kQueries; start += kTile) {
       QueryRows queryRows{q, batch, head, start};
       QueryRows dOutRows{dOut, batch, head, start};
       Scores weights = {}, grads = {};

@@ -13,18 +13,21 @@ namespace kerf::runtime::cuda {
 /// The cubin of TiledAttention.cu for one op on `sm_<architecture>`. This needs
 /// no GPU.
 std::string compileTiledAttention(const format::Attention &attention,
+                                  const format::Segments &positions,
                                   bool backward, int architecture);
 
 class TiledAttention {
 public:
   explicit TiledAttention(Device &device) : device(device) {}
 
-  Prepared<AttentionOperands> prepare(const format::Attention &attention);
-  Prepared<AttentionGradOperands>
-  prepare(const format::AttentionGrad &gradient);
+  Prepared<AttentionOperands> prepare(const format::Attention &attention,
+                                      const format::Segments &positions);
+  Prepared<AttentionGradOperands> prepare(const format::AttentionGrad &gradient,
+                                          const format::Segments &positions);
 
 private:
-  Kernels &load(const format::Attention &attention, bool backward);
+  Kernels &load(const format::Attention &attention,
+                const format::Segments &positions, bool backward);
 
   Device &device;
   /// By the compiler's options and the batch size, which spell the whole op.

@@ -47,6 +47,10 @@ struct FieldWriter {
     if (member != usual)
       (*this)(key, member);
   }
+  void operator()(const char *key, const auto &list, schema::Empty) {
+    if (!list.empty())
+      (*this)(key, list);
+  }
 };
 
 template <typename T>
@@ -143,6 +147,10 @@ struct FieldReader {
     member = usual;
     if (node.value.contains(key))
       (*this)(key, member);
+  }
+  void operator()(const char *key, auto &list, schema::Empty) {
+    if (node.value.contains(key))
+      (*this)(key, list);
   }
 
   void refuseOtherKeys() const {

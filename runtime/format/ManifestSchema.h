@@ -13,6 +13,9 @@
 
 namespace kerf::format::schema {
 
+/// The usual value of a list that is mostly empty.
+struct Empty {};
+
 /// In the order of the enumerators, or of the variant's alternatives.
 using Names = std::vector<std::string_view>;
 
@@ -22,7 +25,8 @@ inline Names names(DType) { return {"f32", "bf16", "i32", "bool"}; }
 inline Names names(Ref::Base) { return {"arena", "frame", "argument"}; }
 inline Names names(Collective::Reduction) { return {"sum", "max"}; }
 inline Names names(Collective::Kind) {
-  return {"all_reduce", "all_gather", "reduce_scatter", "all_to_all"};
+  return {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
+          "broadcast",  "reduce",     "permute"};
 }
 inline Names names(Initializer::Kind) {
   return {"constant", "normal", "uniform"};
@@ -45,11 +49,13 @@ void describe(AxisPart &part, auto &field) {
   field("axis", part.axis);
   field("major", part.major);
   field("size", part.size);
+  field("folded", part.folded, false);
 }
 
 void describe(Group &group, auto &field) {
   field("axes", group.axes);
   field("stages", group.stages);
+  field("background", group.background, false);
 }
 
 void describe(Ref &ref, auto &field) {
@@ -58,6 +64,8 @@ void describe(Ref &ref, auto &field) {
   field("offset", ref.offset);
   field("slots", ref.slots, 1);
   field("slot_bytes", ref.slotBytes, 0);
+  field("axes", ref.axes, Empty{});
+  field("index_bytes", ref.indexBytes, 0);
 }
 
 void describe(Launch &launch, auto &field) {
@@ -96,6 +104,7 @@ void describe(Attention &attention, auto &field) {
   field("head_size", attention.headSize);
   field("scale", attention.scale);
   field("causal", attention.causal);
+  field("query_axis", attention.queryAxis);
 }
 
 void describe(AttentionGrad &gradient, auto &field) {
@@ -126,6 +135,8 @@ void describe(Collective &collective, auto &field) {
   field("source", collective.source);
   field("target", collective.target);
   field("token", collective.token);
+  field("root", collective.root, 0);
+  field("targets", collective.targets, Empty{});
 }
 
 void describe(Message &message, auto &field) {
@@ -153,6 +164,7 @@ void describe(Call &call, auto &field) {
 void describe(Loop &loop, auto &field) {
   field("count", loop.count);
   field("body", loop.body);
+  field("stride", loop.stride, 1);
 }
 
 void describe(Routine &routine, auto &field) {
@@ -172,11 +184,19 @@ void describe(Shard &shard, auto &field) {
   field("split", shard.split);
 }
 
+void describe(Window &window, auto &field) {
+  field("axes", window.axes);
+  field("start", window.start);
+  field("count", window.count);
+  field("in_place", window.inPlace, false);
+}
+
 void describe(Buffer &buffer, auto &field) {
   field("type", buffer.type);
   field("offset", buffer.offset);
   field("slots", buffer.slots, 1);
   field("slot_bytes", buffer.slotBytes, 0);
+  field("window", buffer.window);
 }
 
 void describe(Weight &weight, auto &field) {

@@ -1,7 +1,6 @@
 #include "runtime/format/Placement.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace kerf::format {
 namespace {
@@ -94,11 +93,8 @@ int64_t Place::index(const Axes &axes) const {
   return index;
 }
 
-bool Place::isFirstReplica(const Shard &shard) const {
-  int64_t number = numberOf({manifest, peer(0), micro});
-  for (const Axes &axes : shard.split)
-    number = clearDigits(manifest, number, axes);
-  return number == 0;
+bool Place::isFirstApartFrom(const Axes &axes) const {
+  return clearDigits(manifest, numberOf({manifest, peer(0), micro}), axes) == 0;
 }
 
 Membership membership(const Place &place, const Group &group) {
@@ -113,62 +109,15 @@ Membership membership(const Place &place, const Group &group) {
               place.index(group.axes)};
 }
 
+bool spansStages(const Group &group) {
+  return group.stages.size() > 1 ||
+         std::ranges::any_of(group.axes, [](const AxisPart &part) {
+           return part.axis == kStageAxis && part.size > 1;
+         });
+}
+
 int64_t groupSize(const Group &group) {
   return sizeOf(group.axes) * std::max<int64_t>(1, std::ssize(group.stages));
-}
-
-Piece pieceAt(const Place &place, const Shard &shard, const Shape &strides,
-              int64_t offset) {
-  Piece piece;
-  piece.offset = offset;
-  Shape localStrides = rowMajorStrides(shard.localShape);
-  for (size_t d = 0; d < shard.shape.size(); ++d) {
-    int64_t local = shard.localShape[d];
-    int64_t start = place.index(shard.split[d]) * local;
-    int64_t count = std::clamp<int64_t>(shard.shape[d] - start, 0, local);
-    piece.dimensions.push_back({start, count, strides[d], localStrides[d]});
-  }
-  return piece;
-}
-
-void forEachRun(Piece piece, int64_t maxCount,
-                const std::function<void(const Run &)> &visit) {
-  // Innermost first, with dimensions that continue each other merged.
-  std::ranges::sort(piece.dimensions, {}, &Piece::Dimension::stride);
-  std::vector<Piece::Dimension> loops;
-  Run run{piece.offset, 1, piece.localOffset, 1, 1};
-  for (const Piece::Dimension &next : piece.dimensions) {
-    if (next.count == 0)
-      return;
-    run.first += next.start * next.stride;
-    if (next.count == 1)
-      continue;
-    Piece::Dimension *last = loops.empty() ? nullptr : &loops.back();
-    if (last && last->count * last->stride == next.stride &&
-        last->count * last->localStride == next.localStride)
-      last->count *= next.count;
-    else
-      loops.push_back(next);
-  }
-  if (loops.empty())
-    return visit(run);
-
-  const Piece::Dimension &inner = loops.front();
-  Shape counters(loops.size());
-  for (size_t d = 0; d < loops.size();) {
-    for (int64_t done = 0; done < inner.count; done += maxCount)
-      visit({run.first + done * inner.stride, inner.stride,
-             run.localFirst + done * inner.localStride, inner.localStride,
-             std::min(maxCount, inner.count - done)});
-    for (d = 1; d < loops.size(); ++d) {
-      bool carries = ++counters[d] == loops[d].count;
-      int64_t move = carries ? 1 - std::exchange(counters[d], 0) : 1;
-      run.first += move * loops[d].stride;
-      run.localFirst += move * loops[d].localStride;
-      if (!carries)
-        break;
-    }
-  }
 }
 
 } // namespace kerf::format

@@ -1,7 +1,7 @@
 #include "runtime/format/Validate.h"
 
 #include "runtime/format/Error.h"
-#include "runtime/format/Placement.h"
+#include "runtime/format/Traffic.h"
 
 #include <algorithm>
 #include <cmath>
@@ -121,16 +121,21 @@ private:
     subject = "a group";
     for (const Group &group : manifest.groups) {
       checkAxes(group.axes);
-      for (const AxisPart &part : group.axes)
-        require(part.axis != kMicroAxis &&
-                    (part.axis != kStageAxis || group.stages.empty()),
-                "it cannot span the axis '" + part.axis + "'");
+      refuseAxis("it", group.axes, kMicroAxis);
+      if (!group.stages.empty())
+        refuseAxis("it", group.axes, kStageAxis);
       for (int64_t stage : group.stages) {
         at("a stage", manifest.stages, stage);
         require(std::ranges::count(group.stages, stage) == 1,
                 "it lists a stage twice");
       }
     }
+  }
+
+  void refuseAxis(const std::string &what, const Axes &axes,
+                  const std::string &axis) const {
+    require(std::ranges::count(axes, axis, &AxisPart::axis) == 0,
+            what + " cannot span the axis '" + axis + "'");
   }
 
   /// Returns the number of indices.
@@ -182,31 +187,58 @@ private:
     }
   }
 
-  void checkShard(const Shard &shard) const {
+  /// Returns the parts of all dimensions.
+  Axes checkShard(const Shard &shard) const {
     require(shard.localShape.size() == shard.shape.size() &&
                 shard.split.size() == shard.shape.size(),
             "the shape, local shape and split differ in length");
     Axes all;
     for (size_t d = 0; d < shard.shape.size(); ++d) {
-      inRange("a dimension that its pieces must cover", shard.shape[d], 0,
-              product({checkAxes(shard.split[d]), shard.localShape[d]}));
+      // Rounding up after each part gives the same as rounding up once.
+      int64_t chunks = checkAxes(shard.split[d]);
+      int64_t chunk = (product({shard.shape[d]}) + chunks - 1) / chunks;
+      inRange("a local size, whose chunks must cover its dimension,",
+              shard.localShape[d], chunk, chunk);
       all.insert(all.end(), shard.split[d].begin(), shard.split[d].end());
     }
     checkAxes(all);
+    return all;
   }
 
-  void checkBuffer(const Buffer &buffer, const Shape &shape = {}) const {
+  void checkExtent(const Buffer &buffer, const Shape &shape) const {
     int64_t bytes = product({product(shape), elementBytes(buffer.type)});
     inRange("a buffer's end in the arena", endOf(buffer, bytes), 0, arenaBytes);
     require(buffer.slots == 1 || buffer.slotBytes >= bytes,
             "a buffer's slots overlap");
   }
 
+  void checkBuffer(const Buffer &buffer, const Shape &shape = {}) const {
+    require(!buffer.window, "only a parameter's buffer may have a window");
+    checkExtent(buffer, shape);
+  }
+
+  void checkParameterBuffer(const Buffer &buffer, const Shape &localShape,
+                            Axes split) const {
+    checkSlots(buffer, split);
+    if (!buffer.window)
+      return checkExtent(buffer, localShape);
+    const Window &window = *buffer.window;
+    int64_t bucket = product({checkAxes(window.axes), window.count});
+    refuseAxis("a window", window.axes, kMicroAxis);
+    refuseAxis("a window", window.axes, kStageAxis);
+    // The ranks that share a bucket must have the same piece in it.
+    split.insert(split.end(), window.axes.begin(), window.axes.end());
+    checkAxes(split);
+    inRange("its start in a bucket", window.start, 0,
+            bucket - product(localShape));
+    checkExtent(buffer, {window.inPlace ? bucket : window.count});
+  }
+
   void checkParameter(const Parameter &parameter) {
     const Weight &weight = at("a weight", manifest.weights, parameter.weight);
     subject = "a parameter of weight '" + weight.name + "'";
     const Shard &shard = parameter.shard;
-    checkShard(shard);
+    Axes split = checkShard(shard);
     require(parameter.strides.size() == shard.shape.size(),
             "it needs a stride for each dimension");
     int64_t last = product({parameter.offset});
@@ -222,9 +254,9 @@ private:
             "its initializer is not finite");
     require(!parameter.copies.empty(), "it has no buffer");
     for (const Buffer &copy : parameter.copies)
-      checkBuffer(copy, shard.localShape);
+      checkParameterBuffer(copy, shard.localShape, split);
     if (parameter.gradient)
-      checkBuffer(*parameter.gradient, shard.localShape);
+      checkParameterBuffer(*parameter.gradient, shard.localShape, split);
   }
 
   void checkPort(const Port &port, const auto &tensors) {
@@ -233,10 +265,9 @@ private:
     require(port.shard.shape == tensor.shape, "it has another shape");
     require(isFloat(port.buffer.type) == isFloat(tensor.type),
             "it has another kind of element");
-    checkShard(port.shard);
+    Axes split = checkShard(port.shard);
     checkBuffer(port.buffer, port.shard.localShape);
-    for (const Axes &axes : port.shard.split)
-      checkSlots(port.buffer, axes);
+    checkSlots(port.buffer, split);
   }
 
   void checkSlots(const Buffer &buffer, const Axes &axes) const {
@@ -296,11 +327,14 @@ private:
         needs.arguments.resize(ref.argument + 1);
       base = &needs.arguments[ref.argument];
     }
-    base->bytes = std::max(base->bytes, endOf(ref, need.bytes));
+    int64_t indices = checkAxes(ref.axes);
+    int64_t lastShift = product({indices - 1, ref.indexBytes});
+    base->bytes = std::max(base->bytes, endOf(ref, need.bytes) + lastShift);
     base->aligned |= need.aligned;
     if (need.aligned)
       require(ref.offset % kBufferAlignment == 0 &&
-                  (ref.slots == 1 || ref.slotBytes % kBufferAlignment == 0),
+                  (ref.slots == 1 || ref.slotBytes % kBufferAlignment == 0) &&
+                  (indices == 1 || ref.indexBytes % kBufferAlignment == 0),
               "an operand of a GEMM or of attention is not aligned");
   }
 
@@ -353,6 +387,11 @@ private:
                {op.batch, op.kvHeads, op.group, op.queries});
     if (op.keyMask)
       useOperand(*op.keyMask, DType::I32, {op.batch, op.keys});
+    if (op.queryAxis) {
+      inRange("the length of the queries' sequence",
+              product({checkAxes({*op.queryAxis}), op.queries}), 1, INT32_MAX);
+      refuseAxis("a sequence", {*op.queryAxis}, kMicroAxis);
+    }
   }
 
   void check(const AttentionGrad &op) {
@@ -370,11 +409,20 @@ private:
   void check(const Collective &op) {
     using enum Collective::Kind;
     int64_t ranks = groupSize(at("a group", manifest.groups, op.group));
-    int64_t one = product({op.count, elementBytes(op.type)});
-    int64_t all = product({one, ranks});
-    use(op.source,
-        {op.kind == ReduceScatter || op.kind == AllToAll ? all : one});
-    use(op.target, {op.kind == AllGather || op.kind == AllToAll ? all : one});
+    product({op.count, elementBytes(op.type), ranks});
+    use(op.source, {sourceBytes(op, ranks)});
+    use(op.target, {targetBytes(op, ranks)});
+    bool hasRoot = op.kind == Broadcast || op.kind == Reduce;
+    inRange("a collective's root", op.root, 0, hasRoot ? ranks - 1 : 0);
+    int64_t targets = op.kind == Permute ? ranks : 0;
+    inRange("a collective's number of targets", std::ssize(op.targets), targets,
+            targets);
+    std::vector<bool> taken(targets);
+    for (int64_t target : op.targets) {
+      inRange("a permute's target", target, 0, ranks - 1);
+      require(!taken[target], "a permute has a target twice");
+      taken[target] = true;
+    }
     checkToken(op.token);
     needs.groups.insert(op.group);
   }
@@ -409,6 +457,7 @@ private:
 
   void check(const Loop &loop) {
     inRange("a loop's count", loop.count, 0, kMaxCount);
+    inRange("a loop's stride", loop.stride, -kMaxCount, kMaxCount);
     check(loop.body);
   }
 

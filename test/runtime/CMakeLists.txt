@@ -14,6 +14,7 @@ add_test(NAME runtime-ops COMMAND kerf-op-tests)
 add_executable(kerf-runtime-tests
   ExecutableTest.cpp
   InitializerTest.cpp
+  PiecesTest.cpp
   PlacementTest.cpp
   SafetensorsTest.cpp)
 target_link_libraries(kerf-runtime-tests PRIVATE KerfRuntime GTest::gtest_main)
@@ -23,7 +24,7 @@ add_test(NAME runtime COMMAND kerf-runtime-tests)
 if(TARGET KerfCpuBackend)
   add_library(KerfTestKernels MODULE TestKernels.cpp)
   target_sources(kerf-runtime-tests PRIVATE
-    ExecutorTest.cpp LauncherTest.cpp TensorFilesTest.cpp)
+    CollectiveTest.cpp ExecutorTest.cpp LauncherTest.cpp TensorFilesTest.cpp)
   add_dependencies(kerf-runtime-tests kerf-run KerfTestKernels)
   target_compile_definitions(kerf-runtime-tests PRIVATE
     KERF_MPIEXEC="${MPIEXEC_EXECUTABLE}"

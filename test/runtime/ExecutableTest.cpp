@@ -17,7 +17,7 @@ Manifest sample() {
   m.learningRate = 0.1;
   m.mesh = {{"pp", 2}, {"tp", 4}};
   m.microBatches = 2;
-  m.groups = {{{{"tp", 2, 2}}, {0, 1}}};
+  m.groups = {{{{"tp", 2, 2}}, {0, 1}, true}};
   m.kernels = {{"k", {3, 1, 1}, {1, 1, 1}}};
   m.weights = {{"w", {"alias"}, {5, 3}}};
   m.inputs = {{"x", DType::I32, {4}, 0, "x", 1, 7, -100, "say so"}};
@@ -27,9 +27,12 @@ Manifest sample() {
   Attention attention{frame(0), frame(0), frame(0),
                       frame(0), frame(0), frame(0)};
   attention.scale = 0.1F;
+  attention.queryAxis = {"tp", 1, 4, true};
+  Ref chunk{Ref::Base::Frame, 0, 0, 1, 0, {{"tp", 1, 4}}, 32};
   Collective gather;
   gather.kind = Collective::Kind::AllGather;
   gather.count = 8;
+  gather.source = chunk;
   m.routines = {
       {"block",
        {{Gemm{argument, frame(0), frame(256), DType::BF16, DType::F32, 1, 8, 8,
@@ -40,9 +43,12 @@ Manifest sample() {
         {Zero{frame(0), 4}},
         {Copy{frame(0), frame(4), 4}},
         {gather},
-        {Wait{0}}}},
+        {Wait{0}},
+        {Collective{.kind = Collective::Kind::Broadcast, .root = 3}},
+        {Collective{.kind = Collective::Kind::Permute,
+                    .targets = {1, 0, 2, 3}}}}},
       {"first",
-       {{Loop{2, {{Call{0, {frame(0)}, 512, -1}}}}},
+       {{Loop{2, {{Call{0, {frame(0)}, 512, -1}}}, 2}},
         {Exchange{{{true, 1, frame(0), 1, 16}}, 1}}}},
       {"last", {}}};
 
@@ -56,7 +62,7 @@ Manifest sample() {
                        {Initializer::Kind::Normal, 0.02},
                        {{3, 5}, {3, 2}, {{}, {{"tp", 1, 4}}}},
                        {Buffer{}},
-                       Buffer{}}};
+                       Buffer{.window = Window{{}, 250, 256, true}}}};
   first.inputs = {{0, {{4}, {2}, {{{kMicroAxis, 1, 2}}}}, slots}};
   first.scalars = {{Scalar::Kind::Debias, {}, 0.999, {}}};
   first.constants = {{1020, {0, 15, 160, 255}}};
@@ -72,6 +78,11 @@ Manifest sample() {
 template <typename T>
 T &commandOf(Manifest &m, size_t routine, size_t index) {
   return std::get<T>(m.routines[routine].commands[index].action);
+}
+
+Window &windowOf(Manifest &m) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the sample has one.
+  return *m.stages[0].parameters[0].gradient->window;
 }
 
 std::string replaced(std::string text, const std::string &from,
@@ -90,6 +101,16 @@ TEST(ManifestJson, ReadsBackWhatWasWritten) {
   EXPECT_EQ(commandOf<Gemm>(m, 0, 0).a.slotBytes, 256);
   EXPECT_EQ(m.inputs[0].ignored, -100);
   EXPECT_FALSE(m.stages[0].loss);
+  EXPECT_TRUE(m.groups[0].background);
+  EXPECT_TRUE(
+      commandOf<Attention>(m, 0, 1).queryAxis.value_or(AxisPart{}).folded);
+  EXPECT_EQ(commandOf<Collective>(m, 0, 6).source.axes.size(), 1U);
+  EXPECT_EQ(commandOf<Collective>(m, 0, 6).source.indexBytes, 32);
+  EXPECT_EQ(commandOf<Collective>(m, 0, 8).root, 3);
+  EXPECT_EQ(commandOf<Collective>(m, 0, 9).targets, (Shape{1, 0, 2, 3}));
+  EXPECT_EQ(commandOf<Loop>(m, 1, 0).stride, 2);
+  EXPECT_EQ(windowOf(m).start, 250);
+  EXPECT_TRUE(windowOf(m).inPlace);
 }
 
 TEST(ManifestJson, NamesTheValueAtFault) {
@@ -131,7 +152,7 @@ TEST(Validate, RefusesEachFault) {
       {"does not divide", [](M m) { m.groups[0].axes[0].size = 3; }},
       {"overlap", [](M m) { m.groups[0].axes.push_back({"tp", 1, 4}); }},
       {"a stage twice", [](M m) { m.groups[0].stages = {0, 0}; }},
-      {"leaves it out", [](M m) { m.groups[0].stages = {1}; }},
+      {"leaves it out", [](M m) { m.groups[0] = {{{"tp", 1, 4}}, {1}}; }},
       {"a kernel is 0", [](M m) { m.kernels.clear(); }},
       {"called routine", [](M m) { m.routines[2].commands = {{Call{2, {}}}}; }},
       {"too few arguments", [](M m) { m.stages[0].step.routine = 0; }},
@@ -168,6 +189,48 @@ TEST(Validate, RefusesEachFault) {
       {"batch dimension is 1", [](M m) { m.inputs[0].batchDimension = 1; }},
       {"default is not an input", [](M m) { m.inputs[0].defaultInput = "z"; }},
       {"arena is 1025", [](M m) { m.stages[0].constants[0].offset = 1021; }},
+      {"local size",
+       [](M m) { m.stages[0].parameters[0].shard.localShape[1] = 3; }},
+      {"root is 4", [](M m) { commandOf<Collective>(m, 0, 8).root = 4; }},
+      {"root is 1", [](M m) { commandOf<Collective>(m, 0, 6).root = 1; }},
+      {"targets is 3",
+       [](M m) { commandOf<Collective>(m, 0, 9).targets.pop_back(); }},
+      {"targets is 1",
+       [](M m) { commandOf<Collective>(m, 0, 8).targets = {0}; }},
+      {"target is 4",
+       [](M m) { commandOf<Collective>(m, 0, 9).targets[0] = 4; }},
+      {"a target twice",
+       [](M m) { commandOf<Collective>(m, 0, 9).targets[0] = 0; }},
+      {"commands use is 1027",
+       [](M m) { commandOf<Collective>(m, 0, 6).source.indexBytes = 161; }},
+      {"size is -1",
+       [](M m) { commandOf<Collective>(m, 0, 6).source.indexBytes = -1; }},
+      {"no axis 'cp'",
+       [](M m) { commandOf<Zero>(m, 0, 4).target.axes = {{"cp"}}; }},
+      {"not aligned",
+       [](M m) {
+         commandOf<Gemm>(m, 0, 0).b = commandOf<Collective>(m, 0, 6).source;
+       }},
+      {"stride is 1073741824",
+       [](M m) { commandOf<Loop>(m, 1, 0).stride = 1 << 30; }},
+      {"does not divide",
+       [](M m) { commandOf<Attention>(m, 0, 1).queryAxis = {"tp", 1, 3}; }},
+      {"sequence cannot span",
+       [](M m) {
+         commandOf<Attention>(m, 0, 1).queryAxis = {kMicroAxis, 1, 2};
+       }},
+      {"sequence is 4294967296",
+       [](M m) { commandOf<Attention>(m, 0, 1).queries = 1 << 30; }},
+      {"bucket is 251", [](M m) { windowOf(m).start = 251; }},
+      {"bucket is -1", [](M m) { windowOf(m).start = -1; }},
+      {"size is -1", [](M m) { windowOf(m).count = -1; }},
+      {"arena is 1028", [](M m) { windowOf(m).count = 257; }},
+      {"overlap", [](M m) { windowOf(m).axes = {{"tp", 1, 2}}; }},
+      {"window cannot span", [](M m) { windowOf(m).axes = {{"pp", 1, 2}}; }},
+      {"window cannot span",
+       [](M m) { windowOf(m).axes = {{kMicroAxis, 1, 2}}; }},
+      {"only a parameter's",
+       [](M m) { m.stages[0].inputs[0].buffer.window = Window{}; }},
       {"has the loss too", [](M m) { m.stages[0].loss = Buffer{}; }}};
   for (auto [part, edit] : faults) {
     Manifest m = sample();

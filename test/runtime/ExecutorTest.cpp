@@ -2,6 +2,8 @@
 
 #include "test/runtime/RunTest.h"
 
+#include <cmath>
+
 using namespace kerf::test;
 
 namespace {
@@ -35,9 +37,9 @@ TEST_F(Executor, TrainsOnRowsThatWrapAround) {
   ASSERT_TRUE(runs());
   EXPECT_TRUE(testing::internal::RE::FullMatch(
       readText(at("stdout")),
-      "\\{\"step\":1,\"loss\":3,\"seconds\":[0-9.e-]+\\}\n"
-      "\\{\"step\":2,\"loss\":1.5,\"seconds\":[0-9.e-]+\\}\n"
-      "\\{\"step\":3,\"loss\":-5,\"seconds\":[0-9.e-]+\\}\n"))
+      "\\{\"step\":1,\"loss\":3,\"seconds\":[0-9.e-]+,\"sent_bytes\":0\\}\n"
+      "\\{\"step\":2,\"loss\":1.5,\"seconds\":[0-9.e-]+,\"sent_bytes\":0\\}\n"
+      "\\{\"step\":3,\"loss\":-5,\"seconds\":[0-9.e-]+,\"sent_bytes\":0\\}\n"))
       << readText(at("stdout"));
   EXPECT_EQ(readTensor(at("saved/model.safetensors"), "w"), (Floats{-1.5, -3}));
   EXPECT_EQ(readTensor(at("gradients"), "w"), (Floats{1, 2}));
@@ -112,6 +114,74 @@ TEST_F(Executor, APipelineCarriesEachMicroBatchThroughItsSlot) {
   EXPECT_NE(readText(at("stdout")).find("{\"step\":2,\"loss\":10,"),
             std::string::npos);
   EXPECT_EQ(errors, "");
+}
+
+TEST_F(Executor, AddressesFollowTheRankAndALoopsStride) {
+  // In micro-batches 3 and 1, a rank copies its own element of a row.
+  setMesh(1, 2, 4);
+  Shard rows = shard({4, 2}, {{{kMicroAxis, 1, 4}}, {}});
+  Buffer x = allocate(2, DType::F32, 4), y = allocate(1, DType::F32, 4);
+  manifest.inputs.push_back({.name = "x", .shape = {4, 2}});
+  manifest.stages[0].inputs = {{0, rows, x}};
+  addOutput("y", shard({4, 2}, {rows.split[0], tpAxes}), y);
+  Ref own{Ref::Base::Frame, 0, x.offset, 4, x.slotBytes, tpAxes, 4};
+  manifest.routines = {{"copy", {{Copy{{Ref::Base::Argument}, ref(y), 4}}}},
+                       {"step", {{Loop{2, {{Call{0, {own}}}}, -2}}}}};
+  manifest.stages[0].step = {1, {}, 0, 3};
+  setInputs({{"x", view("F32", {4, 2}, counting(8))}});
+
+  ASSERT_TRUE(runs());
+  EXPECT_EQ(output("y"), (Floats{0, 0, 3, 4, 0, 0, 7, 8}));
+}
+
+TEST_F(Executor, ACollectiveProgressesWhileAKernelRuns) {
+  // The kernel ends only when the sum has arrived.
+  setMesh(1, 3);
+  Buffer index = addScalar(Scalar::Kind::Index, tpAxes);
+  Buffer sum = allocate(1, DType::I32), seen = allocate(1, DType::I32);
+  commands() = {{Collective{.type = DType::I32,
+                            .count = 1,
+                            .source = ref(index),
+                            .target = ref(sum)}},
+                {launch("awaitThree", 1, {ref(sum), ref(seen)})},
+                {Wait{0}}};
+  addOutput("seen", shard({3}, {tpAxes}), seen);
+
+  ASSERT_TRUE(runs());
+  EXPECT_EQ(output("seen"), Floats(3, 3));
+}
+
+TEST_F(Executor, AttentionKnowsWhereARanksQueriesAre) {
+  // With equal scores and the values 0, 2, 4, …, a result is its position.
+  setMesh(1, 3);
+  Buffer zeros = allocate(11), v = allocate(11), out = allocate(4);
+  manifest.inputs.push_back({.name = "v", .shape = {11}});
+  manifest.stages[0].inputs = {{0, shard({11}, {{}}), v}};
+  commands() = {{Attention{.q = ref(zeros),
+                           .k = ref(zeros),
+                           .v = ref(v),
+                           .out = ref(out),
+                           .logSumExp = ref(allocate(4)),
+                           .queries = 4,
+                           .keys = 11,
+                           .causal = true,
+                           .queryAxis = AxisPart{"tp", 1, 3, true}}}};
+  addOutput("held", shard({12}, {tpAxes}), out);
+  addOutput("whole", shard({11}, {{{"tp", 1, 3, true}}}), out);
+  Floats values = counting(11, 0);
+  for (float &value : values)
+    value *= 2;
+  setInputs({{"v", view("F32", {11}, values)}});
+
+  ASSERT_TRUE(runs());
+  auto rounded = [&](const char *name) {
+    Floats got = output(name);
+    for (float &value : got)
+      value = std::round(value * 1024) / 1024;
+    return got;
+  };
+  EXPECT_EQ(rounded("held"), (Floats{0, 1, 10, 10, 2, 3, 8, 9, 4, 5, 6, 7}));
+  EXPECT_EQ(rounded("whole"), counting(11, 0));
 }
 
 TEST_F(Executor, MessagesFinishInOrderWithoutAWaitBetween) {

@@ -31,8 +31,20 @@ struct AttentionReference {
   Values out, logSumExp, dq, dk, dv;
 };
 
-AttentionReference attend(const Attention &op, const Values &q, const Values &k,
-                          const Values &v, const Values &dOut,
+/// One of the ranks that share a sequence of queries.
+struct Chunk {
+  int64_t index = 0, count = 1;
+
+  int64_t positionOf(int64_t query, int64_t queries) const {
+    int64_t front = (queries + 1) / 2;
+    return query < front ? index * front + query
+                         : count * queries - index * (queries - front) -
+                               (queries - query);
+  }
+};
+
+AttentionReference attend(const Attention &op, Chunk chunk, const Values &q,
+                          const Values &k, const Values &v, const Values &dOut,
                           const std::vector<int32_t> &mask) {
   int64_t heads = op.kvHeads * op.group, size = op.headSize;
   AttentionReference want{Values(q.size()), Values(q.size() / size),
@@ -45,7 +57,8 @@ AttentionReference attend(const Attention &op, const Values &q, const Values &k,
     int64_t b = row / heads / op.queries, at = row * size;
     std::vector<int64_t> seen;
     for (int64_t j = 0; j < op.keys; ++j)
-      if ((!op.causal || j <= i) && (mask.empty() || mask[b * op.keys + j]))
+      if ((!op.causal || j <= chunk.positionOf(i, op.queries)) &&
+          (mask.empty() || mask[b * op.keys + j]))
         seen.push_back(((b * op.keys + j) * op.kvHeads + head / op.group) *
                        size);
     auto weight = [&](int64_t key) {
@@ -185,9 +198,10 @@ protected:
   /// `shape` is batch, queries, keys, kv heads, group and head size.
   void checkAttention(DType type, const Shape &shape, bool causal,
                       const std::vector<int32_t> &mask = {},
-                      float deviation = 1) {
+                      float deviation = 1, Chunk chunk = {}) {
     SCOPED_TRACE(testing::Message() << dtypeOf(type) << " " << toString(shape)
-                                    << (causal ? " causal" : ""));
+                                    << (causal ? " causal" : "") << ", chunk "
+                                    << chunk.index << " of " << chunk.count);
     Attention op;
     op.type = type;
     op.batch = shape[0], op.queries = shape[1], op.keys = shape[2];
@@ -196,6 +210,9 @@ protected:
     op.causal = causal;
     if (!mask.empty())
       op.keyMask = Ref{};
+    if (chunk.count > 1)
+      op.queryAxis = {"cp", 1, chunk.count, true};
+    Segments positions = queryPositions(op, chunk.index);
 
     int64_t rows = op.batch * op.queries * op.kvHeads * op.group;
     int64_t queryCount = rows * op.headSize;
@@ -209,14 +226,14 @@ protected:
         q.device,   k.device,         v.device,
         out.device, logSumExp.device, mask.empty() ? nullptr : upload(mask)};
 
-    Prepared<AttentionOperands> forward = backend->prepare(op);
+    Prepared<AttentionOperands> forward = backend->prepare(op, positions);
     Prepared<AttentionGradOperands> backward =
-        backend->prepare(AttentionGrad{op, {}, {}, {}, {}});
+        backend->prepare(AttentionGrad{op, {}, {}, {}, {}}, positions);
     forward(operands);
     backward({operands, dOut.device, dq.device, dk.device, dv.device});
 
     AttentionReference want =
-        attend(op, q.values, k.values, v.values, dOut.values, mask);
+        attend(op, chunk, q.values, k.values, v.values, dOut.values, mask);
     // In bf16, the output and the probabilities are rounded along the way.
     double tolerance = type == DType::BF16 ? 0x1p-6 : 2e-5;
     expectNear("out", out, want.out, tolerance);
@@ -272,6 +289,22 @@ TEST_P(OpTest, AttentionWithHiddenKeys) {
   for (DType type : {DType::F32, DType::BF16})
     for (bool causal : {false, true})
       checkAttention(type, {4, kKeys, kKeys, 1, 2, 16}, causal, mask);
+}
+
+TEST_P(OpTest, AttentionOfAFoldedChunkOfTheQueries) {
+  // Three chunks of each size. All but the last shape have padding.
+  for (DType type : {DType::F32, DType::BF16})
+    for (const Shape &shape :
+         {Shape{1, 1, 2, 1, 1, 8}, Shape{2, 5, 13, 2, 1, 6},
+          Shape{1, 135, 403, 1, 2, 8}, Shape{2, 22, 66, 2, 2, 64}})
+      for (int64_t index = 0; index < 3; ++index)
+        checkAttention(type, shape, true, {}, 1, {index, 3});
+
+  std::vector<int32_t> mask(60);
+  for (int32_t &visible : mask)
+    visible = random() % 3 != 0;
+  for (bool causal : {false, true})
+    checkAttention(DType::F32, {2, 15, 30, 1, 2, 8}, causal, mask, 1, {0, 2});
 }
 
 TEST_P(OpTest, AttentionWithScoresThatOverflowExp) {

@@ -83,6 +83,63 @@ TEST_F(Weights, AShardedFolderIsLoadedAndSavedOver) {
   EXPECT_EQ(std::distance(fs::directory_iterator(options.save), {}), 4);
 }
 
+TEST_F(Weights, ABucketIsSharedAmongTheRanks) {
+  describeModel(1, 1);
+  ASSERT_TRUE(runs());
+  Floats drawnEmbedding = saved("embedding"), drawnFused = saved("fused");
+
+  // A bucket of 3 × 14: 6 rows of the embedding, which tp splits with padding,
+  // and then the transposed fused weight. The gradient is the master copy's
+  // chunk, at its place in a whole bucket.
+  setMesh(1, 2);
+  manifest.mesh.push_back({"dp", 3});
+  manifest.weights = {{"embedding", {}, {11, 2}}, {"fused", {}, {3, 10}}};
+  Axes dp = {{"dp", 1, 3}};
+  Buffer master = allocate(14), gradient = allocate(42);
+  Buffer half = allocate(12, DType::BF16);
+  auto window = [&](Buffer buffer, int64_t start, bool inPlace) {
+    buffer.window = Window{dp, start, 14, inPlace};
+    return buffer;
+  };
+  Initializer normal{Initializer::Kind::Normal, 1};
+  Shard rows = shard({11, 2}, {tpAxes, {}});
+  manifest.stages[0].parameters = {{0,
+                                    0,
+                                    {2, 1},
+                                    normal,
+                                    rows,
+                                    {window(master, 0, false), half},
+                                    window(gradient, 0, true)},
+                                   {1,
+                                    0,
+                                    {1, 10},
+                                    normal,
+                                    shard({10, 3}, {{}, {}}),
+                                    {window(master, 12, false)},
+                                    window(gradient, 12, true)}};
+  commands() = {{Copy{
+      ref(master), {Ref::Base::Arena, 0, gradient.offset, 1, 0, dp, 56}, 56}}};
+  addOutput("half", rows, half);
+  addOutput("master", shard({2, 42}, {tpAxes, dp}), master);
+  options.gradients = at("gradients");
+
+  auto expectFiles = [&](const Floats &embedding, const Floats &fused) {
+    ASSERT_TRUE(runs());
+    EXPECT_EQ(saved("embedding"), embedding);
+    EXPECT_EQ(saved("fused"), fused);
+    EXPECT_EQ(readTensor(at("gradients"), "embedding"), embedding);
+    EXPECT_EQ(readTensor(at("gradients"), "fused"), fused);
+  };
+  expectFiles(drawnEmbedding, drawnFused);
+  writeSafetensors(options.weights = at("w"),
+                   {{"embedding", embeddingView}, {"fused", fusedView}});
+  expectFiles(embedding, fused);
+  EXPECT_EQ(output("half"), embedding);
+  Floats buckets = output("master");
+  EXPECT_EQ(Floats(&buckets[42 + 8], &buckets[42 + 16]),
+            (Floats{21, 22, 0, 0, 100, 110, 120, 101}));
+}
+
 TEST_F(Weights, BadOnesAreRefused) {
   describeModel(1, 2);
   auto refusesFile = [&](const TensorViews &tensors, const std::string &part) {
@@ -172,6 +229,22 @@ TEST_F(Inputs, TakeTheirDefaults) {
   options.steps = 1;
   ASSERT_TRUE(runs());
   EXPECT_EQ(output("labels"), (Floats{-100, 1, 2, 3, -100, 1}));
+}
+
+TEST_F(Inputs, FoldedRowsWrapAround) {
+  setMesh(1, 2, 2);
+  Axes split = {{kMicroAxis, 1, 2}, {"tp", 1, 2, true}};
+  Port port{0, shard({11}, {split}), allocate(3, DType::I32, 2)};
+  manifest.inputs = {{"ids", DType::I32, {11}, 0}};
+  manifest.stages[0].inputs = {port};
+  addOutput("ids", port.shard, port.buffer);
+  split[1].folded = false;
+  addOutput("held", shard({12}, {split}), port.buffer);
+  setInputs({{"ids", view("I64", {5}, Integers{1, 2, 3, 4, 5})}});
+
+  ASSERT_TRUE(runs());
+  EXPECT_EQ(output("ids"), (Floats{1, 2, 3, 4, 5, 1, 2, 3, 4, 5, 1}));
+  EXPECT_EQ(output("held"), (Floats{1, 2, 1, 3, 4, 5, 2, 3, 0, 4, 5, 1}));
 }
 
 TEST_F(Inputs, BadOnesAreRefused) {

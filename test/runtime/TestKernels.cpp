@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <unistd.h>
 
 extern "C" {
 
@@ -19,6 +20,14 @@ void pattern(void *const *arguments, int64_t begin, int64_t end) {
     static_cast<int32_t *>(arguments[0])[i] =
         10 * *static_cast<int32_t *>(arguments[1]) +
         static_cast<int32_t>(i % 7);
+}
+
+/// Copies the first argument to the second when it is 3, or after a minute.
+void awaitThree(void *const *arguments, int64_t, int64_t) {
+  const auto *watched = static_cast<volatile int32_t *>(arguments[0]);
+  for (int i = 0; i < 60'000 && *watched != 3; ++i)
+    usleep(1000);
+  *static_cast<int32_t *>(arguments[1]) = *watched;
 }
 
 /// Kills its own process if the two arguments are equal.

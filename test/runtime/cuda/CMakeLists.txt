@@ -2,7 +2,7 @@
 
 add_executable(kerf-cuda-tests DeviceTest.cpp SetupTest.cpp TiledAttentionTest.cpp)
 target_link_libraries(kerf-cuda-tests PRIVATE
-  KerfCuda KerfCudaBackend GTest::gtest_main)
+  KerfCuda KerfCudaBackend KerfFormat GTest::gtest_main)
 set_source_files_properties(TiledAttentionTest.cpp PROPERTIES
   COMPILE_OPTIONS -Wno-unknown-pragmas)
 add_test(NAME runtime-cuda COMMAND kerf-cuda-tests)

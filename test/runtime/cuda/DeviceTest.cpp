@@ -202,8 +202,8 @@ TEST_F(CudaDevice, CudnnTakesCommonShapesAndAgreesWithTheTiledKernels) {
           fresh(kSize)};
       backend->synchronize();
       // If cuDNN declines, calling the empty function throws.
-      implementation.prepare(op)(at.forward);
-      implementation.prepare(gradient)(at);
+      implementation.prepare(op, format::queryPositions(op, 0))(at.forward);
+      implementation.prepare(gradient, format::queryPositions(op, 0))(at);
       check(cudaStreamSynchronize(device.compute()), "run attention");
       return std::array{get(at.forward.logSumExp, rows, DType::F32),
                         get(at.forward.out, qSize, op.type),

@@ -79,7 +79,8 @@ struct Rank {
   std::vector<T> run(const Collective &collective, const std::vector<T> &source,
                      size_t resultCount) const {
     void *target = put(std::vector<T>(resultCount));
-    backend->startCollective(collective, put(source), target);
+    backend->startCollective(collective, put(source), target,
+                             Overlap::Possible);
     backend->wait(collective.token);
     return get<T>(target, resultCount);
   }
@@ -134,7 +135,7 @@ protected:
 void checkCollectives(const Rank &rank) {
   constexpr int64_t kCount = 1001;
   int64_t me = rank.index, ranks = rank.size, whole = ranks * kCount;
-  rank.backend->addGroup(0, me);
+  rank.backend->addGroup(0, me, Lane::Background);
   // Element i of rank r is i + 10000 r.
   auto mine = [&](int64_t count) {
     return tabulate(count, [&](int64_t i) { return i + 10000 * me; });
@@ -169,7 +170,7 @@ void checkCollectives(const Rank &rank) {
   int64_t next = (me + 1) % ranks, previous = (me + ranks - 1) % ranks;
   Transfer transfers[] = {{true, next, rank.put(mine(kCount)), kCount * 4},
                           {false, previous, received, kCount * 4}};
-  rank.backend->startCollective(allReduce, shared, shared);
+  rank.backend->startCollective(allReduce, shared, shared, Overlap::Possible);
   rank.backend->startExchange(transfers, 1);
   rank.backend->wait(0);
   EXPECT_EQ(rank.get<float>(shared, kCount), tabulate(kCount, sum));
@@ -193,8 +194,9 @@ TEST_F(Nccl, TwoRanksRunEveryCollective) { onRanks(2, checkCollectives); }
 TEST_F(Nccl, GroupsFollowColorAndKey) {
   onRanks(3, [](const Rank &rank) {
     // Ranks 2 and 0, in that order; then each rank by itself.
-    rank.backend->addGroup(rank.index == 1 ? -1 : 0, rank.index == 0);
-    rank.backend->addGroup(rank.index, 0);
+    rank.backend->addGroup(rank.index == 1 ? -1 : 0, rank.index == 0,
+                           Lane::Foreground);
+    rank.backend->addGroup(rank.index, 0, Lane::Foreground);
     Values mine = {static_cast<float>(rank.index)};
     if (rank.index != 1) {
       EXPECT_EQ(rank.run(describe(Kind::AllGather, 1, 0), mine, 2),
@@ -207,7 +209,7 @@ TEST_F(Nccl, GroupsFollowColorAndKey) {
 
 TEST_F(Nccl, ALostRankFailsTheOthers) {
   onRanks(2, [](const Rank &rank) {
-    rank.backend->addGroup(0, rank.index);
+    rank.backend->addGroup(0, rank.index, Lane::Foreground);
     Collective allReduce = describe(Kind::AllReduce, 1);
     rank.run(allReduce, Values{1}, 1);
     void *buffer = rank.put(Values{1});
@@ -215,7 +217,8 @@ TEST_F(Nccl, ALostRankFailsTheOthers) {
       rank.backend->minimum(0);
       if (rank.index == 1)
         _exit(0);
-      rank.backend->startCollective(allReduce, buffer, buffer);
+      rank.backend->startCollective(allReduce, buffer, buffer,
+                                    Overlap::Possible);
       rank.backend->wait(0);
       // More work than CUDA queues, so the host blocks before it synchronizes.
       for (int i = 0; i < 10000; ++i)

@@ -88,10 +88,13 @@ TEST_F(CudaSetup, CompilesTheAttentionKernels) {
   op.queries = op.keys = 100;
   op.headSize = 20;
   op.scale = 0.25F;
-  EXPECT_TRUE(compileTiledAttention(op, false, 80).starts_with("\177ELF"));
+  EXPECT_TRUE(
+      compileTiledAttention(op, format::queryPositions(op, 0), false, 80)
+          .starts_with("\177ELF"));
   op.type = format::DType::BF16;
   op.causal = true;
-  EXPECT_NE(compileTiledAttention(op, true, 90).find("attentionKeyGrad"),
+  EXPECT_NE(compileTiledAttention(op, format::queryPositions(op, 0), true, 90)
+                .find("attentionKeyGrad"),
             std::string::npos);
 }
 

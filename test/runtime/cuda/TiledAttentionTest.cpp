@@ -13,12 +13,16 @@
 #define KERF_BACKWARD 1
 #define KERF_BF16 0
 #define KERF_QUERIES 37
-#define KERF_KEYS 35
+#define KERF_KEYS 85
 #define KERF_KV_HEADS 2
 #define KERF_GROUP 2
 #define KERF_HEAD_SIZE 19
 #define KERF_SCALE 0.5F
 #define KERF_CAUSAL 1
+// Positions 3 to 21, and 70 to 87, which ends past the last key.
+#define KERF_FRONT_POSITION 3
+#define KERF_BACK 19
+#define KERF_BACK_POSITION 70
 #define KERF_SIDE 2
 #define KERF_TILE 16
 #define KERF_SLICE 10
@@ -129,7 +133,7 @@ TEST(TiledAttentionOnHost, MatchesTheDefinition) {
     int b = row / kQueries / kHeads, h = row / kQueries % kHeads;
     int i = row % kQueries, kv = h / kGroup;
     std::vector<double> weights(kKeys);
-    for (int j = 0; j <= i && j < kKeys; ++j)
+    for (int j = 0; j <= i + (i < 19 ? 3 : 51) && j < kKeys; ++j)
       if (mask[b * kKeys + j])
         weights[j] = std::exp(kScale * dot(q.at(b, i, h), k.at(b, j, kv)));
     double total = std::reduce(weights.begin(), weights.end());
