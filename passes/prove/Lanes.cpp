@@ -114,6 +114,7 @@ LogicalResult Lanes::checkInPlace(exec::CollectiveOp op, const Span &source,
                                   const Span &target) {
   if (!comparer.overlap(source, target))
     return success();
+  // MPI works in place on all members of a group or on none.
   StringRef kind = op.getKind(), rule = "they must lie apart";
   if (kind == "all_reduce") {
     if (comparer.coincide(source, target))
