@@ -8,9 +8,9 @@ using namespace std::chrono_literals;
 namespace kerf::runtime::cpu {
 namespace {
 
-/// MPI spins while it waits, and a peer may be a whole layer behind. So a lane
-/// naps until all ranks are there, for a small part of the time that it has
-/// waited so far, and spins only if its own rank has nothing else to do.
+/// MPI spins while it waits, and a peer may be a whole layer behind. So the
+/// background naps until all ranks are there, for a small part of the time that
+/// it has waited so far, and spins only if its own rank has nothing else to do.
 void meet(const MpiGroup &group, LaneThread &lane) {
   if (group.size == 1)
     return;
@@ -56,8 +56,10 @@ void Communicator::startCollective(const format::Collective &op,
     finishCollectives(group.lane, lane.startedCount());
     mpi.run(op, group.ranks, from, to);
   } else {
-    lane.start([this, op, ranks = group.ranks, &lane, from, to] {
-      meet(ranks, lane);
+    lane.start([=, this, ranks = group.ranks, &lane] {
+      // The foreground's result is needed soon, and meeting would delay it.
+      if (!inForeground)
+        meet(ranks, lane);
       mpi.run(op, ranks, from, to);
     });
     if (inForeground)
