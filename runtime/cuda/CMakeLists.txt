@@ -63,19 +63,22 @@ if(missing)
 endif()
 message(STATUS "CUDA backend: ${libraries}")
 
-file(READ TiledAttention.cu source)
-file(CONFIGURE OUTPUT TiledAttention.cu.inc
-  CONTENT "R\"cuda(@source@)cuda\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS TiledAttention.cu)
+foreach(kernels AddRows.cu TiledAttention.cu)
+  file(READ ${kernels} source)
+  file(CONFIGURE OUTPUT ${kernels}.inc CONTENT "R\"cuda(@source@)cuda\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+endforeach()
 
 # The backend's parts, which tests link directly.
 add_library(KerfCuda STATIC
   Collectives.cpp
   Communicators.cpp
   CudnnAttention.cpp
+  CudnnPlan.cpp
   Device.cpp
   Gemm.cpp
   Kernels.cpp
+  Nvrtc.cpp
   Rendezvous.cpp
   TiledAttention.cpp)
 target_include_directories(KerfCuda
@@ -84,7 +87,7 @@ target_include_directories(KerfCuda SYSTEM
   PUBLIC ${includes} PRIVATE ${KERF_CUDNN_FRONTEND_INCLUDE})
 target_link_libraries(KerfCuda PUBLIC ${libraries} Threads::Threads)
 # cudnn-frontend only describes work, and takes minutes to optimise.
-set_source_files_properties(CudnnAttention.cpp PROPERTIES
+set_source_files_properties(CudnnPlan.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)
 
 add_library(KerfCudaModule MODULE CudaBackend.cpp)

@@ -1,178 +1,197 @@
-// The only file that includes cudnn-frontend, which is slow to compile.
-
 #include "runtime/cuda/CudnnAttention.h"
 
+#include "runtime/cuda/Nvrtc.h"
 #include "runtime/format/Error.h"
 
-#include <cudnn_frontend.h>
-#include <iomanip>
-#include <iostream>
-#include <sstream>
-
-namespace frontend = cudnn_frontend;
+#include <algorithm>
+#include <bit>
 
 namespace kerf::runtime::cuda {
 namespace {
 
-enum Operand : uint8_t { Q = 1, K, V, Out, LogSumExp, DOut, DQ, DK, DV };
+constexpr const char *kAddRowsSource =
+#include "AddRows.cu.inc"
+    ;
 
-using Tensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
+constexpr int64_t kElementBytes = 2, kStatisticBytes = 4;
 
-void check(cudnnStatus_t status) {
+void checkCudnn(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS)
     throw Failure(std::string("cannot start cuDNN: ") +
                   cudnnGetErrorString(status));
 }
 
-/// cuDNN masks only the end of a row of keys, and `keyMask` may hide any.
-/// Single rows are for its decoding kernels, which do not train.
-bool suitsCudnn(const format::Attention &op) {
-  return op.type == format::DType::BF16 && !op.keyMask &&
-         op.headSize % 8 == 0 && op.queries > 1 && op.keys > 1;
+int64_t aligned(int64_t bytes) {
+  constexpr int64_t kUnit = format::kBufferAlignment;
+  return (bytes + kUnit - 1) / kUnit * kUnit;
 }
 
-std::string spell(const format::Attention &op, bool backward) {
-  std::ostringstream text;
-  text << (backward ? "the gradient of " : "") << (op.causal ? "causal " : "")
-       << "attention with batch " << op.batch << ", " << op.queries
-       << " queries, " << op.keys << " keys, " << op.kvHeads << " x "
-       << op.group << " heads of size " << op.headSize << " and scale "
-       << std::setprecision(9) << op.scale;
-  return text.str();
-}
-
-/// cuDNN names dimensions as [batch, heads, rows, columns], whatever their
-/// order in memory.
-void describe(const Tensor &tensor, Operand operand,
-              const format::Attention &op) {
-  bool ofKeys = operand == K || operand == V || operand == DK || operand == DV;
-  int64_t heads = ofKeys ? op.kvHeads : op.kvHeads * op.group;
-  int64_t rows = ofKeys ? op.keys : op.queries, size = op.headSize;
-  tensor->set_uid(operand).set_is_virtual(false);
-  if (operand == LogSumExp)
-    tensor->set_data_type(frontend::DataType_t::FLOAT)
-        .set_dim({op.batch, heads, rows, 1})
-        .set_stride({heads * rows, rows, 1, 1});
-  else
-    tensor->set_data_type(frontend::DataType_t::BFLOAT16)
-        .set_dim({op.batch, heads, rows, size})
-        .set_stride({rows * heads * size, size, heads * size, 1});
+void *advance(const void *address, int64_t bytes) {
+  return static_cast<std::byte *>(const_cast<void *>(address)) + bytes;
 }
 
 } // namespace
 
-class CudnnAttention::Plan {
-public:
-  Plan(const format::Attention &op, bool backward) : name(spell(op, backward)) {
-    graph.set_io_data_type(frontend::DataType_t::BFLOAT16)
-        .set_intermediate_data_type(frontend::DataType_t::FLOAT)
-        .set_compute_data_type(frontend::DataType_t::FLOAT);
-    auto input = [&](Operand operand) {
-      Tensor tensor = graph.tensor({});
-      describe(tensor, operand, op);
-      return tensor;
-    };
-    if (backward) {
-      auto [dq, dk, dv] =
-          graph.sdpa_backward(input(Q), input(K), input(V), input(Out),
-                              input(DOut), input(LogSumExp),
-                              frontend::graph::SDPA_backward_attributes()
-                                  .set_attn_scale(op.scale)
-                                  .set_causal_mask(op.causal));
-      describe(dq, DQ, op);
-      describe(dk, DK, op);
-      describe(dv, DV, op);
-    } else {
-      auto [out, logSumExp] = graph.sdpa(input(Q), input(K), input(V),
-                                         frontend::graph::SDPA_attributes()
-                                             .set_generate_stats(true)
-                                             .set_attn_scale(op.scale)
-                                             .set_causal_mask(op.causal));
-      describe(out, Out, op);
-      describe(logSumExp, LogSumExp, op);
+std::vector<CudnnCall> cutIntoCudnnCalls(const format::Attention &op,
+                                         const format::Segments &positions) {
+  using enum CudnnCall::Mask;
+  // cuDNN masks only the end of a row of keys, and `keyMask` may hide any.
+  if (op.type != format::DType::BF16 || op.keyMask || op.headSize % 8 != 0)
+    return {};
+
+  std::vector<CudnnCall> calls;
+  for (auto [position, first, count] : positions) {
+    if (count == op.queries && position == 0) {
+      calls.push_back({0, count, op.keys, op.causal ? TopLeft : None});
+      continue;
     }
+    // Padding runs past the last key. From that key's position on, a query
+    // sees them all.
+    int64_t masked = position + count <= op.keys
+                         ? count
+                         : std::max<int64_t>(op.keys - 1 - position, 0);
+    if (masked > 0)
+      calls.push_back({first, masked, position + masked, BottomRight});
+    if (masked < count)
+      calls.push_back({first + masked, count - masked, op.keys, None});
   }
-
-  bool build(cudnnHandle_t library, Device &device) {
-    frontend::error_t status = graph.build(library, {frontend::HeurMode_t::A});
-    int64_t workspaceBytes = 0;
-    if (status.is_good())
-      status = graph.get_workspace_size(workspaceBytes);
-    if (status.is_bad()) {
-      std::string reason = status.get_message();
-      std::cerr << "note: " + name +
-                       " runs without tensor cores; cuDNN says: " +
-                       reason.substr(0, reason.find('\n')) + "\n";
-      return false;
-    }
-    device.reserveWorkspace(workspaceBytes);
-    return true;
+  std::ranges::reverse(calls);
+  for (CudnnCall &call : calls) {
+    // Single rows are for cuDNN's decoding kernels, which do not train.
+    if (call.queries == 1 || call.keys == 1)
+      return {};
+    call.gradientKeys = &call == calls.data() ? op.keys : call.keys;
   }
+  return calls;
+}
 
-  void bind(Operand operand, const void *address) {
-    addresses[operand] = const_cast<void *>(address);
-  }
+std::string compileAddRows(int architecture) {
+  return compileCubin("AddRows.cu", kAddRowsSource, {}, architecture);
+}
 
-  void run(const AttentionOperands &at, cudnnHandle_t library,
-           void *workspace) {
-    bind(Q, at.q);
-    bind(K, at.k);
-    bind(V, at.v);
-    bind(Out, at.out);
-    bind(LogSumExp, at.logSumExp);
-    frontend::error_t status = graph.execute(library, addresses, workspace);
-    if (status.is_bad())
-      throw Failure("cannot run " + name + ": " + status.get_message());
-  }
-
-private:
-  std::string name;
-  frontend::graph::Graph graph;
-  std::unordered_map<int64_t, void *> addresses;
-};
-
-CudnnAttention::Plan *CudnnAttention::plan(const format::Attention &op,
-                                           bool backward) {
-  if (!suitsCudnn(op))
-    return nullptr;
+const CudnnPlan &CudnnAttention::plan(const format::Attention &op,
+                                      const CudnnCall &call, bool backward) {
   if (!library) {
-    check(cudnnCreate(library.out()));
-    check(cudnnSetStream(library, device.compute()));
+    checkCudnn(cudnnCreate(library.out()));
+    checkCudnn(cudnnSetStream(library, device.compute()));
   }
-  auto [entry, isNew] = plans.try_emplace(spell(op, backward));
-  if (isNew) {
-    auto made = std::make_shared<Plan>(op, backward);
-    if (made->build(library, device))
-      entry->second = std::move(made);
+  auto [entry, isNew] = plans.try_emplace(spell(op, call, backward));
+  if (isNew)
+    entry->second = planCudnnCall(library, op, call, backward);
+  return entry->second;
+}
+
+/// The first call of a backward pass overwrites `dk` and `dv`, and each later
+/// one `adds` to them.
+Prepared<AttentionGradOperands>
+CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
+                        bool backward, bool adds) {
+  const CudnnPlan &planned = plan(op, call, backward);
+  if (!planned.run)
+    return {};
+  if (adds && !addRows)
+    addRows.emplace(
+        compileAddRows(device.architecture()),
+        std::array{format::Kernel{"addRows", {1024, 1, 1}, {256, 1, 1}}});
+  Kernels *adder = adds ? &*addRows : nullptr;
+
+  // The workspace holds this call's statistics, which cuDNN before 9.26 reads
+  // only when dense, then its dk and dv, and then cuDNN's own.
+  int64_t heads = op.kvHeads * op.group, keyElements = op.kvHeads * op.headSize;
+  bool isPart = call.queries < op.queries;
+  int64_t statisticsBytes =
+      isPart ? aligned(op.batch * heads * call.queries * kStatisticBytes) : 0;
+  int64_t gradientBytes =
+      adds ? aligned(op.batch * call.keys * keyElements * kElementBytes) : 0;
+  int64_t ownBytes = statisticsBytes + 2 * gradientBytes;
+  device.reserveWorkspace(ownBytes + planned.workspaceBytes);
+
+  return [=, this, &planned](const AttentionGradOperands &whole) {
+    cudaStream_t stream = device.compute();
+    void *workspace = device.workspace();
+    int64_t skipped = call.firstQuery * heads * op.headSize * kElementBytes;
+    void *statistics =
+        advance(whole.forward.logSumExp, call.firstQuery * kStatisticBytes);
+    auto copyStatistics = [&](void *target, int64_t targetQueries,
+                              const void *source, int64_t sourceQueries) {
+      check(cudaMemcpy2DAsync(target, targetQueries * kStatisticBytes, source,
+                              sourceQueries * kStatisticBytes,
+                              call.queries * kStatisticBytes, op.batch * heads,
+                              cudaMemcpyDeviceToDevice, stream),
+            "copy memory");
+    };
+
+    AttentionGradOperands at = whole;
+    at.forward.q = advance(whole.forward.q, skipped);
+    at.forward.out = advance(whole.forward.out, skipped);
+    at.forward.logSumExp = isPart ? workspace : statistics;
+    if (!backward) {
+      planned.run(at, advance(workspace, ownBytes));
+      if (isPart)
+        copyStatistics(statistics, op.queries, workspace, call.queries);
+      return;
+    }
+
+    at.dOut = advance(whole.dOut, skipped);
+    at.dq = advance(whole.dq, skipped);
+    if (isPart)
+      copyStatistics(workspace, call.queries, statistics, op.queries);
+    if (adds) {
+      at.dk = advance(workspace, statisticsBytes);
+      at.dv = advance(at.dk, gradientBytes);
+    } else if (call.keys < op.keys) {
+      for (void *gradient : {at.dk, at.dv})
+        check(cudaMemsetAsync(gradient, 0,
+                              op.batch * op.keys * keyElements * kElementBytes,
+                              stream),
+              "zero memory");
+    }
+    planned.run(at, advance(workspace, ownBytes));
+    if (!adds)
+      return;
+    // A kernel's arguments are all of a pointer's size.
+    auto size = [](int64_t value) { return std::bit_cast<void *>(value); };
+    for (auto [sum, part] : {std::pair{whole.dk, at.dk}, {whole.dv, at.dv}})
+      adder->launch(0,
+                    std::array{sum, part, size(op.batch),
+                               size(call.keys * keyElements),
+                               size(op.keys * keyElements)},
+                    stream);
+  };
+}
+
+Prepared<AttentionGradOperands>
+CudnnAttention::prepare(const format::Attention &op,
+                        const format::Segments &positions, bool backward) {
+  std::vector<Prepared<AttentionGradOperands>> calls;
+  for (const CudnnCall &call : cutIntoCudnnCalls(op, positions)) {
+    calls.push_back(prepare(op, call, backward, backward && !calls.empty()));
+    if (!calls.back())
+      return {};
   }
-  return entry->second.get();
+  if (calls.empty())
+    return {};
+  return [calls = std::move(calls)](const AttentionGradOperands &at) {
+    for (const auto &call : calls)
+      call(at);
+  };
 }
 
 Prepared<AttentionOperands>
 CudnnAttention::prepare(const format::Attention &attention,
                         const format::Segments &positions) {
-  Plan *forward = plan(attention, /*backward=*/false);
-  if (!forward || positions != format::Segments{{0, 0, attention.queries}})
+  auto forward = prepare(attention, positions, /*backward=*/false);
+  if (!forward)
     return {};
-  return [this, forward](const AttentionOperands &at) {
-    forward->run(at, library, device.workspace());
+  return [forward = std::move(forward)](const AttentionOperands &at) {
+    forward({at});
   };
 }
 
 Prepared<AttentionGradOperands>
 CudnnAttention::prepare(const format::AttentionGrad &gradient,
                         const format::Segments &positions) {
-  Plan *backward = plan(gradient.forward, /*backward=*/true);
-  if (!backward ||
-      positions != format::Segments{{0, 0, gradient.forward.queries}})
-    return {};
-  return [this, backward](const AttentionGradOperands &at) {
-    backward->bind(DOut, at.dOut);
-    backward->bind(DQ, at.dq);
-    backward->bind(DK, at.dk);
-    backward->bind(DV, at.dv);
-    backward->run(at.forward, library, device.workspace());
-  };
+  return prepare(gradient.forward, positions, /*backward=*/true);
 }
 
 } // namespace kerf::runtime::cuda

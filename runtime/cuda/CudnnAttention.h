@@ -3,13 +3,20 @@
 #ifndef KERF_RUNTIME_CUDA_CUDNNATTENTION_H
 #define KERF_RUNTIME_CUDA_CUDNNATTENTION_H
 
-#include "runtime/Backend.h"
-#include "runtime/cuda/Device.h"
+#include "runtime/cuda/CudnnPlan.h"
+#include "runtime/cuda/Kernels.h"
 
-#include <cudnn.h>
 #include <map>
 
 namespace kerf::runtime::cuda {
+
+/// The calls that make up an op, the one with the most keys first. There are
+/// none if the op does not suit cuDNN.
+std::vector<CudnnCall> cutIntoCudnnCalls(const format::Attention &op,
+                                         const format::Segments &positions);
+
+/// The cubin of AddRows.cu. This needs no GPU.
+std::string compileAddRows(int architecture);
 
 /// Its results have the layout of `TiledAttention`'s, so either can run the
 /// backward pass of the other. It sums `dq` in no fixed order.
@@ -24,13 +31,19 @@ public:
                                           const format::Segments &positions);
 
 private:
-  class Plan;
-  Plan *plan(const format::Attention &op, bool backward);
+  Prepared<AttentionGradOperands> prepare(const format::Attention &op,
+                                          const format::Segments &positions,
+                                          bool backward);
+  Prepared<AttentionGradOperands> prepare(const format::Attention &op,
+                                          const CudnnCall &call, bool backward,
+                                          bool adds);
+  const CudnnPlan &plan(const format::Attention &op, const CudnnCall &call,
+                        bool backward);
 
   Device &device;
   Handle<cudnnHandle_t, cudnnDestroy> library;
-  /// By the op's description; null where cuDNN declined.
-  std::map<std::string, std::shared_ptr<Plan>> plans;
+  std::map<std::string, CudnnPlan> plans;
+  std::optional<Kernels> addRows;
 };
 
 } // namespace kerf::runtime::cuda

@@ -1,9 +1,8 @@
 #include "runtime/cuda/TiledAttention.h"
 
-#include "runtime/format/Error.h"
+#include "runtime/cuda/Nvrtc.h"
 
 #include <algorithm>
-#include <nvrtc.h>
 #include <sstream>
 
 namespace kerf::runtime::cuda {
@@ -24,9 +23,8 @@ int64_t countSlices(const format::Attention &op) {
 
 std::vector<std::string> compilerOptions(const format::Attention &op,
                                          const format::Segments &positions,
-                                         bool backward, int architecture) {
-  std::vector<std::string> options = {
-      "--std=c++17", "--gpu-architecture=sm_" + std::to_string(architecture)};
+                                         bool backward) {
+  std::vector<std::string> options;
   auto define = [&](const char *name, auto value) {
     std::ostringstream option;
     option << "-DKERF_" << name << '=' << std::hexfloat << value;
@@ -51,14 +49,6 @@ std::vector<std::string> compilerOptions(const format::Attention &op,
   return options;
 }
 
-void check(nvrtcResult status) {
-  if (status != NVRTC_SUCCESS)
-    throw Failure(std::string("cannot compile the attention kernels: ") +
-                  nvrtcGetErrorString(status));
-}
-
-void destroyProgram(nvrtcProgram program) { nvrtcDestroyProgram(&program); }
-
 format::Kernel describe(const char *name, const format::Attention &op,
                         int64_t heads, int64_t rows) {
   return {name,
@@ -76,34 +66,15 @@ std::array<void *, sizeof...(Pointers)> arguments(Pointers... pointers) {
 std::string compileTiledAttention(const format::Attention &attention,
                                   const format::Segments &positions,
                                   bool backward, int architecture) {
-  Handle<nvrtcProgram, destroyProgram> program;
-  check(nvrtcCreateProgram(program.out(), kSource, "TiledAttention.cu", 0,
-                           nullptr, nullptr));
-  auto options = compilerOptions(attention, positions, backward, architecture);
-  std::vector<const char *> words;
-  words.reserve(options.size());
-  for (const std::string &option : options)
-    words.push_back(option.c_str());
-
-  size_t bytes = 0;
-  if (nvrtcCompileProgram(program, static_cast<int>(words.size()),
-                          words.data()) != NVRTC_SUCCESS) {
-    check(nvrtcGetProgramLogSize(program, &bytes));
-    std::vector<char> log(bytes + 1);
-    check(nvrtcGetProgramLog(program, log.data()));
-    throw Failure("cannot compile the attention kernels for sm_" +
-                  std::to_string(architecture) + ": " + log.data());
-  }
-  check(nvrtcGetCUBINSize(program, &bytes));
-  std::string cubin(bytes, '\0');
-  check(nvrtcGetCUBIN(program, cubin.data()));
-  return cubin;
+  return compileCubin("TiledAttention.cu", kSource,
+                      compilerOptions(attention, positions, backward),
+                      architecture);
 }
 
 Kernels &TiledAttention::load(const format::Attention &op,
                               const format::Segments &positions,
                               bool backward) {
-  auto key = compilerOptions(op, positions, backward, device.architecture());
+  auto key = compilerOptions(op, positions, backward);
   key.push_back(std::to_string(op.batch));
   if (auto found = loaded.find(key); found != loaded.end())
     return found->second;

@@ -1,6 +1,7 @@
 # Tests that need a GPU skip themselves where there is none.
 
-add_executable(kerf-cuda-tests DeviceTest.cpp SetupTest.cpp TiledAttentionTest.cpp)
+add_executable(kerf-cuda-tests
+  CudnnCallsTest.cpp DeviceTest.cpp SetupTest.cpp TiledAttentionTest.cpp)
 target_link_libraries(kerf-cuda-tests PRIVATE
   KerfCuda KerfCudaBackend KerfFormat GTest::gtest_main)
 set_source_files_properties(TiledAttentionTest.cpp PROPERTIES

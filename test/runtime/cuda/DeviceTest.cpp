@@ -174,18 +174,21 @@ TEST_F(CudaDevice, CudnnTakesCommonShapesAndAgreesWithTheTiledKernels) {
   Device device({});
   CudnnAttention cudnn(device);
   TiledAttention tiled(device);
-  const std::array<int64_t, 6> shapes[] = {
-      // queries, keys, kvHeads, group, size, causal
-      {1024, 1024, 2, 4, 128, 1},
-      {200, 200, 3, 3, 64, 1},
-      {77, 130, 2, 1, 32, 0}};
-  for (auto [queries, keys, kvHeads, group, headSize, causal] : shapes) {
+  const std::array<int64_t, 8> shapes[] = {
+      // queries, keys, kvHeads, group, size, causal, chunks, index
+      {1024, 1024, 2, 4, 128, 1, 1, 0}, {200, 200, 3, 3, 64, 1, 1, 0},
+      {77, 130, 2, 1, 32, 0, 1, 0},     {256, 1024, 2, 4, 128, 1, 4, 1},
+      {128, 256, 1, 2, 64, 1, 2, 1},    {67, 200, 3, 1, 64, 1, 3, 0}};
+  for (auto [queries, keys, kvHeads, group, headSize, causal, chunks, index] :
+       shapes) {
     SCOPED_TRACE(queries);
     format::AttentionGrad gradient;
     format::Attention &op = gradient.forward;
     op.type = DType::BF16, op.batch = 2, op.queries = queries, op.keys = keys;
     op.kvHeads = kvHeads, op.group = group, op.headSize = headSize;
     op.scale = 1 / std::sqrt(static_cast<float>(headSize)), op.causal = causal;
+    op.queryAxis = {"cp", 1, chunks, true};
+    format::Segments positions = format::queryPositions(op, index);
     int64_t rows = op.batch * queries * kvHeads * group;
     int64_t qSize = rows * headSize,
             kSize = op.batch * keys * kvHeads * headSize;
@@ -202,8 +205,8 @@ TEST_F(CudaDevice, CudnnTakesCommonShapesAndAgreesWithTheTiledKernels) {
           fresh(kSize)};
       backend->synchronize();
       // If cuDNN declines, calling the empty function throws.
-      implementation.prepare(op, format::queryPositions(op, 0))(at.forward);
-      implementation.prepare(gradient, format::queryPositions(op, 0))(at);
+      implementation.prepare(op, positions)(at.forward);
+      implementation.prepare(gradient, positions)(at);
       check(cudaStreamSynchronize(device.compute()), "run attention");
       return std::array{get(at.forward.logSumExp, rows, DType::F32),
                         get(at.forward.out, qSize, op.type),

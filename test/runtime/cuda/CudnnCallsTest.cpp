@@ -1,0 +1,81 @@
+// What can be checked of cuDNN's attention without a GPU: how an op is cut into
+// calls, and the kernel that sums their key gradients, run on the host.
+
+#include "runtime/cuda/CudnnAttention.h"
+#include "runtime/format/BFloat16.h"
+
+#include <bit>
+#include <gtest/gtest.h>
+
+namespace kerf::runtime::cuda {
+namespace {
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+struct {
+  int x;
+} threadIdx, blockIdx, blockDim{2}, gridDim{2};
+float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+#undef __global__
+#define __global__
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
+#include "runtime/cuda/AddRows.cu"
+
+TEST(CudnnCalls, ShowEachQueryTheKeysUpToItsPosition) {
+  format::Attention op;
+  op.type = format::DType::BF16, op.headSize = 8, op.causal = true;
+  for (int64_t chunks = 1; chunks <= 4; ++chunks)
+    for (op.keys = 1; op.keys < 60; ++op.keys)
+      for (int64_t index = 0; index < chunks; ++index) {
+        SCOPED_TRACE(format::toString({op.keys, chunks, index}));
+        op.queries = (op.keys + chunks - 1) / chunks;
+        op.queryAxis = {"cp", 1, chunks, true};
+        format::Segments positions = queryPositions(op, index);
+        std::vector<CudnnCall> calls = cutIntoCudnnCalls(op, positions);
+        // Only runs of a few queries are left to the tiled kernels.
+        if (calls.empty()) {
+          ASSERT_LT(op.queries, 12);
+          continue;
+        }
+
+        format::Shape want, got(op.queries);
+        for (auto [position, first, count] : positions)
+          for (int64_t i = 0; i < count; ++i)
+            want.push_back(std::min(position + i + 1, op.keys));
+        ASSERT_EQ(calls.front().gradientKeys, op.keys);
+        for (const CudnnCall &call : calls) {
+          ASSERT_LE(call.keys, calls.front().keys);
+          for (int64_t i = 0; i < call.queries; ++i) {
+            int64_t seen = call.keys;
+            if (call.mask == CudnnCall::Mask::TopLeft)
+              seen = i + 1;
+            if (call.mask == CudnnCall::Mask::BottomRight)
+              seen -= call.queries - 1 - i;
+            got.at(call.firstQuery + i) += seen;
+          }
+        }
+        ASSERT_EQ(got, want);
+      }
+}
+
+TEST(CudnnCalls, KeyGradientsAreAddedToTheStartOfEachRow) {
+  EXPECT_TRUE(compileAddRows(80).starts_with("\177ELF"));
+
+  constexpr int kRows = 2, kColumns = 7, kPitch = 9;
+  std::vector<uint16_t> target, source, want;
+  for (int i = 0; i < kRows * kPitch; ++i) {
+    auto x = static_cast<float>(i), y = i % kPitch < kColumns ? 500.0F : 0;
+    target.push_back(format::toBFloat16(x));
+    if (y != 0)
+      source.push_back(format::toBFloat16(y));
+    want.push_back(format::toBFloat16(x + y));
+  }
+  for (blockIdx.x = 0; blockIdx.x < gridDim.x; ++blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x)
+      addRows(target.data(), source.data(), kRows, kColumns, kPitch);
+  EXPECT_EQ(target, want);
+}
+
+} // namespace
+} // namespace kerf::runtime::cuda
