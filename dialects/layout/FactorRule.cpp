@@ -196,19 +196,33 @@ static std::optional<AxisPart> homeOf(const TensorFactors &tensor,
   return std::nullopt;
 }
 
-/// Whether each tensor has all of the steps and a place for them, or none.
+/// Whether each tensor has all of the steps and a place for them, or none, and
+/// the tensors' chunks meet: in steps, or else by lying in the same place.
 static bool canStep(const FactorRule &rule, const Strategy &strategy) {
   if (strategy.grid.size() != 2)
     return false;
+  // Padding would depend on whether a tensor's place is joined to such a part.
+  for (const Factor &factor : rule.factors)
+    if (const Axes &axes = strategy.axesOf(factor.name);
+        factor.size % sizeOf(axes) != 0 && usesAxis(axes, kStepAxis) &&
+        (usesAxis(axes, strategy.grid[0].axis) ||
+         usesAxis(axes, strategy.grid[1].axis)))
+      return false;
+  Axes homes;
   for (const auto *tensors : {&rule.operands, &rule.results})
     for (const TensorFactors &tensor : *tensors) {
       Axes steps = axesOf(tensor, strategy);
       std::erase_if(steps, [](auto &part) { return part.axis != kStepAxis; });
+      if (steps.empty())
+        continue;
       std::optional<AxisPart> home = homeOf(tensor, strategy);
-      if (!steps.empty() && (!home || home->size != sizeOf(steps)))
+      if (!home || home->size != sizeOf(steps))
         return false;
+      homes.push_back(*home);
     }
-  return true;
+  return std::ranges::adjacent_find(homes, std::not_equal_to()) ==
+             homes.end() ||
+         !rule.steppedAxes(strategy).empty();
 }
 
 bool FactorRule::allows(const Strategy &strategy) const {
@@ -278,6 +292,16 @@ Sharding FactorRule::resultSharding(const Strategy &strategy,
     if (factor.kind == FactorKind::Reduction &&
         !hasFactor(results[result], factor.name))
       sharding.partial = unite(sharding.partial, strategy.axesOf(factor.name));
+  // The steps add up their own sum, but an op that takes none leaves it where
+  // its operands' chunks lie.
+  if (std::erase_if(sharding.partial,
+                    [](auto &part) { return part.axis == kStepAxis; }) &&
+      steppedAxes(strategy).empty())
+    for (const TensorFactors &operand : operands)
+      if (std::optional<AxisPart> home = homeOf(operand, strategy)) {
+        sharding.partial = unite(sharding.partial, {*home});
+        break;
+      }
   // Each step's sum is completed on the device that keeps that chunk.
   if (std::optional<AxisPart> home = homeOf(results[result], strategy))
     sharding.partial = without(sharding.partial, {*home});
