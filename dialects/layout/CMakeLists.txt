@@ -1,1 +1,7 @@
-kerf_library(KerfLayout FactorRule.cpp Mesh.cpp Reshard.cpp Sharding.cpp)
+kerf_library(KerfLayout
+  FactorRule.cpp
+  Mesh.cpp
+  Reshard.cpp
+  ReshardSearch.cpp
+  Sharding.cpp
+  ShardingGraph.cpp)

@@ -1,209 +1,152 @@
 #include "dialects/layout/Reshard.h"
+#include "dialects/layout/ReshardSearch.h"
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <optional>
 
 namespace kerf {
 namespace {
 
 using Kind = ReshardStep::Kind;
 
-/// For each axis, the places at which some part begins or ends.
-using Cuts = std::map<std::string, std::set<int64_t>>;
-
-void addCuts(const Sharding &sharding, Cuts &cuts) {
-  auto add = [&](const Axes &axes) {
-    for (const AxisPart &part : axes)
-      cuts[part.axis].insert({part.major, part.major * part.size});
-  };
-  std::ranges::for_each(sharding.dims, add);
-  add(sharding.partial);
-}
-
-/// False when, say, one sharding sees six devices as 2×3 and the other as 3×2.
-bool cutsNest(const Cuts &cuts) {
-  return std::ranges::all_of(cuts, [](const auto &axis) {
-    return std::ranges::adjacent_find(axis.second, [](int64_t a, int64_t b) {
-             return b % a != 0;
-           }) == axis.second.end();
-  });
-}
-
-/// Cuts parts up, so that any two are either the same or disjoint.
-Sharding refine(Sharding sharding, const Cuts &cuts) {
-  auto cut = [&](Axes &axes) {
-    Axes pieces;
-    for (const AxisPart &part : axes) {
-      int64_t major = part.major;
-      for (int64_t end : cuts.at(part.axis))
-        if (end > major && end <= part.major * part.size) {
-          pieces.push_back({part.axis, major, end / major});
-          major = end;
-        }
-    }
-    axes = std::move(pieces);
-  };
-  std::ranges::for_each(sharding.dims, cut);
-  cut(sharding.partial);
-  return sharding;
-}
+constexpr size_t kMostRememberedProblems = size_t{1} << 15;
 
 bool contains(const Axes &axes, const AxisPart &part) {
   return std::ranges::find(axes, part) != axes.end();
 }
 
-class Resharder {
-public:
-  Resharder(const Shape &shape, Sharding from, Sharding to)
-      : shape(shape), now(std::move(from)), goal(std::move(to)) {}
+/// `part` in digits, which end where one of `parts` begins or ends. If six
+/// devices are seen both as 2×3 and as 3×2, neither view cuts the other.
+void appendDigits(AxisPart part, const Axes &parts, Axes &digits) {
+  auto nestsWithAll = [&](int64_t place) {
+    return std::ranges::all_of(parts, [&](const AxisPart &other) {
+      auto nests = [&](int64_t end) { return !(end % place && place % end); };
+      return other.axis != part.axis ||
+             (nests(other.major) && nests(other.major * other.size));
+    });
+  };
+  while (part.size > 1) {
+    int64_t end = part.major * part.size;
+    for (const AxisPart &other : parts)
+      for (int64_t place : {other.major, other.major * other.size})
+        if (place > part.major && place < end && other.axis == part.axis &&
+            part.axis != kContextAxis && nestsWithAll(place))
+          end = place;
+    digits.push_back({part.axis, part.major, end / part.major});
+    part.size /= digits.back().size;
+    part.major = end;
+  }
+}
 
-  std::vector<ReshardStep> run() && {
-    while (slice() || reduceScatter() || allReduce() || allToAll() ||
-           allGather()) {
+ReshardProblem inDigits(ReshardProblem problem) {
+  Axes parts = problem.digits();
+  auto refine = [&](Axes &axes) {
+    Axes digits;
+    for (const AxisPart &part : axes)
+      appendDigits(part, parts, digits);
+    axes = std::move(digits);
+  };
+  for (Sharding *sharding : {&problem.from, &problem.to}) {
+    std::ranges::for_each(sharding->dims, refine);
+    refine(sharding->partial);
+    std::ranges::sort(sharding->partial);
+  }
+  return problem;
+}
+
+/// Takes what stays put out of a problem, which is then about one piece.
+Sharding removeCommon(ReshardProblem &problem) {
+  auto &[shape, from, to] = problem;
+  Axes digits = problem.digits();
+  // Whether the digits that could be joined to a part would leave no padding,
+  // and so would cut its chunks just as they cut a dimension of that size.
+  auto staysWhole = [&](const AxisPart &part, int64_t size) {
+    return std::ranges::none_of(digits, [&](const AxisPart &other) {
+      return other.axis == part.axis && other.major >= part.major * part.size &&
+             size % (other.major * other.size / part.major) != 0;
+    });
+  };
+
+  Sharding common = Sharding::replicated(shape.size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    Axes &have = from.dims[dim], &want = to.dims[dim], &kept = common.dims[dim];
+    kept = join({have.begin(), std::ranges::mismatch(have, want).in1});
+    while (!kept.empty() &&
+           !staysWhole(kept.back(),
+                       ceilDiv(shape[dim], sizeOf(kept) / kept.back().size)))
+      kept.pop_back();
+    shape[dim] = ceilDiv(shape[dim], sizeOf(kept));
+    for (Axes *axes : {&have, &want})
+      std::erase_if(*axes, [&](auto &digit) { return overlaps(kept, digit); });
+  }
+  if (from.combiner != to.combiner)
+    return common;
+
+  common.combiner = to.combiner;
+  auto keepPartial = [&](auto isKept) {
+    for (const AxisPart &digit : problem.from.partial)
+      if (contains(problem.to.partial, digit) && isKept(digit.axis))
+        common.partial.push_back(digit);
+    for (Axes *axes : {&problem.from.partial, &problem.to.partial})
+      std::erase_if(
+          *axes, [&](auto &digit) { return contains(common.partial, digit); });
+  };
+  keepPartial([](const std::string &axis) {
+    return axis == kDataAxis || axis == kMicroAxis || axis == kContextAxis;
+  });
+  // Scattering a sum shrinks all later steps, which can pay for making it
+  // again.
+  if (to.combiner == Combiner::Max ||
+      problem.digits().size() > kMostSearchedDigits)
+    keepPartial([](const std::string &) { return true; });
+  return common;
+}
+
+/// One step of a route that is always there: slice where that is for good,
+/// reduce, gather from the inside out, and at last make partial.
+ReshardStep greedyStep(const ReshardProblem &problem) {
+  const auto &[shape, from, to] = problem;
+  Axes used = ReshardProblem{{}, from, {}}.digits();
+  Sharding result = from;
+  std::optional<int> misplaced;
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    Axes have = join(from.dims[dim]), want = join(to.dims[dim]);
+    auto [extra, next] = std::ranges::mismatch(have, want);
+    if (extra != have.end()) {
+      misplaced = dim;
+    } else if (next != want.end() && !overlaps(used, *next)) {
+      result.dims[dim].push_back(*next);
+      return {Kind::Slice, {*next}, -1, dim, result, {}};
     }
-    Axes fresh;
-    for (const AxisPart &part : goal.partial)
-      if (!contains(now.partial, part))
-        fresh.push_back(part);
-    if (!fresh.empty()) {
-      now = goal;
-      record(Kind::MakePartial, fresh, -1, -1);
-    }
-    return std::move(steps);
   }
-
-private:
-  /// Whether the chunks of `dim` under the first `count` of `axes` are made of
-  /// whole chunks under all of them. With padding they may not be: 5 over two
-  /// devices is 3+2, but over four it is (2+2)+(1+0).
-  bool nests(size_t dim, const Axes &axes, size_t count) const {
-    int64_t outer = 1, all = sizeOf(axes);
-    for (size_t i = 0; i < count; ++i)
-      outer *= axes[i].size;
-    return count == 0 || ceilDiv(shape[dim], all) * (all / outer) ==
-                             ceilDiv(shape[dim], outer);
+  if (!from.partial.empty()) {
+    result.partial.clear();
+    return {Kind::AllReduce, unite(from.partial), -1, -1, result, {}};
   }
+  if (!misplaced)
+    return {Kind::MakePartial, unite(to.partial), -1, -1, to, {}};
+  Axes &axes = result.dims[*misplaced] = join(from.dims[*misplaced]);
+  AxisPart last = axes.back();
+  axes.pop_back();
+  return {Kind::AllGather, {last}, *misplaced, -1, result, {}};
+}
 
-  /// How many of a dimension's leading axes can stay where they are.
-  size_t kept(size_t dim) const {
-    const Axes &have = now.dims[dim], &want = goal.dims[dim];
-    size_t count = std::ranges::mismatch(have, want).in1 - have.begin();
-    while (!nests(dim, have, count) || !nests(dim, want, count))
-      --count;
-    return count;
-  }
-
-  /// The longest run of the axes that `dim` takes next which all pass `test`.
-  template <typename Test>
-  Axes wanted(size_t dim, Test test) const {
-    const Axes &want = goal.dims[dim];
-    size_t begin = now.dims[dim].size(), end = begin;
-    if (kept(dim) != begin)
-      return {};
-    while (end < want.size() && test(want[end]))
-      ++end;
-    while (end > begin && !nests(dim, want, end))
-      --end;
-    return {want.begin() + static_cast<ptrdiff_t>(begin),
-            want.begin() + static_cast<ptrdiff_t>(end)};
-  }
-
-  bool isFree(const AxisPart &part) const {
-    return !contains(now.partial, part) &&
-           std::ranges::none_of(now.dims, [&](const Axes &axes) {
-             return contains(axes, part);
-           });
-  }
-
-  void append(size_t dim, const Axes &axes) {
-    now.dims[dim].insert(now.dims[dim].end(), axes.begin(), axes.end());
-  }
-
-  void dropPartial(const Axes &axes) {
-    std::erase_if(now.partial,
-                  [&](const AxisPart &part) { return contains(axes, part); });
-    if (now.partial.empty())
-      now.combiner = Combiner::Sum;
-  }
-
-  bool record(Kind kind, const Axes &axes, int fromDim, int toDim) {
-    Sharding result = now;
-    for (Axes &dim : result.dims)
-      dim = join(dim);
-    result.partial = unite(result.partial);
-    steps.push_back({kind, join(axes), fromDim, toDim, std::move(result)});
-    return true;
-  }
-
-  int rank() const { return static_cast<int>(shape.size()); }
-
-  bool slice() {
-    for (int dim = 0; dim < rank(); ++dim)
-      if (Axes axes = wanted(dim, [&](auto &part) { return isFree(part); });
-          !axes.empty()) {
-        append(dim, axes);
-        return record(Kind::Slice, axes, -1, dim);
-      }
-    return false;
-  }
-
-  bool reduceScatter() {
-    for (int dim = 0; dim < rank(); ++dim)
-      if (Axes axes = wanted(
-              dim, [&](auto &part) { return contains(now.partial, part); });
-          !axes.empty()) {
-        append(dim, axes);
-        dropPartial(axes);
-        return record(Kind::ReduceScatter, axes, -1, dim);
-      }
-    return false;
-  }
-
-  bool allReduce() {
-    Axes axes;
-    for (const AxisPart &part : now.partial)
-      if (now.combiner != goal.combiner || !contains(goal.partial, part))
-        axes.push_back(part);
-    if (axes.empty())
-      return false;
-    dropPartial(axes);
-    return record(Kind::AllReduce, axes, -1, -1);
-  }
-
-  bool allToAll() {
-    for (int from = 0; from < rank(); ++from) {
-      Axes &have = now.dims[from];
-      for (size_t stay = kept(from); stay < have.size(); ++stay) {
-        Axes moving(have.begin() + static_cast<ptrdiff_t>(stay), have.end());
-        auto moves = [&](auto &part) { return contains(moving, part); };
-        for (int to = 0; to < rank(); ++to)
-          if (nests(from, have, stay) && wanted(to, moves) == moving) {
-            have.resize(stay);
-            append(to, moving);
-            return record(Kind::AllToAll, moving, from, to);
-          }
-      }
-    }
-    return false;
-  }
-
-  bool allGather() {
-    for (int dim = 0; dim < rank(); ++dim) {
-      Axes &have = now.dims[dim];
-      if (size_t stay = kept(dim); stay < have.size()) {
-        Axes axes(have.begin() + static_cast<ptrdiff_t>(stay), have.end());
-        have.resize(stay);
-        return record(Kind::AllGather, axes, dim, -1);
-      }
-    }
-    return false;
-  }
-
-  const Shape &shape;
-  Sharding now, goal;
-  std::vector<ReshardStep> steps;
-};
+/// The planner meets a few patterns very often.
+const std::vector<ReshardStep> &recall(ReshardProblem problem,
+                                       int64_t devices) {
+  // All sizes that are never padded have the same answer.
+  for (int64_t &size : problem.shape)
+    if (size % devices == 0)
+      size = devices;
+  thread_local std::map<ReshardProblem, std::vector<ReshardStep>> answers;
+  if (auto known = answers.find(problem); known != answers.end())
+    return known->second;
+  if (answers.size() == kMostRememberedProblems)
+    answers.clear();
+  std::vector<ReshardStep> steps = searchReshard(problem);
+  return answers[std::move(problem)] = std::move(steps);
+}
 
 } // namespace
 
@@ -211,15 +154,25 @@ std::vector<ReshardStep> reshard(const Shape &shape, const Sharding &from,
                                  const Sharding &to) {
   if (from == to)
     return {};
-  Cuts cuts;
-  addCuts(from, cuts);
-  addCuts(to, cuts);
-  if (cutsNest(cuts))
-    return Resharder(shape, refine(from, cuts), refine(to, cuts)).run();
-
-  Sharding whole = Sharding::replicated(shape.size());
-  std::vector<ReshardStep> steps = reshard(shape, from, whole);
-  std::ranges::move(reshard(shape, whole, to), std::back_inserter(steps));
+  ReshardProblem problem = inDigits({shape, from, to});
+  Sharding common = removeCommon(problem);
+  Axes digits = problem.digits();
+  bool isGreedy = digits.size() > kMostSearchedDigits;
+  std::vector<ReshardStep> steps =
+      isGreedy ? std::vector{greedyStep(problem)}
+               : recall(std::move(problem), sizeOf(digits));
+  for (ReshardStep &step : steps) {
+    Sharding &result = step.result;
+    for (size_t dim = 0; dim < shape.size(); ++dim)
+      result.dims[dim] = join(common.dims[dim], result.dims[dim]);
+    if (result.partial.empty())
+      result.combiner =
+          common.partial.empty() ? Combiner::Sum : common.combiner;
+    result.partial = unite(common.partial, result.partial);
+  }
+  if (isGreedy)
+    std::ranges::move(reshard(shape, steps[0].result, to),
+                      std::back_inserter(steps));
   return steps;
 }
 
