@@ -51,7 +51,7 @@ Scalar operator*(Scalar a, Scalar b) {
   return binary<arith::MulFOp, arith::MulIOp>(a, b);
 }
 Scalar operator/(Scalar a, Scalar b) {
-  return a.build<arith::DivFOp>(a.get(), b.get());
+  return binary<arith::DivFOp, arith::DivSIOp>(a, b);
 }
 Scalar operator&(Scalar a, Scalar b) {
   return a.build<arith::AndIOp>(a.get(), b.get());

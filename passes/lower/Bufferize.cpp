@@ -1,6 +1,8 @@
 #include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
+#include "passes/lower/Destinations.h"
 #include "passes/lower/GemmLayout.h"
+#include "passes/lower/SummaSteps.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -43,24 +45,25 @@ private:
 /// Writes each op's commands before it, and then erases the ops on tensors.
 class Bufferizer {
 public:
-  Bufferizer(func::FuncOp function, SharedVariables &shared)
+  Bufferizer(func::FuncOp function, SharedVariables &shared,
+             const DestinationFinder &finder)
       : function(function), body(function.front()),
-        builder(function.getContext()), shared(shared) {}
+        builder(function.getContext()), shared(shared), finder(finder) {}
 
   LogicalResult run() {
     for (unsigned i = 0; i < function.getNumArguments(); ++i)
       buffers[body.getArgument(i)] = addArgument(body.getArgument(i).getType());
     for (Type type : function.getResultTypes())
       resultBuffers.push_back(addArgument(type));
-    findDestinations();
+    destinations = finder.find(body, resultBuffers);
 
     SmallVector<Operation *> done;
     for (Operation &op : llvm::make_early_inc_range(body)) {
       builder.setInsertionPoint(&op);
       location = op.getLoc();
-      if (isa<dist::RefOp, dist::ZeroOp, exec::AllocOp>(op)) {
-        for (OpOperand &use : op.getOpOperands())
-          use.set(bufferOf(use.get()));
+      if (isa<dist::RefOp, dist::ZeroOp, exec::AllocOp, exec::ViewOp,
+              exec::CollectiveOp, exec::WaitOp>(op)) {
+        op.setOperands(buffersOf(op.getOperands()));
         continue;
       }
       if (failed(convert(&op)))
@@ -91,46 +94,6 @@ private:
                                [&](Value value) { return bufferOf(value); });
   }
 
-  /// Whether the one op that uses a value may overwrite it.
-  static bool isDisposable(Value value) {
-    if (auto reshape = value.getDefiningOp<ReshapeOp>())
-      return value.hasOneUse() && isDisposable(reshape.getInput());
-    Operation *producer = value.getDefiningOp();
-    return value.hasOneUse() && producer &&
-           !isa<dist::LoadOp, dist::IndexOp, ConstantOp>(producer);
-  }
-
-  /// Asks for `value` to be computed in `buffer`.
-  void aim(Value value, Value buffer) {
-    if (!destinations.try_emplace(value, buffer).second)
-      return;
-    Operation *producer = value.getDefiningOp();
-    if (isa_and_nonnull<ReshapeOp>(producer) ||
-        (isa_and_nonnull<dist::AllReduceOp>(producer) &&
-         isDisposable(producer->getOperand(0))))
-      aim(producer->getOperand(0), buffer);
-  }
-
-  void findDestinations() {
-    for (auto [value, buffer] :
-         llvm::zip(body.getTerminator()->getOperands(), resultBuffers))
-      aim(value, buffer);
-    for (auto store : body.getOps<dist::StoreOp>()) {
-      // Writing early is safe if nothing else touches the buffer, but for an
-      // all-reduce of the buffer itself.
-      auto reduce = store.getValue().getDefiningOp<dist::AllReduceOp>();
-      Operation *view = reduce && reduce.getInput().hasOneUse()
-                            ? reduce.getInput().getDefiningOp()
-                            : nullptr;
-      if (auto ref = store.getBuffer().getDefiningOp<dist::RefOp>())
-        ref->moveBefore(&body, body.begin());
-      if (llvm::all_of(store.getBuffer().getUsers(), [&](Operation *user) {
-            return user == store || (user == view && isa<dist::LoadOp>(user));
-          }))
-        aim(store.getValue(), bufferOf(store.getBuffer()));
-    }
-  }
-
   Value allocate(Type tensor) {
     return builder.create<exec::AllocOp>(location, dist::bufferTypeOf(tensor));
   }
@@ -139,7 +102,7 @@ private:
   Value place(Value result) {
     Value destination = destinations.lookup(result);
     return buffers[result] =
-               destination ? destination : allocate(result.getType());
+               destination ? bufferOf(destination) : allocate(result.getType());
   }
 
   /// An op's operands, and then places for its results.
@@ -170,15 +133,18 @@ private:
           copy(op.getValue(), bufferOf(op.getBuffer()));
         })
         .Case([&](dist::AccumulateOp op) {
-          auto einsum = op.getValue().getDefiningOp<EinsumOp>();
-          if ((isKnown = einsum && matchGemm(einsum)))
-            gemm(einsum, bufferOf(op.getBuffer()), /*accumulate=*/true);
+          Operation *einsum = op.getValue().getDefiningOp();
+          if ((isKnown = einsum && canAccumulate(einsum)))
+            multiply(einsum, bufferOf(op.getBuffer()), /*accumulate=*/true);
         })
-        .Case([&](EinsumOp op) {
+        .Case<EinsumOp, dist::SummaOp>([&](Operation *op) {
           bool isAccumulated =
               op->hasOneUse() && isa<dist::AccumulateOp>(*op->user_begin());
-          if ((isKnown = matchGemm(op)) && !isAccumulated)
-            gemm(op, place(op), /*accumulate=*/false);
+          auto summa = dyn_cast<dist::SummaOp>(op);
+          isKnown = matchGemm(op) &&
+                    (!summa || summa.getResultAxes() || canAccumulate(op));
+          if (isKnown && !isAccumulated)
+            multiply(op, place(op->getResult(0)), /*accumulate=*/false);
         })
         .Case([&](AttentionOp op) {
           Shape q = shapeOf(op.getQ());
@@ -196,6 +162,13 @@ private:
         })
         .Case<dist::AllReduceOp, dist::AllGatherOp, dist::ReduceScatterOp,
               dist::AllToAllOp>([&](auto op) { collective(op); })
+        .Case([&](dist::PermuteOp op) {
+          builder
+              .create<exec::CollectiveOp>(location, "permute", /*max=*/false,
+                                          bufferOf(op.getInput()), place(op),
+                                          op.getFrom())
+              .setToAttr(op.getTo());
+        })
         .Case([&](exec::ApplyOp op) {
           builder.create<exec::LaunchOp>(location, op.getKernelAttr(),
                                          argumentsOf(op));
@@ -222,19 +195,13 @@ private:
         dist::createRef(builder, shared.get(role, source, tensor.getType()));
   }
 
-  void gemm(EinsumOp op, Value c, bool accumulate) {
-    GemmIndices i(op);
-    FactorRule rule = cast<FactorOp>(op.getOperation()).getFactorRule();
-    Shape sizes;
-    for (const std::string &indices : {i.batch, i.m, i.n, i.k}) {
-      sizes.push_back(1);
-      for (char index : indices)
-        sizes.back() *= rule.find(index)->size;
-    }
-    builder.create<exec::GemmOp>(location, bufferOf(op->getOperand(i.a)),
-                                 bufferOf(op->getOperand(1 - i.a)), c, sizes,
-                                 i.aIndices != i.batch + i.m + i.k,
-                                 i.bIndices != i.batch + i.k + i.n, accumulate);
+  void multiply(Operation *einsum, Value product, bool accumulate) {
+    SmallVector<Value> arguments = buffersOf(einsum->getOperands());
+    arguments.push_back(product);
+    if (auto summa = dyn_cast<dist::SummaOp>(einsum))
+      createSummaSteps(builder, summa, arguments, accumulate);
+    else
+      createGemm(builder, einsum, arguments, accumulate);
   }
 
   template <typename Op>
@@ -269,6 +236,7 @@ private:
   OpBuilder builder;
   Location location = function.getLoc();
   SharedVariables &shared;
+  const DestinationFinder &finder;
   DenseMap<Value, Value> buffers, destinations;
   SmallVector<Value> resultBuffers;
 };
@@ -276,10 +244,11 @@ private:
 struct Bufferize : impl::BufferizeBase<Bufferize> {
   void runOnOperation() override {
     SharedVariables shared(getOperation());
+    DestinationFinder finder(getOperation());
     // `@main` holds only the declarations of inputs and parameters by now.
     for (auto function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
       if (function.getName() != "main" &&
-          failed(Bufferizer(function, shared).run()))
+          failed(Bufferizer(function, shared, finder).run()))
         return signalPassFailure();
   }
 };

@@ -1,5 +1,6 @@
 #include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
+#include "passes/lower/GemmLayout.h"
 #include "passes/lower/KernelBuilder.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -23,14 +24,15 @@ constexpr size_t kMostFusedOps = 64;
 bool isFusable(Operation *op) {
   if (auto constant = dyn_cast<ConstantOp>(op))
     return constant.getValue().isSplat();
-  return isa<ElementwiseOp, ReduceOp, SliceOp, EmbeddingOp, IotaOp>(op);
+  return isa<ElementwiseOp, ReduceOp, SliceOp, TakeOp, EmbeddingOp, IotaOp>(op);
 }
 
 /// Grows one fusion from its root, taking the latest producer first, so that by
-/// an op's turn all of its users that will join have joined.
+/// an op's turn all of its users that will join have joined. It takes none
+/// from before the `fence`, if there is one.
 class Grower {
 public:
-  explicit Grower(Operation *root) : root(root) {
+  Grower(Operation *root, Operation *fence) : root(root), fence(fence) {
     fusion.loops = shapeOf(Fusion::valueOf(root));
     join(root, llvm::to_vector<4>(
                    llvm::seq<int>(static_cast<int>(fusion.loops.size()))));
@@ -40,6 +42,8 @@ public:
     while (!candidates.empty() && fusion.members.size() < kMostFusedOps) {
       Operation *op = candidates.top();
       candidates.pop();
+      if (fence && op->isBeforeInBlock(fence))
+        break;
       if (std::optional<LoopMap> map = findAgreedLoops(op))
         join(op, *map);
     }
@@ -120,7 +124,7 @@ private:
     }
   };
 
-  Operation *root;
+  Operation *root, *fence;
   Fusion fusion;
   std::priority_queue<Operation *, std::vector<Operation *>, IsEarlier>
       candidates;
@@ -132,36 +136,43 @@ public:
   explicit Fuser(ModuleOp module) : symbols(module) {}
 
   void fuse(Block &block) {
+    // No op is put off until after a command that may overwrite what it reads.
+    SmallVector<Operation *> fences = {nullptr};
+    for (Operation *collective : block.getOps<exec::CollectiveOp>())
+      fences.push_back(collective);
     for (Operation *op = block.getTerminator(); (op = op->getPrevNode());) {
       Operation *next = op->getNextNode();
       // Ops before this one may go, so the walk resumes from what stands in its
       // place.
-      if (isOpTriviallyDead(op)) {
+      if (op == fences.back()) {
+        fences.pop_back();
+      } else if (isOpTriviallyDead(op)) {
         op->erase();
         op = next;
-      } else if (Operation *apply = visit(op)) {
+      } else if (Operation *apply = visit(op, fences.back())) {
         op = apply;
       }
     }
   }
 
 private:
-  Operation *visit(Operation *op) {
+  Operation *visit(Operation *op, Operation *fence) {
     if (auto scatter = dyn_cast<ScatterOp>(op))
       return scatterIntoZeros(scatter);
     if (auto accumulate = dyn_cast<dist::AccumulateOp>(op)) {
       Value added = accumulate.getValue();
-      if (added.hasOneUse() && added.getDefiningOp<EinsumOp>() &&
-          elementOf(added).isF32())
+      Operation *producer = added.getDefiningOp();
+      bool canMerge = producer && added.hasOneUse() &&
+                      (!fence || fence->isBeforeInBlock(producer));
+      if (canMerge && canAccumulate(producer))
         return nullptr; // The GEMM adds onto the buffer by itself.
-      if (auto scatter = added.getDefiningOp<ScatterOp>();
-          scatter && added.hasOneUse())
+      if (auto scatter = added.getDefiningOp<ScatterOp>(); scatter && canMerge)
         return replace(buildScatterKernel(scatter, accumulate.getBuffer()),
                        "scatter", {op, scatter});
     } else if (!isFusable(op)) {
       return nullptr;
     }
-    Fusion fusion = Grower(op).grow();
+    Fusion fusion = Grower(op, fence).grow();
     return replace(buildKernel(fusion), nameOf(fusion),
                    llvm::to_vector(llvm::make_first_range(fusion.members)));
   }

@@ -1,4 +1,6 @@
 #include "passes/lower/GemmLayout.h"
+#include "dialects/dist/DistDialect.h"
+#include "dialects/exec/CommandOps.h"
 
 using namespace mlir;
 
@@ -12,11 +14,12 @@ static std::string withoutUnits(const std::string &indices, Value tensor) {
   return kept;
 }
 
-GemmIndices::GemmIndices(graph::EinsumOp op) {
-  IndexSpec spec = op.getIndices();
-  aIndices = withoutUnits(spec.operands[0], op.getLhs());
-  bIndices = withoutUnits(spec.operands[1], op.getRhs());
-  cIndices = withoutUnits(spec.results[0], op.getResult());
+GemmIndices::GemmIndices(Operation *einsum)
+    : spec(IndexSpec::parse(
+          einsum->getAttrOfType<StringAttr>("spec").getValue())) {
+  aIndices = withoutUnits(spec.operands[0], einsum->getOperand(0));
+  bIndices = withoutUnits(spec.operands[1], einsum->getOperand(1));
+  cIndices = withoutUnits(spec.results[0], einsum->getResult(0));
   auto inA = [&](char index) { return llvm::is_contained(aIndices, index); };
   auto inB = [&](char index) { return llvm::is_contained(bIndices, index); };
 
@@ -29,16 +32,42 @@ GemmIndices::GemmIndices(graph::EinsumOp op) {
   for (char index : cIndices)
     (!inB(index) ? m : inA(index) ? batch : n) += index;
   // If the operands order k differently, the smaller is the one to transpose.
-  bool aIsLarger = graph::typeOf(op->getOperand(a)).getNumElements() >=
-                   graph::typeOf(op->getOperand(1 - a)).getNumElements();
+  bool aIsLarger = graph::typeOf(einsum->getOperand(a)).getNumElements() >=
+                   graph::typeOf(einsum->getOperand(1 - a)).getNumElements();
   for (char index : aIsLarger ? aIndices : bIndices)
     if (!llvm::is_contained(cIndices, index))
       k += index;
 }
 
-bool matchGemm(graph::EinsumOp op) {
-  GemmIndices indices(op);
+bool matchGemm(Operation *einsum) {
+  GemmIndices indices(einsum);
   return indices.fitsA() && indices.fitsB() && indices.fitsC();
+}
+
+bool canAccumulate(Operation *op) {
+  auto summa = dyn_cast<dist::SummaOp>(op);
+  return (summa ? !summa.getResultAxes() : isa<graph::EinsumOp>(op)) &&
+         graph::elementOf(op->getResult(0)).isF32();
+}
+
+void createGemm(OpBuilder &builder, Operation *einsum, ArrayRef<Value> buffers,
+                bool accumulate) {
+  GemmIndices i(einsum);
+  FactorRule rule =
+      FactorRule::fromIndices(i.spec,
+                              {graph::shapeOf(einsum->getOperand(0)),
+                               graph::shapeOf(einsum->getOperand(1))},
+                              {graph::shapeOf(einsum->getResult(0))});
+  Shape sizes;
+  for (const std::string &indices : {i.batch, i.m, i.n, i.k}) {
+    sizes.push_back(1);
+    for (char index : indices)
+      sizes.back() *= rule.find(index)->size;
+  }
+  builder.create<exec::GemmOp>(einsum->getLoc(), buffers[i.a], buffers[1 - i.a],
+                               buffers[2], sizes,
+                               i.aIndices != i.batch + i.m + i.k,
+                               i.bIndices != i.batch + i.k + i.n, accumulate);
 }
 
 } // namespace kerf

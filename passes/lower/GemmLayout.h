@@ -1,4 +1,5 @@
-// An einsum as one row-major GEMM.
+// An einsum as one row-major GEMM. Here an einsum is a `graph.einsum`, or one
+// step of a `dist.summa`.
 
 #ifndef KERF_PASSES_LOWER_GEMMLAYOUT_H
 #define KERF_PASSES_LOWER_GEMMLAYOUT_H
@@ -11,8 +12,9 @@ namespace kerf {
 /// b[batch, k, n]`. Indices of size 1 lie anywhere, and are left out of every
 /// string.
 struct GemmIndices {
-  explicit GemmIndices(graph::EinsumOp op);
+  explicit GemmIndices(mlir::Operation *einsum);
 
+  IndexSpec spec;
   /// The operand that is `a`: the one whose own indices come first in the
   /// result.
   unsigned a = 0;
@@ -30,7 +32,14 @@ struct GemmIndices {
 };
 
 /// Whether a GEMM can take the einsum's tensors as they are.
-bool matchGemm(graph::EinsumOp op);
+bool matchGemm(mlir::Operation *einsum);
+
+/// Whether `op` is an einsum whose GEMMs can add its result onto a buffer.
+bool canAccumulate(mlir::Operation *op);
+
+/// On the buffers of the einsum's operands and result, which must match.
+void createGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,
+                llvm::ArrayRef<mlir::Value> buffers, bool accumulate);
 
 } // namespace kerf
 

@@ -18,7 +18,7 @@ std::optional<LoopMap> Fusion::loopsOf(OpOperand &use,
   Operation *op = use.getOwner();
   if (isa<dist::AccumulateOp>(op))
     return use.getOperandNumber() == 0 ? std::optional(owner) : std::nullopt;
-  if (isa<SliceOp, EmbeddingOp>(op) && use.getOperandNumber() == 0)
+  if (isa<SliceOp, TakeOp, EmbeddingOp>(op) && use.getOperandNumber() == 0)
     return std::nullopt;
   IndexSpec spec = cast<FactorOp>(op).getIndices();
   LoopMap map;
@@ -218,16 +218,25 @@ private:
     }
     if (auto slice = dyn_cast<SliceOp>(op))
       return compute(slice, map);
-    if (auto embedding = dyn_cast<EmbeddingOp>(op)) {
-      Scalar id = evaluate(embedding.getIdsMutable(), map);
-      Shape table = shapeOf(embedding.getTable());
-      return load(embedding.getTable(), table, {-1, map.back()},
-                  {0, id.get(), table[1], isWithin(id, table[0]).get()});
-    }
+    if (auto take = dyn_cast<TakeOp>(op))
+      return lookUp(take.getInput(), map, take.getDim(),
+                    evaluate(take.getPositionsMutable(), map));
+    if (auto embedding = dyn_cast<EmbeddingOp>(op))
+      return lookUp(embedding.getTable(), {-1, map.back()}, 0,
+                    evaluate(embedding.getIdsMutable(), map));
     SmallVector<Scalar> operands;
     for (OpOperand &use : op->getOpOperands())
       operands.push_back(evaluate(use, map));
     return cast<ElementwiseOp>(op).computeElement(operands);
+  }
+
+  /// The element at `position` along `dim`, or zero if there is none.
+  Scalar lookUp(Value input, LoopMap map, size_t dim, Scalar position) {
+    Shape shape = shapeOf(input);
+    map[dim] = -1;
+    return load(input, shape, map,
+                {0, position.get(), denseStrides(shape)[dim],
+                 isWithin(position, shape[dim]).get()});
   }
 
   Scalar compute(SliceOp slice, const LoopMap &map) {

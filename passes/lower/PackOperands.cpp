@@ -32,27 +32,44 @@ Indexed transpose(Formula &f, const Indexed &x, const std::string &order) {
   return f.copy(x, order, permuted(x, order));
 }
 
-void packGemm(EinsumOp op) {
-  if (matchGemm(op))
-    return;
-  OpBuilder builder(op);
-  Formula f(builder, cast<FactorOp>(op.getOperation()));
+/// For a `graph.einsum` or a `dist.summa`.
+void packGemm(Operation *op) {
   GemmIndices i(op);
-  Indexed a = f.operand(i.a), b = f.operand(1 - i.a), c = f.result();
+  Indexed c{op->getResult(0), i.spec.results[0]};
+  // Steps add up in f32.
+  auto summa = dyn_cast<dist::SummaOp>(op);
+  bool isWidened = summa && !summa.getResultAxes() && !canAccumulate(op);
+  if (matchGemm(op) && !isWidened)
+    return;
+
+  OpBuilder builder(op);
+  Formula f(builder, op->getLoc());
+  IndexSpec spec = i.spec;
+  auto pack = [&](unsigned operand, const std::string &order) {
+    std::string &indices = spec.operands[operand];
+    Indexed packed = transpose(f, {op->getOperand(operand), indices},
+                               completed(order, indices));
+    op->setOperand(operand, packed.value);
+    indices = packed.indices;
+  };
   if (!i.fitsA())
-    a = transpose(f, a, completed(i.batch + i.m + i.k, a.indices));
+    pack(i.a, i.batch + i.m + i.k);
   if (!i.fitsB())
-    b = transpose(f, b, completed(i.batch + i.k + i.n, b.indices));
-  std::string order =
-      i.fitsC() ? c.indices : completed(i.batch + i.m + i.n, c.indices);
-  Indexed product{
-      f.create<EinsumOp>(f.tensor(permuted(c, order), elementOf(c.value)),
-                         a.indices + "," + b.indices + "->" + order, a.value,
-                         b.value),
-      order};
-  op.replaceAllUsesWith(i.fitsC() ? product.value
-                                  : transpose(f, product, c.indices).value);
-  op.erase();
+    pack(1 - i.a, i.batch + i.k + i.n);
+  if (!i.fitsC())
+    spec.results[0] = completed(i.batch + i.m + i.n, c.indices);
+
+  Operation *gemm = builder.clone(*op);
+  gemm->setAttr("spec", builder.getStringAttr(spec.str()));
+  Indexed product{gemm->getResult(0), spec.results[0]};
+  product.value.setType(f.tensor(permuted(c, product.indices),
+                                 isWidened ? Type() : elementOf(c.value)));
+  if (isWidened || !i.fitsC()) {
+    product = transpose(f, product, c.indices);
+    product.value.setType(c.value.getType());
+  }
+  c.value.replaceAllUsesWith(product.value);
+  op->erase();
 }
 
 Value reshape(Formula &f, Value tensor, const Shape &shape) {
@@ -107,8 +124,8 @@ void packCollective(Operation *op, const Axes &axes, StringAttr gatherName,
 struct PackOperands : impl::PackOperandsBase<PackOperands> {
   void runOnOperation() override {
     getOperation().walk([](Operation *op) {
-      if (auto einsum = dyn_cast<EinsumOp>(op))
-        packGemm(einsum);
+      if (isa<EinsumOp, dist::SummaOp>(op))
+        packGemm(op);
       else if (auto gather = dyn_cast<dist::AllGatherOp>(op))
         packCollective(op, gather.getAxes().getValue(), gather.getDimAttrName(),
                        {});

@@ -143,3 +143,75 @@ dist.stage 0 {
     dist.send @nothing to 1 micro 0
   }
 }
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{needs the same digits on both sides}}
+  dist.permute %x from <tp:4> to <dp:2, tp:2> : tensor<2x3xf32> to tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{cannot turn}}
+  dist.permute %x from <dp:2, tp:2> to <tp:2, dp:2> : tensor<2x3xf32> to tensor<3x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{cannot cross micro-batches}}
+  dist.permute %x from <micro:2, tp:2> to <tp:2, micro:2> : tensor<2x3xf32> to tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{index 'k' of "mk,kn->mn" has size 3}}
+  dist.summa "mk,kn->mn" %x along <tp:(2)2>, %x along <tp:2> : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{needs two tensors that move}}
+  dist.summa "mk,nk->mn" %x along <tp:2>, %x : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{needs two tensors that move}}
+  dist.summa "mk,nk->mn" %x along <tp:2>, %x along <dp:2> reduced along <cp:2> : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{along axes of one size}}
+  dist.summa "mk,nk->mn" %x along <tp:(2)3>, %x along <tp:2> : (tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{a grid has two parts of one size}}
+  graph.exp %x {dist.strategy = #dist.strategy<grid {tp:4}>} : tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>) {
+  // expected-error @+1 {{a grid has two parts of one size}}
+  graph.exp %x {dist.strategy = #dist.strategy<grid {tp:2, tp:(2)4}>} : tensor<2x3xf32>
+  return
+}

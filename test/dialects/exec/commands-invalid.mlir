@@ -64,3 +64,75 @@ func.func @f() {
   exec.apply @k() : () -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs #dist.axes}}
+  exec.view %b at 0 chunk (2) : memref<3xf32> to memref<1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{spans bytes -4 to 0}}
+  exec.view %b at -4 : memref<3xf32> to memref<1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{spans bytes 8 to 16}}
+  exec.view %b at 8 chunk (#dist.axes<dp:2>) : memref<3xf32> to memref<1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs a root in its group}}
+  exec.collective "broadcast" %b into %b over (#dist.axes<tp:2>) : memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs a root in its group}}
+  exec.collective "reduce" %b into %b over (#dist.axes<tp:2>) root 2 : memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs a root in its group}}
+  exec.collective "all_reduce" %b into %b over (#dist.axes<tp:2>) root 0 : memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs the same digits}}
+  exec.collective "permute" %b into %b over (#dist.axes<tp:2>) : memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs the same digits}}
+  exec.collective "permute" %b into %b over (#dist.axes<tp:2>) to (#dist.axes<dp:2>) : memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>, %c: memref<2xf32>) {
+  // expected-error @+1 {{needs 3 elements in operand 1}}
+  exec.collective "broadcast" %b into %c over (#dist.axes<tp:2>) root 0 : memref<3xf32>, memref<2xf32>
+  return
+}

@@ -325,3 +325,19 @@ func.func @main() {
   graph.parameter "w" normal(1.0) of [6] offset 0 strides [2, 1] : tensor<2x3xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
+  // expected-error @+1 {{names dimension 2, but has rank 2}}
+  graph.take %x dim 2 at %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
+  // expected-error @+1 {{has size 4 in operand 1 but 5 in result 0}}
+  graph.take %x dim 1 at %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x5xf32>
+  return
+}

@@ -72,3 +72,36 @@ func.func @in_place(%a: memref<4xf32>, %b: memref<4xf32>) {
   dist.store %3, %b : !v, memref<4xf32>
   return
 }
+
+// -----
+
+// Positions are computed where they are needed.
+// CHECK-LABEL: @pick
+// CHECK-NEXT: exec.apply @take(%arg0) : (tensor<2x3x5xi1>) -> tensor<2x6x5xi1>
+// CHECK: exec.kernel @take loops [2, 6, 5]
+// CHECK: %[[POSITION:.*]] = arith.divsi
+// CHECK: exec.load %{{.*}} [15, 0, 1] row %[[POSITION]] * 5 if
+func.func @pick(%x: tensor<2x3x5xi1>) -> tensor<2x6x5xi1> {
+  %0 = graph.iota : tensor<6xi32>
+  %1 = graph.constant dense<2> : tensor<i32>
+  %2 = graph.quotient %0, %1 : (tensor<6xi32>, tensor<i32>) -> tensor<6xi32>
+  %3 = graph.take %x dim 1 at %2 : (tensor<2x3x5xi1>, tensor<6xi32>) -> tensor<2x6x5xi1>
+  return %3 : tensor<2x6x5xi1>
+}
+
+// -----
+
+!v = tensor<4xf32>
+
+// The collective overwrites what the first op reads, so that op cannot wait for the second.
+// CHECK-LABEL: @fenced
+// CHECK: exec.apply @exp
+// CHECK-NEXT: exec.collective
+// CHECK-NEXT: exec.apply @tanh
+func.func @fenced(%a: memref<4xf32>) -> !v {
+  %0 = dist.load %a : memref<4xf32> to !v
+  %1 = graph.exp %0 : !v
+  exec.collective "all_reduce" %a into %a over (#dist.axes<dp:2>) : memref<4xf32>, memref<4xf32>
+  %2 = graph.tanh %1 : !v
+  return %2 : !v
+}

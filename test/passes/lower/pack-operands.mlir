@@ -27,3 +27,18 @@ func.func @gather_columns(%x: tensor<3x4xf32>) {
   dist.all_gather %x dim 1 over <tp:2> : tensor<3x4xf32> to tensor<3x8xf32>
   return
 }
+
+// A result that stays adds up in f32, and one copy both transposes and narrows it.
+// CHECK-LABEL: @summa
+// CHECK-NEXT: %[[X:.*]] = graph.copy "bsi->bis" %arg0
+// CHECK-NEXT: %[[Y:.*]] = dist.summa "bis,so->bio" %[[X]] along <tp:(2)2>, %arg1 along <tp:2> {{.*}} -> tensor<2x4x5xf32>
+// CHECK-NEXT: graph.copy "bio->boi" %[[Y]] {{.*}} -> tensor<2x5x4xbf16>
+// CHECK-NEXT: dist.summa {{.*}} reduced along {{.*}} -> tensor<3x3xbf16>
+// CHECK-NEXT: return
+func.func @summa(%x: tensor<2x3x4xbf16>, %w: tensor<3x5xbf16>) {
+  dist.summa "bsi,so->boi" %x along <tp:(2)2>, %w along <tp:2>
+      : (tensor<2x3x4xbf16>, tensor<3x5xbf16>) -> tensor<2x5x4xbf16>
+  dist.summa "mn,kn->mk" %w, %w along <tp:2> reduced along <tp:(2)2>
+      : (tensor<3x5xbf16>, tensor<3x5xbf16>) -> tensor<3x3xbf16>
+  return
+}
