@@ -1,4 +1,5 @@
 #include "passes/Passes.h"
+#include "passes/partition/LocalMoves.h"
 #include "passes/partition/Padding.h"
 
 using namespace mlir;
@@ -12,11 +13,28 @@ namespace {
 
 using namespace graph;
 
+/// The axes over which an op's tensors lie along a factor. For one that is
+/// taken in steps, they are not the strategy's.
+Axes axesAlong(const FactorRule &rule, const Strategy &strategy, char factor) {
+  for (auto [i, tensor] : llvm::enumerate(
+           llvm::concat<const TensorFactors>(rule.operands, rule.results)))
+    for (auto [dim, names] : llvm::enumerate(tensor))
+      if (names.starts_with(factor))
+        return (i < rule.operands.size()
+                    ? rule.operandSharding(strategy, i)
+                    : rule.resultSharding(strategy, i - rule.operands.size()))
+            .dims[dim];
+  return {};
+}
+
 /// Rewrites one function. Every value has its local type by the time it is
 /// used.
 class Localizer {
 public:
-  explicit Localizer(func::FuncOp function) : builder(function.getContext()) {
+  explicit Localizer(ModuleOp module)
+      : builder(module.getContext()), mesh(dist::meshOf(module)) {}
+
+  LogicalResult run(func::FuncOp function) && {
     // Rules need the global shapes, so they are read before any type changes.
     function.walk([&](FactorOp op) {
       if (op->hasAttr(dist::kStrategyAttr))
@@ -26,12 +44,14 @@ public:
       output->setAttr(dist::kGlobalAttr,
                       TypeAttr::get(output.getValue().getType()));
     });
-    localize(function.front());
+    if (failed(localize(function.front())))
+      return failure();
     updateSignature(function);
+    return success();
   }
 
 private:
-  void localize(Block &block) {
+  LogicalResult localize(Block &block) {
     for (Value argument : block.getArguments())
       argument.setType(dist::localTypeOf(argument.getType()));
     for (Operation &op : llvm::make_early_inc_range(block)) {
@@ -43,44 +63,107 @@ private:
       for (Value result : op.getResults())
         result.setType(dist::localTypeOf(result.getType()));
       for (Region &region : op.getRegions())
-        localize(region.front());
-      builder.setInsertionPoint(&op);
-      Formula f(builder, op.getLoc());
-      if (auto rule = rules.find(&op); rule != rules.end())
-        localizeFactors(f, &op, rule->second);
+        if (failed(localize(region.front())))
+          return failure();
       if (auto constant = dyn_cast<ConstantOp>(op);
           constant && constant.getValue().isSplat())
         constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
                                   .resizeSplat(constant.getType()));
+      Strategy strategy = dist::strategyOf(&op);
       op.removeAttr(dist::kStrategyAttr);
       op.removeAttr(kIdAttr);
-      localizeMove(f, &op);
+      auto rule = rules.find(&op);
+      if (failed(rule == rules.end()
+                     ? localizeMove(&op)
+                     : localizeFactors(&op, rule->second, strategy)))
+        return failure();
     }
+    return success();
   }
 
-  void localizeFactors(Formula &f, Operation *op, const FactorRule &rule) {
-    Strategy strategy = dist::strategyOf(op);
+  LogicalResult localizeFactors(Operation *op, const FactorRule &rule,
+                                const Strategy &strategy) {
+    builder.setInsertionPoint(op);
+    Formula f(builder, op->getLoc());
+    maskReductions(f, op, rule, strategy);
+    if (rule.positions && failed(shiftPositions(f, op, rule, strategy)))
+      return failure();
+    if (isa<IotaOp>(op) && !strategy.axesOf(rule.factors[0].name).empty()) {
+      const Factor &factor = rule.factors[0];
+      op->getResult(0).replaceAllUsesWith(
+          chunkPositions(f, axesAlong(rule, strategy, factor.name), factor.size)
+              .value);
+    }
+    if (auto attention = dyn_cast<AttentionOp>(op))
+      return foldQueries(attention, rule.operandSharding(strategy, 0));
+    if (auto gradient = dyn_cast<AttentionGradOp>(op))
+      return foldQueries(gradient, rule.operandSharding(strategy, 0));
+    std::vector<Axes> moves = rule.steppedAxes(strategy);
+    return moves.empty() ? success() : replaceBySumma(op, moves);
+  }
+
+  /// Makes ids count from the start of this device's chunk. One that falls in
+  /// the chunk's padding does no harm, as a sum masks it.
+  static LogicalResult shiftPositions(Formula &f, Operation *op,
+                                      const FactorRule &rule,
+                                      const Strategy &strategy) {
+    const Factor &factor = *rule.find(rule.positions->factor);
+    Axes axes = axesAlong(rule, strategy, factor.name);
+    if (usesAxis(axes, kContextAxis))
+      return op->emitOpError()
+             << "cannot split '" << StringRef(&factor.name, 1)
+             << "' over the folded cp axis, because ids count along it";
+    OpOperand &ids = op->getOpOperand(rule.positions->operand);
+    if (!axes.empty())
+      ids.set(
+          f.sub(indexed(ids.get()), firstPosition(f, axes, factor.size)).value);
+    return success();
+  }
+
+  template <typename Op>
+  LogicalResult foldQueries(Op op, const Sharding &queries) {
+    const Axes &axes = queries.dims[1];
+    if (axes.empty())
+      return success();
+    if (axes != Axes{{kContextAxis, 1, mesh.sizeOf(kContextAxis)}})
+      return op.emitOpError() << "splits its queries over " << toString(axes)
+                              << ", but only the whole cp axis can split them";
+    op.setFolded(sizeOf(axes));
+    return success();
+  }
+
+  LogicalResult replaceBySumma(Operation *op, const std::vector<Axes> &moves) {
+    auto einsum = dyn_cast<EinsumOp>(op);
+    if (!einsum || llvm::count(moves, Axes()) != 1)
+      return op->emitOpError(
+          "cannot be taken in steps: that needs an einsum, and a factor on "
+          "`step` that two of its three tensors have");
+    auto along = [&](size_t tensor) {
+      return moves[tensor].empty()
+                 ? nullptr
+                 : builder.getAttr<dist::AxesAttr>(moves[tensor]);
+    };
+    einsum.replaceAllUsesWith(
+        builder
+            .create<dist::SummaOp>(
+                op->getLoc(), einsum.getType(), einsum.getSpec(),
+                einsum.getLhs(), einsum.getRhs(), along(0), along(1), along(2))
+            .getResult());
+    einsum.erase();
+    return success();
+  }
+
+  void maskReductions(Formula &f, Operation *op, const FactorRule &rule,
+                      const Strategy &strategy) {
     for (const Factor &factor : rule.factors) {
-      const Axes &axes = strategy.axesOf(factor.name);
-      if (axes.empty())
+      if (factor.kind != FactorKind::Reduction ||
+          factor.size % sizeOf(strategy.axesOf(factor.name)) == 0)
         continue;
-      int64_t chunk = rule.localSize(strategy, factor.name);
-      if (factor.kind == FactorKind::Reduction &&
-          factor.size % sizeOf(axes) != 0)
-        for (OpOperand &use : op->getOpOperands())
-          for (auto [dim, names] :
-               llvm::enumerate(rule.operands[use.getOperandNumber()]))
-            if (names.starts_with(factor.name) && holdsFloats(use.get()))
-              mask(f, use, dim, axes, factor.size, rule.combiner);
-      if (rule.positions && rule.positions->factor == factor.name) {
-        OpOperand &ids = op->getOpOperand(rule.positions->operand);
-        ids.set(f.sub(indexed(ids.get()), firstPosition(f, axes, chunk)).value);
-      }
-      if (isa<IotaOp>(op)) {
-        Indexed positions =
-            f.add(f.iota('a', chunk), firstPosition(f, axes, chunk));
-        op->getResult(0).replaceAllUsesWith(positions.value);
-      }
+      for (auto [i, use] : llvm::enumerate(op->getOpOperands()))
+        for (auto [dim, names] : llvm::enumerate(rule.operands[i]))
+          if (names.starts_with(factor.name) && holdsFloats(use.get()))
+            mask(f, use, dim, rule.operandSharding(strategy, i).dims[dim],
+                 factor.size, rule.combiner);
     }
   }
 
@@ -106,57 +189,8 @@ private:
     }
   }
 
-  static void resize(Formula &f, OpOperand &use, int64_t dim, int64_t size) {
-    if (shapeOf(use.get())[dim] != size)
-      use.set(f.slice(indexed(use.get()), dim, 0, size).value);
-  }
-
-  /// Collectives move whole chunks: pads what they split, and trims what they
-  /// gather.
-  void padChunks(Formula &f, Operation *op, const Axes &axes,
-                 std::optional<int64_t> gathered,
-                 std::optional<int64_t> split) {
-    Value result = op->getResult(0);
-    Shape shape = shapeOf(result);
-    if (split)
-      resize(f, op->getOpOperand(0), *split, shape[*split] * sizeOf(axes));
-    if (!gathered)
-      return;
-    int64_t size = std::exchange(
-        shape[*gathered], shapeOf(op->getOperand(0))[*gathered] * sizeOf(axes));
-    if (size == shape[*gathered])
-      return;
-    result.setType(typeOf(result).clone(shape));
-    builder.setInsertionPointAfter(op);
-    Value trimmed = f.slice(indexed(result), *gathered, 0, size).value;
-    result.replaceAllUsesExcept(trimmed, trimmed.getDefiningOp());
-  }
-
-  void localizeMove(Formula &f, Operation *op) {
-    auto replace = [&](Indexed local) {
-      local.value.setType(op->getResult(0).getType());
-      op->getResult(0).replaceAllUsesWith(local.value);
-      op->erase();
-    };
-    if (auto slice = dyn_cast<dist::SliceOp>(op)) {
-      int64_t dim = slice.getDimAttr().getInt(), chunk = shapeOf(slice)[dim];
-      Value first = firstPosition(f, slice.getAxes().getValue(), chunk).value;
-      replace(f.slice(indexed(slice.getInput()), dim, 0, chunk, first));
-    } else if (auto partial = dyn_cast<dist::MakePartialOp>(op)) {
-      Indexed index = deviceIndex(f, partial.getAxes().getValue());
-      replace(f.select(f.compare(Predicate::Eq, index, f.integer(0)),
-                       indexed(partial.getInput()), f.number(0)));
-    } else if (auto gather = dyn_cast<dist::AllGatherOp>(op)) {
-      padChunks(f, op, gather.getAxes().getValue(), gather.getDim(), {});
-    } else if (auto scatter = dyn_cast<dist::ReduceScatterOp>(op)) {
-      padChunks(f, op, scatter.getAxes().getValue(), {}, scatter.getDim());
-    } else if (auto exchange = dyn_cast<dist::AllToAllOp>(op)) {
-      padChunks(f, op, exchange.getAxes().getValue(), exchange.getGatherDim(),
-                exchange.getSplitDim());
-    }
-  }
-
   OpBuilder builder;
+  Mesh mesh;
   DenseMap<Operation *, FactorRule> rules;
   DenseMap<Value, Value> masked;
   /// A bit for each dimension whose padding is known to be zero.
@@ -166,7 +200,8 @@ private:
 struct Localize : impl::LocalizeBase<Localize> {
   void runOnOperation() override {
     for (auto function : getOperation().getOps<func::FuncOp>())
-      (void)Localizer(function);
+      if (failed(Localizer(getOperation()).run(function)))
+        return signalPassFailure();
   }
 };
 

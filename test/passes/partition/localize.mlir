@@ -38,7 +38,8 @@ func.func @splat() {
 // CHECK-LABEL: @look_up(%arg0: tensor<6x4xf32>
 // CHECK-NOT: graph.select
 // CHECK: graph.constant dense<6>
-// CHECK-NEXT: %[[FIRST:.*]] = graph.mul
+// CHECK-NEXT: graph.mul
+// CHECK-NEXT: %[[FIRST:.*]] = graph.add
 // CHECK-NEXT: %[[IDS:.*]] = graph.sub %arg1, %[[FIRST]]
 // CHECK-NEXT: graph.embedding %arg0, %[[IDS]] :
 func.func @look_up(%table: tensor<11x4xf32> {graph.parameter}, %ids: tensor<2xi32>) {
@@ -46,4 +47,37 @@ func.func @look_up(%table: tensor<11x4xf32> {graph.parameter}, %ids: tensor<2xi3
   %1 = graph.embedding %0, %ids {dist.strategy = #dist.strategy<v {tp:2}>}
       : (tensor<11x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
   return
+}
+
+// Six over two and two is 2, 1, 2 and 1: a device's second element is real if it lies within
+// its half. Each part is gathered in a step of its own.
+// CHECK-LABEL: @nested(%arg0: tensor<2xf32>)
+// CHECK: dist.index <tp:2>
+// CHECK: %[[HALF:.*]] = graph.constant dense<3>
+// CHECK-NEXT: graph.compare lt %{{.*}}, %[[HALF]]
+// CHECK-NOT: dist.index
+// CHECK: graph.reduce sum
+// CHECK-NEXT: dist.all_gather {{.*}} <tp:2> : tensor<2xf32> to tensor<4xf32>
+// CHECK-NEXT: graph.slice {{.*}} -> tensor<3xf32>
+// CHECK-NEXT: dist.all_gather {{.*}} <dp:2> : tensor<3xf32> to tensor<6xf32>
+func.func @nested(%x: tensor<6xf32>) {
+  %0 = graph.share %x {dist.strategy = #dist.strategy<a {dp:2, tp:2}>} : tensor<6xf32>
+  %1 = graph.reduce sum "a->" %0 {dist.strategy = #dist.strategy<a {dp:2, tp:2}>}
+      : (tensor<6xf32>) -> tensor<f32>
+  %2 = graph.exp %0 : tensor<6xf32>
+  return
+}
+
+// There, the chunks start at 0, 2, 3 and 5.
+// CHECK-LABEL: @nested_positions
+// CHECK: dist.index <tp:2>
+// CHECK-NEXT: graph.constant dense<2>
+// CHECK: dist.index <dp:2>
+// CHECK-NEXT: graph.constant dense<3>
+// CHECK-NEXT: graph.mul
+// CHECK-NEXT: %[[POSITIONS:.*]] = graph.add
+// CHECK: return %[[POSITIONS]]
+func.func @nested_positions() -> tensor<6xi32> {
+  %0 = graph.iota {dist.strategy = #dist.strategy<a {dp:2, tp:2}>} : tensor<6xi32>
+  return %0 : tensor<6xi32>
 }
