@@ -41,11 +41,12 @@ void appendDigits(AxisPart part, const Axes &parts, Axes &digits) {
 
 ReshardProblem inDigits(ReshardProblem problem) {
   Axes parts = problem.digits();
+  Axes digits;
   auto refine = [&](Axes &axes) {
-    Axes digits;
+    digits.clear();
     for (const AxisPart &part : axes)
       appendDigits(part, parts, digits);
-    axes = std::move(digits);
+    axes.swap(digits);
   };
   for (Sharding *sharding : {&problem.from, &problem.to}) {
     std::ranges::for_each(sharding->dims, refine);
@@ -80,7 +81,7 @@ Sharding removeCommon(ReshardProblem &problem) {
     for (Axes *axes : {&have, &want})
       std::erase_if(*axes, [&](auto &digit) { return overlaps(kept, digit); });
   }
-  if (from.combiner != to.combiner)
+  if (from.partial.empty() || from.combiner != to.combiner)
     return common;
 
   common.combiner = to.combiner;

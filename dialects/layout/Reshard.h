@@ -39,9 +39,10 @@ struct ReshardStep {
 
 /// The sequence, over the digits that the two shardings mention, in which a
 /// device sends the least. Ties go to fewer steps, and then to smaller
-/// intermediates. What both shardings begin a dimension with, or are partial
-/// over, stays put, and a collective crosses `micro` only if it must. While
-/// more than five digits have yet to move, steps are taken greedily.
+/// intermediates. What both shardings begin a dimension with stays put, as does
+/// a sum over `dp`, `micro` or `cp` in both, and a collective crosses `micro`
+/// only if it must. While more than five digits have yet to move, steps are
+/// taken greedily.
 ///
 /// `to` may be a partial sum, but no partial maximum other than `from`'s.
 std::vector<ReshardStep> reshard(const Shape &shape, const Sharding &from,

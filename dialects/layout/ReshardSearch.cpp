@@ -106,19 +106,24 @@ std::optional<std::pair<size_t, int64_t>> placeOfMicro(const Sharding &at) {
 
 Axes ReshardProblem::digits() const {
   Axes all;
+  all.reserve(2 * kMostSearchedDigits);
+  auto add = [&](const Axes &axes) {
+    for (const AxisPart &digit : axes)
+      if (std::ranges::find(all, digit) == all.end())
+        all.push_back(digit);
+  };
   for (const Sharding *sharding : {&from, &to}) {
-    all.insert(all.end(), sharding->partial.begin(), sharding->partial.end());
-    for (const Axes &axes : sharding->dims)
-      all.insert(all.end(), axes.begin(), axes.end());
+    std::ranges::for_each(sharding->dims, add);
+    add(sharding->partial);
   }
-  std::ranges::sort(all);
-  all.erase(std::ranges::unique(all).begin(), all.end());
   return all;
 }
 
 std::vector<ReshardStep> searchReshard(const ReshardProblem &problem) {
+  Axes digits = problem.digits();
+  std::ranges::sort(digits);
   auto search = [&](std::string_view still) {
-    ShardingGraph graph(problem.shape, problem.digits(), still);
+    ShardingGraph graph(problem.shape, digits, still);
     return findPath(graph, graph.nodeOf(problem.from),
                     graph.nodeOf(problem.to));
   };

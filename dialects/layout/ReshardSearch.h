@@ -16,7 +16,7 @@ struct ReshardProblem {
   Shape shape;
   Sharding from, to;
 
-  /// Each once, in order.
+  /// Each once.
   Axes digits() const;
   auto operator<=>(const ReshardProblem &) const = default;
 };

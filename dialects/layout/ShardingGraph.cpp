@@ -16,9 +16,10 @@ static double real(int64_t count) { return static_cast<double>(count); }
 
 ShardingGraph::ShardingGraph(const Shape &shape, const Axes &digits,
                              std::string_view still)
-    : digits(digits), devices(real(sizeOf(digits))),
+    : digits(digits), devices(real(sizeOf(digits))), smallestDigit(devices),
       sorted(size_t{1} << digits.size()), overlapping(sorted.size()) {
   for (size_t i = 0; i < digits.size(); ++i) {
+    smallestDigit = std::min(smallestDigit, real(digits[i].size));
     Set bit = 1 << i, others = 0;
     for (size_t j = 0; j < digits.size(); ++j)
       if (j != i && digits[i].overlaps(digits[j]))
@@ -51,7 +52,7 @@ void ShardingGraph::listRuns() {
       extended[{head, i}] = number;
       RunFacts run = runs[head];
       run.axes.push_back(digits[i]);
-      run.set |= 1 << i;
+      run.set |= run.bits.emplace_back(1 << i);
       run.size *= digits[i].size;
       run.splits.emplace_back(head, 0);
       for (auto &split : run.splits)
@@ -73,6 +74,7 @@ ShardingGraph::DimFacts ShardingGraph::describeDim(int64_t size) const {
   std::map<std::pair<Cuts, Places>, std::vector<Run>> families;
   for (size_t run = 0; run < runs.size(); ++run) {
     dim.chunks.push_back(ceilDiv(size, runs[run].size));
+    dim.isPadded.push_back(size % runs[run].size != 0);
     cuts.emplace_back(size, join(runs[run].axes));
     Places places;
     for (auto [head, tail] : runs[run].splits) {
@@ -205,18 +207,31 @@ void ShardingGraph::forEachPermute(const Node &source, Node &target, size_t dim,
 }
 
 double ShardingGraph::leastSent(const Node &source, const Node &goal) const {
-  bool isLocal = (source.partial & ~goal.partial) == 0;
-  for (size_t dim = 0; isLocal && dim < dims.size(); ++dim)
-    isLocal = source.dims[dim] == goal.dims[dim] ||
-              std::ranges::count(runs[goal.dims[dim]].splits, source.dims[dim],
-                                 &std::pair<Run, Run>::first);
+  double wanted = real(elementsAt(goal)) * devices;
+  // A reduction or a permute sends at least as much as it leaves, and a piece
+  // grows by no more than a device sends.
+  if (source.partial & ~goal.partial)
+    return wanted;
+  bool isLocal = true, isDisjoint = false, isPadded = false;
+  for (size_t dim = 0; dim < dims.size(); ++dim) {
+    const DimFacts &facts = sizes[dims[dim]];
+    const std::vector<Set> &have = runs[source.dims[dim]].bits,
+                           &want = runs[goal.dims[dim]].bits;
+    auto [extra, next] = std::ranges::mismatch(have, want);
+    isLocal &= extra == have.end();
+    isDisjoint |= extra != have.end() && next != want.end() &&
+                  !((*extra | *next) & fixedSet) &&
+                  !facts.isPadded[source.dims[dim]];
+    isPadded |= facts.isPadded[goal.dims[dim]];
+  }
   if (isLocal)
     return 0;
-  // A piece grows by no more than a device sends. And the last collective, over
-  // P ranks, sends at least (P-1)/P of its result, which then only shrinks.
-  double wanted = real(elementsAt(goal)) * devices;
-  double ranks = real(std::ranges::min(digits, {}, &AxisPart::size).size);
-  return wanted - std::min(real(elementsAt(source)) * devices, wanted / ranks);
+  // Some device has nothing of what it is to have.
+  if (isDisjoint && !isPadded)
+    return wanted;
+  // The last collective, over P ranks, sends at least (P-1)/P of its result.
+  return wanted -
+         std::min(real(elementsAt(source)) * devices, wanted / smallestDigit);
 }
 
 //===----------------------------------------------------------------------===//

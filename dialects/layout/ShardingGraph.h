@@ -38,7 +38,8 @@ public:
     double sent = 0;
   };
 
-  /// No collective crosses a digit of the `still` axis, if one is named.
+  /// For sorted `digits`. No collective crosses a digit of the `still` axis, if
+  /// one is named.
   ShardingGraph(const Shape &shape, const Axes &digits, std::string_view still);
 
   Node nodeOf(const Sharding &sharding) const;
@@ -55,6 +56,8 @@ public:
 private:
   struct RunFacts {
     Axes axes;
+    /// The bit of each of those, and all together.
+    std::vector<Set> bits;
     Set set = 0;
     int64_t size = 1;
     /// Each way to write it as a head and a tail that is not empty.
@@ -64,6 +67,7 @@ private:
   /// What the runs do to a dimension of one size. Each is indexed by a run.
   struct DimFacts {
     std::vector<int64_t> chunks;
+    std::vector<bool> isPadded;
     /// The tails that one step can add, or take away, and the run that is left.
     std::vector<std::vector<std::pair<Run, Run>>> longer, shorter;
     /// The runs that a permute can put in its place.
@@ -81,7 +85,7 @@ private:
   std::pair<Axes, Axes> ordersOf(const Node &source, const Node &target) const;
 
   Axes digits;
-  double devices;
+  double devices, smallestDigit;
   /// The digits that no collective crosses, and those that no permute moves.
   Set stillSet = 0, fixedSet = 0;
   std::vector<RunFacts> runs;

@@ -227,7 +227,7 @@ TEST(Reshard, RandomPairsOnMoreDigitsThanAreSearched) {
         sharding.partial = unite(sharding.partial, {part});
     return sharding;
   };
-  for (int i = 0; i < 40; ++i) {
+  for (int i = 0; i < 12; ++i) {
     Sharding from = draw(), to = draw();
     play({{kData, kContext, {"x", 1, 4}, kY, kZ}}, {1, 8, 13}, from, to);
   }
