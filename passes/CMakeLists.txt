@@ -4,15 +4,23 @@ kerf_library(KerfArena lower/Arena.cpp)
 include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
   planner/Plan.cpp
+  planner/TaggedSums.cpp
   planner/cost/BlockCost.cpp
+  planner/cost/Buckets.cpp
   planner/cost/PriceList.cpp
   planner/cost/Simulation.cpp
+  planner/cost/Timetables.cpp
+  planner/cost/Trace.cpp
   planner/search/Choices.cpp
   planner/search/Elimination.cpp
+  planner/search/Grids.cpp
   planner/search/Layouts.cpp
   planner/search/Placement.cpp
+  planner/search/Propagation.cpp
+  planner/search/ResolvePins.cpp
   planner/search/Search.cpp
   planner/search/StageCut.cpp
+  planner/search/Variants.cpp
   LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
 
 kerf_tablegen(KerfPassesGenerated Passes.td Passes.h.inc "-gen-pass-decls -name Kerf")
@@ -26,6 +34,7 @@ kerf_library(KerfPasses MLIR
   planner/ApplyPlan.cpp
   planner/OpProfile.cpp
   planner/PlanModel.cpp
+  planner/ReadDecision.cpp
   planner/ReadProgram.cpp
   LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner
   DEPENDS KerfPassesGenerated)

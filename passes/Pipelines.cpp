@@ -53,10 +53,12 @@ void buildPartitionPipeline(OpPassManager &passes) {
   passes.addPass(createLocalize());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createClosePullbacks());
+  passes.addPass(createSplitWeightGradients());
 }
 
 void buildStagePipeline(OpPassManager &passes) {
   passes.addPass(createFormStages());
+  passes.addPass(createBucketParameters());
   passes.addPass(createExpandUpdates());
 }
 
@@ -65,6 +67,8 @@ void buildLowerPipeline(OpPassManager &passes) {
   passes.addPass(createFuse());
   passes.addPass(createBufferize());
   passes.addPass(createPlanArena());
+  passes.addPass(createProveCollectives());
+  passes.addPass(createProveNoRaces());
 }
 
 void registerDialects(DialectRegistry &registry) {

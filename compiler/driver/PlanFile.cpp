@@ -39,15 +39,6 @@ static bool differs(const std::optional<Value> &given,
   return given && given != planned;
 }
 
-static bool differs(const planner::Pins &given, const planner::Pins &planned) {
-  return differs(given.dp, planned.dp) || differs(given.tp, planned.tp) ||
-         differs(given.pp, planned.pp) || differs(given.idle, planned.idle) ||
-         differs(given.micro, planned.micro) ||
-         differs(given.scheme, planned.scheme) ||
-         differs(given.schedule, planned.schedule) ||
-         differs(given.stages, planned.stages);
-}
-
 static bool clusterDiffers(const Flags &flags,
                            const planner::Cluster &planned) {
   if (!flags.cluster)
@@ -76,7 +67,7 @@ static void checkFlags(const Flags &flags, const PlanFile &file) {
   check(differs(flags.optimizer, workload.optimizer), "--optimizer",
         workload.optimizer);
   check(flags.padded && !workload.padded, "--padded", "inputs without padding");
-  check(differs(readPins(flags), file.request.pins), "--layout",
+  check(!includes(file.request.pins, readPins(flags)), "--layout",
         "another layout");
   check(clusterDiffers(flags, file.request.cluster), "--cluster",
         "other devices, links or memory (" + file.request.cluster.name + ")");

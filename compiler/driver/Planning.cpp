@@ -79,11 +79,7 @@ private:
     }
   }
 
-  bool hasPins() const {
-    const planner::Pins &pins = request.pins;
-    return pins.dp || pins.tp || pins.pp || pins.idle || pins.micro ||
-           pins.scheme || pins.schedule || pins.stages;
-  }
+  bool hasPins() const { return request.pins != planner::Pins(); }
 
   void tryWithoutPins() {
     if (hasPins())
@@ -177,8 +173,9 @@ std::string describeMisfit(const PlanReport &report) {
   const planner::Layout &layout = report.plan.layout;
   return "nothing fits: the closest plan, dp=" + std::to_string(layout.dp) +
          ",tp=" + std::to_string(layout.tp) +
-         ",pp=" + std::to_string(layout.pp) + ", needs " +
-         formatBytes(report.plan.peakBytes()) + " on a device, " +
+         ",pp=" + std::to_string(layout.pp) +
+         (layout.cp > 1 ? ",cp=" + std::to_string(layout.cp) : "") +
+         ", needs " + formatBytes(report.plan.peakBytes()) + " on a device, " +
          formatBytes(report.bytesOver()) + " over the limit of " +
          formatBytes(report.cluster.device.memoryBytes) +
          "; it would fit with " + either(changes);

@@ -56,9 +56,7 @@ struct Verdict {
 
 } // namespace
 
-static int64_t ranksOf(const Plan &plan) {
-  return plan.layout.dp * plan.layout.tp * plan.layout.pp;
-}
+static int64_t ranksOf(const Plan &plan) { return plan.layout.devices(); }
 
 static Plan planWhole(const planner::Program &program,
                       planner::Cluster cluster) {
@@ -102,7 +100,7 @@ static void checkHost(const Plan &cut, const Plan &whole, bool widensToF32) {
       bytes +=
           (memory.totalBytes() - memory.reservedBytes +
            (widensToF32 ? memory.weightBytes + memory.activationBytes : 0)) *
-          plan->layout.dp * plan->layout.tp;
+          plan->layout.devicesPerStage();
     }
     if (bytes > hostMemoryBytes())
       throw InputError("verify would need " + formatBytes(bytes) +

@@ -15,7 +15,7 @@ using Commands = std::vector<format::Command>;
 class CommandEmitter {
 public:
   CommandEmitter(ModuleOp module, format::Manifest &manifest)
-      : symbols(module), manifest(manifest) {
+      : symbols(module), mesh(dist::meshOf(module)), manifest(manifest) {
     for (auto [index, kernel] :
          llvm::enumerate(module.getOps<exec::KernelOp>()))
       indices[kernel] = static_cast<int64_t>(index);
@@ -49,6 +49,18 @@ private:
       return {format::Ref::Base::Argument, argument.getArgNumber()};
     if (auto ref = buffer.getDefiningOp<dist::RefOp>())
       return refOf(ref.getVariable());
+    if (auto view = buffer.getDefiningOp<exec::ViewOp>()) {
+      format::Ref ref = refOf(view.getBuffer());
+      ref.offset += view.getOffsetAttr().getInt();
+      if (auto axes = cast_or_null<dist::AxesAttr>(view.getChunkAttr())) {
+        if (!ref.axes.empty())
+          stray = view;
+        ref.axes = toFormat(axes.getValue());
+        ref.indexBytes = dist::bytesOf(view.getType());
+      }
+      return ref;
+    }
+
     return {format::Ref::Base::Frame, 0,
             plannedBytes(buffer.getDefiningOp(), exec::kOffsetAttr)};
   }
@@ -65,7 +77,8 @@ private:
     auto add = [&](auto action) { commands.push_back({std::move(action)}); };
     for (Operation &source : block)
       llvm::TypeSwitch<Operation *>(&source)
-          .Case<dist::RefOp, exec::AllocOp, func::ReturnOp>([](auto) {})
+          .Case<dist::RefOp, exec::AllocOp, exec::ViewOp, func::ReturnOp>(
+              [](auto) {})
           .Case([&](exec::LaunchOp op) {
             add(format::Launch{indices.lookup(symbols.lookup(op.getKernel())),
                                refsOf(op.getBuffers())});
@@ -96,7 +109,11 @@ private:
           })
           .Case([&](exec::CollectiveOp op) {
             add(collectiveOf(op));
-            add(format::Wait{});
+            if (!op.getToken())
+              add(format::Wait{});
+          })
+          .Case([&](exec::WaitOp op) {
+            add(format::Wait{tokenOf(op.getTokenAttr())});
           })
           .Case([&](dist::ExchangeOp op) {
             add(exchangeOf(op));
@@ -114,7 +131,8 @@ private:
                              op.getMicroAttr().getInt()});
           })
           .Case([&](dist::RepeatOp op) {
-            add(format::Loop{op.getCountAttr().getInt(), emit(*op.getBody())});
+            add(format::Loop{op.getCountAttr().getInt(), emit(*op.getBody()),
+                             static_cast<int64_t>(op.getStride())});
           })
           .Default([&](Operation *op) { stray = op; });
     return commands;
@@ -136,7 +154,11 @@ private:
             sizes[4],
             sizes[5],
             static_cast<float>(op.getScale().convertToDouble()),
-            op.getCausal()};
+            op.getCausal(),
+            op.getFolded()
+                ? std::optional(format::AxisPart{
+                      kContextAxis, 1, op.getFoldedAttr().getInt(), true})
+                : std::nullopt};
   }
 
   format::Collective collectiveOf(exec::CollectiveOp op) {
@@ -146,23 +168,54 @@ private:
                     .Case("all_gather", Kind::AllGather)
                     .Case("reduce_scatter", Kind::ReduceScatter)
                     .Case("all_to_all", Kind::AllToAll)
+                    .Case("broadcast", Kind::Broadcast)
+                    .Case("reduce", Kind::Reduce)
+                    .Case("permute", Kind::Permute)
                     .Default(Kind::AllReduce);
     const Axes &axes = cast<dist::AxesAttr>(op.getAxes()).getValue();
-    auto [group, isNew] = groups.try_emplace({op.getAxes(), op.getStagesAttr()},
-                                             manifest.groups.size());
+    auto [group, isNew] = groups.try_emplace(
+        {op.getAxes(), op.getStagesAttr(), op.getBackgroundAttr()},
+        manifest.groups.size());
     if (isNew)
       manifest.groups.push_back(
-          {toFormat(axes), op.getStages().value_or(ArrayRef<int64_t>()).vec()});
+          {toFormat(axes), op.getStages().value_or(ArrayRef<int64_t>()).vec(),
+           op.getBackground()});
     int64_t count = op.getSource().getType().getNumElements();
     if (kind == Kind::ReduceScatter || kind == Kind::AllToAll)
       count /= sizeOf(axes);
-    return {kind,
-            op.getMax() ? Reduction::Max : Reduction::Sum,
-            group->second,
-            dtypeOf(op.getSource().getType()),
-            count,
-            refOf(op.getSource()),
-            refOf(op.getTarget())};
+    return {
+        kind,
+        op.getMax() ? Reduction::Max : Reduction::Sum,
+        group->second,
+        dtypeOf(op.getSource().getType()),
+        count,
+        refOf(op.getSource()),
+        refOf(op.getTarget()),
+        tokenOf(op.getTokenAttr()),
+        static_cast<int64_t>(op.getRoot().value_or(0)),
+        kind == Kind::Permute
+            ? targetsOf(axes, cast<dist::AxesAttr>(op.getToAttr()).getValue())
+            : std::vector<int64_t>()};
+  }
+
+  /// Token 0 is for whatever is waited for at once.
+  static int64_t tokenOf(IntegerAttr token) {
+    return token ? token.getInt() + 1 : 0;
+  }
+
+  /// The device whose index on `from` is i sends to the one whose index on `to`
+  /// is i.
+  std::vector<int64_t> targetsOf(const Axes &from, const Axes &to) const {
+    std::vector<int64_t> targets(sizeOf(from));
+    for (int64_t index = 0; index < std::ssize(targets); ++index) {
+      int64_t rank = 0, digits = index;
+      for (const AxisPart &part : llvm::reverse(from)) {
+        rank += digits % part.size * mesh.strideOf(part);
+        digits /= part.size;
+      }
+      targets[mesh.indexOf(rank, to)] = index;
+    }
+    return targets;
   }
 
   format::Exchange exchangeOf(dist::ExchangeOp op) {
@@ -181,10 +234,11 @@ private:
   }
 
   SymbolTable symbols;
+  Mesh mesh;
   format::Manifest &manifest;
   /// Of kernels and of routines.
   DenseMap<Operation *, int64_t> indices;
-  DenseMap<std::pair<Attribute, Attribute>, int64_t> groups;
+  DenseMap<std::tuple<Attribute, Attribute, Attribute>, int64_t> groups;
 };
 
 } // namespace

@@ -14,7 +14,8 @@ format::Shard shardOf(dist::VariableOp variable) {
   format::Shard shard{
       global.getShape(), sharding.localShape(global.getShape()), {}};
   for (const Axes &axes : sharding.dims)
-    shard.split.push_back(toFormat(axes));
+    for (format::AxisPart &part : shard.split.emplace_back(toFormat(axes)))
+      part.folded = part.axis == kContextAxis;
   return shard;
 }
 
@@ -57,7 +58,8 @@ format::Constant constantOf(dist::VariableOp variable) {
 class TensorEmitter {
 public:
   TensorEmitter(func::FuncOp main, format::Manifest &manifest)
-      : manifest(manifest), parameters(main.getOps<graph::ParameterOp>()) {
+      : symbols(main->getParentOp()), manifest(manifest),
+        parameters(main.getOps<graph::ParameterOp>()) {
     for (auto input : main.getOps<graph::InputOp>()) {
       inputs[input.getNameAttr()] = std::ssize(manifest.inputs);
       manifest.inputs.push_back(inputOf(input));
@@ -80,7 +82,7 @@ public:
   void add(dist::VariableOp variable, size_t stageIndex) {
     using Kind = format::Scalar::Kind;
     format::Stage &stage = manifest.stages[stageIndex];
-    format::Buffer buffer = bufferOf(variable);
+    format::Buffer buffer = placeOf(variable);
     Attribute source = variable.getSourceAttr();
     auto number = [&] { return cast<FloatAttr>(source).getValueAsDouble(); };
     switch (variable.getRole()) {
@@ -136,6 +138,20 @@ public:
   }
 
 private:
+  /// Under ZeRO, a variable is a window onto its bucket.
+  format::Buffer placeOf(dist::VariableOp variable) {
+    dist::AxesAttr owners = variable.getOwnersAttr();
+    if (!owners || !variable.getWithin())
+      return bufferOf(variable);
+    auto bucket = symbols.lookup<dist::VariableOp>(*variable.getWithin());
+    format::Buffer buffer = bufferOf(bucket);
+    int64_t chunks = variable.getInPlace() ? sizeOf(owners.getValue()) : 1;
+    buffer.window = {
+        toFormat(owners.getValue()), variable.getStartAttr().getInt(),
+        bucket.getType().getNumElements() / chunks, variable.getInPlace()};
+    return buffer;
+  }
+
   format::Parameter &parameterOf(dist::VariableOp variable, size_t stage) {
     int64_t index = cast<IntegerAttr>(variable.getSourceAttr()).getInt();
     std::vector<format::Parameter> &held = manifest.stages[stage].parameters;
@@ -154,6 +170,7 @@ private:
     return held[position->second];
   }
 
+  SymbolTable symbols;
   format::Manifest &manifest;
   SmallVector<graph::ParameterOp> parameters;
   DenseMap<Attribute, int64_t> inputs, weights;

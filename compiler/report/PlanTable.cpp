@@ -138,7 +138,11 @@ static std::string stageSection(const Plan &plan) {
   Rows rows = {{"stage", "layers", "compute", "communication", "memory"}};
   for (size_t i = 0; i < plan.stages.size(); ++i) {
     const planner::StageCost &stage = plan.stages[i];
-    Words row = {std::to_string(i), std::to_string(plan.layout.stages.at(i)),
+    Words chunks;
+    for (size_t part = i; part < plan.layout.stages.size();
+         part += plan.stages.size())
+      chunks.push_back(std::to_string(plan.layout.stages[part]));
+    Words row = {std::to_string(i), joinWords(chunks, "+"),
                  formatSeconds(stage.computeSeconds),
                  formatSeconds(stage.communicationSeconds),
                  formatBytes(stage.memory.totalBytes())};

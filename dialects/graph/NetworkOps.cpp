@@ -220,7 +220,7 @@ IndexSpec AttentionOp::getIndices() {
 }
 
 void AttentionOp::refineRule(FactorRule &rule) {
-  rule.setKind("std", FactorKind::Whole);
+  rule.setKind("td", FactorKind::Whole);
 }
 
 void AttentionOp::differentiate(Derivative &d) {
@@ -245,7 +245,7 @@ IndexSpec AttentionGradOp::getIndices() {
 }
 
 void AttentionGradOp::refineRule(FactorRule &rule) {
-  rule.setKind("std", FactorKind::Whole);
+  rule.setKind("td", FactorKind::Whole);
   rule.linear = {{5}};
 }
 

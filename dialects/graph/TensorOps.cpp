@@ -239,7 +239,7 @@ void SliceOp::differentiate(Derivative &d) {
 }
 
 //===----------------------------------------------------------------------===//
-//TakeOp
+// TakeOp
 //===----------------------------------------------------------------------===//
 
 IndexSpec TakeOp::getIndices() {
@@ -263,10 +263,8 @@ LogicalResult TakeOp::verify() {
 // EmbeddingOp, ScatterOp
 //===----------------------------------------------------------------------===//
 
-/// A table is split by rows only. That is the layout of a tied head's
-/// vocabulary, and the one that other frameworks can be given.
 static void refineTableRule(FactorRule &rule) {
-  rule.setKind("w", FactorKind::Whole);
+
   rule.linear = {{0}};
   rule.positions = {1, 'v', std::nullopt};
 }

@@ -15,6 +15,24 @@ void setBytes(Operation *op, StringRef name, int64_t bytes) {
   op->setAttr(name, Builder(op).getI64IntegerAttr(bytes));
 }
 
+/// The last op that needs a buffer or a view of it. A collective needs it until
+/// it has been waited for.
+Operation *lastUseOf(Value buffer) {
+  Operation *last = buffer.getDefiningOp();
+  for (Operation *user : buffer.getUsers()) {
+    if (auto view = dyn_cast<exec::ViewOp>(user))
+      user = lastUseOf(view);
+    if (auto started = dyn_cast<exec::CollectiveOp>(user);
+        started && started.getToken())
+      for (exec::WaitOp wait; user->getNextNode() &&
+                              (!wait || wait.getToken() != started.getToken());)
+        wait = dyn_cast<exec::WaitOp>(user = user->getNextNode());
+    if (last->isBeforeInBlock(user))
+      last = user;
+  }
+  return last;
+}
+
 class FramePlanner {
 public:
   explicit FramePlanner(ModuleOp module) : symbols(module) {}
@@ -35,10 +53,8 @@ public:
       if (auto call = dyn_cast<func::CallOp>(op)) {
         buffers.push_back({plan(call.getCallee()), times[&op], times[&op]});
       } else if (auto alloc = dyn_cast<exec::AllocOp>(op)) {
-        int64_t end = times[&op];
-        for (Operation *user : alloc->getUsers())
-          end = std::max(end, times[user]);
-        buffers.push_back({dist::bytesOf(alloc.getType()), times[&op], end});
+        buffers.push_back({dist::bytesOf(alloc.getType()), times[&op],
+                           times[lastUseOf(alloc)]});
       } else {
         continue;
       }
@@ -65,7 +81,7 @@ struct PlanArena : impl::PlanArenaBase<PlanArena> {
     for (bool isShared : {true, false})
       for (auto variable : module.getOps<dist::VariableOp>()) {
         std::optional<uint64_t> stage = variable.getStage();
-        if (stage.has_value() == isShared)
+        if (stage.has_value() == isShared || variable.getWithin())
           continue;
         int64_t &end = stage
                            ? ends.try_emplace(*stage, sharedBytes).first->second
@@ -75,6 +91,29 @@ struct PlanArena : impl::PlanArenaBase<PlanArena> {
         setBytes(variable, exec::kBytesAttr, slotBytes);
         end += slotBytes * static_cast<int64_t>(variable.getSlots());
       }
+
+    SymbolTable symbols(module);
+    for (auto member : module.getOps<dist::VariableOp>()) {
+      if (!member.getWithin())
+        continue;
+      Operation *bucket = symbols.lookup(*member.getWithin());
+      auto offset = bucket
+                        ? bucket->getAttrOfType<IntegerAttr>(exec::kOffsetAttr)
+                        : nullptr;
+      if (!offset || !member.getStart()) {
+        member.emitOpError("must lie within a variable that lies within none");
+        return signalPassFailure();
+      }
+      // A member of a chunk has no place of its own.
+      bool isPlaced = !member.getOwners() || member.getInPlace();
+      setBytes(member, exec::kOffsetAttr,
+               offset.getInt() +
+                   (isPlaced ? member.getStartAttr().getInt() *
+                                   member.getType().getElementTypeBitWidth() / 8
+                             : 0));
+      setBytes(member, exec::kBytesAttr,
+               alignedBytes(dist::bytesOf(member.getType())));
+    }
 
     FramePlanner frames(module);
     for (auto stage : module.getOps<dist::StageOp>()) {

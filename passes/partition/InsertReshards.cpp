@@ -46,8 +46,7 @@ private:
            *(*calleeOf(pull.getCall()).getOps<PullbackOp>().begin()).getBody(),
            pull.getResults());
     if (isa<LossOp>(op))
-      require(op->getOpOperand(0),
-              {{}, unite(dist::batchAxesOf(mesh)), Combiner::Sum});
+      require(op->getOpOperand(0), {{}, dist::lossAxesOf(mesh), Combiner::Sum});
     if (auto update = dyn_cast<UpdateOp>(op))
       op->setOperand(
           0, shardOf(update.getParameter().getDefiningOp<ParameterOp>()));
@@ -77,7 +76,7 @@ private:
           result.getType(),
           rule.resultSharding(strategy, result.getResultNumber())));
 
-    if (isa<ShareOp, MergeOp>(op)) {
+    if (isa<ShareOp, MergeOp, PinOp>(op)) {
       OpBuilder builder(op);
       op->getResult(0).replaceAllUsesWith(
           sum(builder, op->getOperands(), op->getResult(0).getType()));
@@ -135,8 +134,10 @@ private:
         dist::shardingOf(value.getType()).partial.empty())
       return builder.create<ConstantOp>(constant.getLoc(), type,
                                         constant.getValue());
+    // Each block reshards for itself, so that only what blocks return passes
+    // between stages.
     Value &result = made[{value, type}];
-    if (!result)
+    if (!result || isInMain(result.getDefiningOp()))
       result = builder.create<dist::ReshardOp>(
           builder.getInsertionPoint()->getLoc(), type, value);
     return result;

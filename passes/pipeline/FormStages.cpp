@@ -1,6 +1,7 @@
 #include "passes/Passes.h"
 #include "passes/pipeline/Places.h"
 #include "passes/pipeline/StageSchedule.h"
+#include "passes/pipeline/StageVariables.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -22,12 +23,9 @@ class StageFormer {
 public:
   StageFormer(ModuleOp module, const Timetable &timetable, Places places)
       : module(module), main(getMain(module)), symbols(module),
-        mesh(dist::meshOf(module)), timetable(timetable),
+        variables(module, symbols), timetable(timetable),
         pipeline(timetable.pipeline()), places(std::move(places)),
-        stages(pipeline.stages), parts(pipeline.parts()) {
-    for (auto [index, parameter] : llvm::enumerate(main.getOps<ParameterOp>()))
-      parameterIndices[parameter] = static_cast<int64_t>(index);
-  }
+        stages(pipeline.stages), parts(pipeline.parts()) {}
 
   void run() && {
     for (int64_t index = 0; index < pipeline.stages; ++index)
@@ -41,7 +39,7 @@ public:
         move(&op, place->second);
     for (auto shard : main.getOps<dist::ShardOp>())
       if (shard.getDeclaration().getDefiningOp<ParameterOp>())
-        finishParameter(shard);
+        variables.finishParameter(stages, shard, pipeline.train);
 
     OpBuilder builder = OpBuilder::atBlockEnd(module.getBody());
     for (Stage &stage : stages)
@@ -54,14 +52,6 @@ public:
   }
 
 private:
-  struct Stage {
-    int64_t index = 0;
-    func::FuncOp begin, end;
-    /// What its parts share: inputs, weights and set-up values by the value of
-    /// `@main` that each holds, and gradients by their parameter's.
-    DenseMap<Value, VariableOp> variables, gradients;
-  };
-
   Stage &stageOf(int64_t part) { return stages[pipeline.stageOf(part)]; }
 
   void createFunctions(int64_t stage) {
@@ -84,39 +74,6 @@ private:
     OpBuilder::atBlockEnd(function.addEntryBlock())
         .create<func::ReturnOp>(main.getLoc());
     return function;
-  }
-
-  static OpBuilder atEndOf(func::FuncOp function) {
-    return OpBuilder::atBlockTerminator(&function.front());
-  }
-
-  VariableOp declare(const Stage &stage, Role role, Type tensor,
-                     int64_t slots = 1) {
-    VariableOp variable = dist::declareVariable(
-        symbols, stringifyRole(role) + "." + Twine(++declared), role, tensor,
-        stage.index);
-    if (slots > 1)
-      variable.setSlots(slots);
-    return variable;
-  }
-
-  /// A variable for a device's piece of an input, a parameter or a gradient.
-  VariableOp declareShard(const Stage &stage, Role role, dist::ShardOp shard,
-                          Type tensor) {
-    Value declaration = shard.getDeclaration();
-    Sharding sharding = shard.getSharding().getValue();
-    bool isStepped = llvm::any_of(sharding.dims, [](const Axes &axes) {
-      return usesAxis(axes, kMicroAxis);
-    });
-    VariableOp variable =
-        declare(stage, role, tensor, isStepped ? mesh.sizeOf(kMicroAxis) : 1);
-    variable.setGlobal(
-        dist::withSharding(declaration.getType(), {sharding.dims, {}}));
-    auto input = declaration.getDefiningOp<InputOp>();
-    variable.setSourceAttr(input ? Attribute(input.getNameAttr())
-                                 : Builder(module).getI64IntegerAttr(
-                                       parameterIndices.lookup(declaration)));
-    return variable;
   }
 
   /// Gives a value a variable in each part where it outlives a piece of work.
@@ -142,8 +99,8 @@ private:
       auto [slots, isNew] = slotCounts.try_emplace({at, first, last});
       if (isNew)
         slots->second = timetable.inFlight(at, first, last);
-      VariableOp variable = routed[{value, at}] =
-          declare(stageOf(at), Role::Private, value.getType(), slots->second);
+      VariableOp variable = routed[{value, at}] = variables.declare(
+          stageOf(at), Role::Private, value.getType(), slots->second);
       if (at != home.part)
         parts[at].messages[receive].push_back(variable);
       if (at == farthest)
@@ -165,19 +122,16 @@ private:
     OpBuilder builder = atEndOf(function);
     Operation *op = value.getDefiningOp();
     if (auto gradient = dyn_cast<dist::GradientOp>(op))
-      return dist::createRef(builder,
-                             gradientOf(gradient.getParameter(), stage));
-    if (auto shard = dyn_cast<dist::ShardOp>(op);
-        shard && !stage.variables.contains(value))
-      stage.variables[value] = declareShard(
-          stage,
-          shard.getDeclaration().getDefiningOp<InputOp>() ? Role::Input
-                                                          : Role::Weight,
-          shard, value.getType());
+      return dist::createRef(
+          builder,
+          variables.gradientOf(
+              stage, gradient.getParameter().getDefiningOp<dist::ShardOp>()));
+    if (auto shard = dyn_cast<dist::ShardOp>(op))
+      variables.hold(stage, shard);
     if (op->hasAttr(kSetupAttr) && !stage.variables.contains(value)) {
       for (Value result : op->getResults())
         stage.variables[result] =
-            declare(stage, Role::Private, result.getType());
+            variables.declare(stage, Role::Private, result.getType());
       clone(op, part, stage.begin);
     }
     if (VariableOp variable = findVariable(value, part))
@@ -213,100 +167,21 @@ private:
     Stage &stage = stageOf(place.part);
     Value value = fetch(op->getOperand(0), place.part, function);
     OpBuilder builder = atEndOf(function);
-    if (auto output = dyn_cast<OutputOp>(op)) {
-      auto global = op->getAttrOfType<TypeAttr>(dist::kGlobalAttr);
-      VariableOp variable = declare(stage, Role::Output, value.getType(),
-                                    mesh.sizeOf(kMicroAxis));
-      variable.setSourceAttr(output.getNameAttr());
-      variable.setBatch(output.getBatch());
-      variable.setGlobal(global ? global.getValue() : value.getType());
-      builder.create<dist::StoreOp>(op->getLoc(), value,
-                                    dist::createRef(builder, variable));
-      return;
-    }
-    VariableOp loss =
-        declareSum(stage, declare(stage, Role::Loss, value.getType()));
-    builder.create<dist::AccumulateOp>(op->getLoc(), value,
-                                       dist::createRef(builder, loss));
-    finishSum(stage, loss, dist::lossAxesOf(mesh));
-  }
-
-  /// A sum over micro-batches starts each step at zero.
-  static VariableOp declareSum(Stage &stage, VariableOp variable) {
-    OpBuilder builder = atEndOf(stage.begin);
-    builder.create<dist::ZeroOp>(variable.getLoc(),
-                                 dist::createRef(builder, variable));
-    return variable;
-  }
-
-  /// Completes such a sum, in place. The micro-batches are in it already.
-  static void finishSum(Stage &stage, VariableOp variable, Axes axes,
-                        ArrayRef<int64_t> across = {}) {
-    std::erase_if(axes,
-                  [](const AxisPart &part) { return part.axis == kMicroAxis; });
-    if (axes.empty() && across.size() < 2)
-      return;
-    OpBuilder builder = atEndOf(stage.end);
-    Location location = variable.getLoc();
-    Type flat = RankedTensorType::get(variable.getType().getShape(),
-                                      builder.getF32Type());
-    Value buffer = dist::createRef(builder, variable);
-    Value sum = builder.create<dist::AllReduceOp>(
-        location, flat, builder.create<dist::LoadOp>(location, flat, buffer),
-        dist::Reduction::Sum, builder.getAttr<dist::AxesAttr>(axes),
-        across.size() > 1 ? builder.getDenseI64ArrayAttr(across) : nullptr);
-    builder.create<dist::StoreOp>(location, sum, buffer);
-  }
-
-  VariableOp gradientOf(Value parameter, Stage &stage) {
-    VariableOp &gradient = stage.gradients[parameter];
-    if (!gradient)
-      gradient = declareSum(
-          stage,
-          declareShard(
-              stage, Role::Gradient, parameter.getDefiningOp<dist::ShardOp>(),
-              typeOf(parameter).clone(Float32Type::get(module.getContext()))));
-    return gradient;
-  }
-
-  /// Every stage takes the parameters in one order, so those that share some
-  /// cannot deadlock.
-  void finishParameter(dist::ShardOp shard) {
-    SmallVector<int64_t> holders;
-    for (Stage &stage : stages)
-      if (stage.variables.contains(shard))
-        holders.push_back(stage.index);
-    if (holders.empty()) {
-      holders = {0};
-      stages[0].variables[shard] =
-          declareShard(stages[0], Role::Weight, shard, shard.getType());
-    }
-    auto update = llvm::find_if(shard->getUsers(), llvm::IsaPred<UpdateOp>);
-    for (int64_t holder : holders) {
-      Stage &stage = stages[holder];
-      FlatSymbolRefAttr master;
-      if (pipeline.train && elementOf(shard).isBF16())
-        master = FlatSymbolRefAttr::get(
-            declareShard(
-                stage, Role::Master, shard,
-                shard.getType().clone(Float32Type::get(module.getContext())))
-                .getSymNameAttr());
-      if (update == shard->user_end())
-        continue;
-      VariableOp gradient = gradientOf(shard, stage);
-      finishSum(stage, gradient, shard.getSharding().getValue().partial,
-                holders);
-      atEndOf(stage.end).create<dist::UpdateOp>(
-          shard.getLoc(),
-          stringifyOptimizer(cast<UpdateOp>(*update).getOptimizer()),
-          stage.variables[shard].getSymName(), gradient.getSymName(), master);
-    }
+    if (auto output = dyn_cast<OutputOp>(op))
+      builder.create<dist::StoreOp>(
+          op->getLoc(), value,
+          dist::createRef(builder, variables.declareOutput(stage, output)));
+    else
+      builder.create<dist::AccumulateOp>(
+          op->getLoc(), value,
+          dist::createRef(builder,
+                          variables.declareLoss(stage, value.getType())));
   }
 
   ModuleOp module;
   func::FuncOp main;
   SymbolTable symbols;
-  Mesh mesh;
+  StageVariables variables;
   const Timetable &timetable;
   const Pipeline &pipeline;
   Places places;
@@ -314,10 +189,8 @@ private:
   std::vector<PartActions> parts;
   /// By a value of `@main`, and a part that computes, relays or uses it.
   DenseMap<std::pair<Value, int64_t>, VariableOp> routed;
-  DenseMap<Value, int64_t> parameterIndices;
   std::map<Operation *, IRMapping> mappings;
   std::map<std::tuple<int64_t, Event, Event>, int64_t> slotCounts;
-  int64_t declared = 0;
 };
 
 struct FormStages : impl::FormStagesBase<FormStages> {

@@ -3,6 +3,8 @@
 #include "dialects/dist/DistDialect.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/planner/ModuleProgram.h"
+#include "passes/planner/TaggedSums.h"
+#include "passes/planner/cost/Buckets.h"
 #include "passes/planner/cost/Simulation.h"
 
 using namespace mlir;
@@ -15,13 +17,23 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
                const planner::Plan &plan) {
   const planner::Program &program = read.program;
   Builder builder(module.getContext());
-  Mesh mesh = plan.layout.mesh();
+  const planner::Layout &layout = plan.layout;
+  Mesh mesh = layout.mesh();
   mesh.axes.push_back({kMicroAxis, 1, plan.microBatches});
   module->setAttr(dist::kMeshAttr, builder.getAttr<dist::AxesAttr>(mesh.axes));
-  module->setAttr(dist::kScheduleAttr, builder.getStringAttr(StringRef(
-                                           nameOf(plan.layout.schedule))));
+  module->setAttr(dist::kScheduleAttr,
+                  builder.getStringAttr(StringRef(nameOf(layout.schedule))));
 
-  Axes batchAxes = dist::batchAxesOf(mesh);
+  if (layout.chunks > 1)
+    module->setAttr(dist::kChunksAttr,
+                    builder.getI64IntegerAttr(layout.chunks));
+  if (Axes owners = layout.zeroAxes(); !owners.empty()) {
+    module->setAttr(dist::kZeroAttr, builder.getI64IntegerAttr(layout.zero));
+    module->setAttr(dist::kZeroAxesAttr,
+                    builder.getAttr<dist::AxesAttr>(owners));
+  }
+
+  planner::ByTag<Axes> taggedAxes = planner::taggedAxesOf(program, layout);
   auto annotate = [&](Operation *op, const Strategy &strategy) {
     if (strategy != Strategy())
       op->setAttr(dist::kStrategyAttr,
@@ -29,17 +41,29 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
   };
   for (auto [source, op] : llvm::zip(read.ops, program.ops))
     annotate(source, planner::strategyOf(program, op, plan.choices[op.decision],
-                                         batchAxes));
-  for (auto [source, parameter] :
-       llvm::zip(getMain(module).getOps<ParameterOp>(), program.parameters)) {
+                                         taggedAxes));
+
+  auto parameters = llvm::to_vector(getMain(module).getOps<ParameterOp>());
+  for (auto [source, parameter] : llvm::zip(parameters, program.parameters)) {
     Strategy strategy = planner::choiceOf(program, parameter, plan.choices);
     if (parameter.isTrained)
-      strategy.partial = unite(batchAxes, strategy.partial);
+      strategy.partial = unite(dist::lossAxesOf(mesh), strategy.partial);
     annotate(source, strategy);
   }
-  for (auto [call, stage] : llvm::zip(
-           read.blocks, planner::stagesOfBlocks(program, plan.layout.stages)))
-    call->setAttr(dist::kStageAttr, builder.getI64IntegerAttr(stage));
+  for (auto [number, bucket] :
+       llvm::enumerate(planner::formBuckets(program, plan.choices)))
+    for (int member : bucket.members)
+      parameters[member]->setAttr(
+          dist::kBucketAttr,
+          builder.getI64IntegerAttr(static_cast<int64_t>(number)));
+
+  for (auto [call, place] :
+       llvm::zip(read.blocks, planner::placeBlocks(program, layout))) {
+    call->setAttr(dist::kStageAttr, builder.getI64IntegerAttr(place.part));
+    if (place.recompute != planner::Recompute::None)
+      call->setAttr(dist::kRecomputeAttr,
+                    builder.getStringAttr(nameOf(place.recompute)));
+  }
 }
 
 } // namespace kerf

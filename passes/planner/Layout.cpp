@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <set>
 
 namespace kerf::planner {
@@ -12,101 +13,129 @@ namespace {
 
 constexpr int64_t kMostCount = int64_t{1} << 24;
 
-struct CountKey {
-  const char *name;
-  int64_t least;
-  int64_t Layout::*value;
-  std::optional<int64_t> Pins::*pin;
-};
-constexpr std::array<CountKey, 5> kCountKeys = {{
-    {"dp", 1, &Layout::dp, &Pins::dp},
-    {"tp", 1, &Layout::tp, &Pins::tp},
-    {"pp", 1, &Layout::pp, &Pins::pp},
-    {"idle", 0, &Layout::idle, &Pins::idle},
-    {"micro", 1, &Layout::micro, &Pins::micro},
-}};
+// How a key's value is read and written.
 
-/// A key of the layout language of which only the first value is implemented.
-struct FixedKey {
-  const char *name, *value;
+struct Count {
+  int64_t least = 1, most = kMostCount;
+
+  int64_t read(const std::string &key, const std::string &text) const {
+    std::optional<int64_t> number = parseInteger(text);
+    if (number && *number >= least && *number <= most)
+      return *number;
+    if (least == most)
+      throw InputError(key + "=" + text + " is not supported yet; use " + key +
+                       "=" + std::to_string(least));
+    throw InputError(key + "=" + text + " needs a whole number from " +
+                     std::to_string(least) + " to " + std::to_string(most));
+  }
+  static Json write(int64_t value) { return value; }
 };
-constexpr std::array<FixedKey, 7> kFixedKeys = {{
-    {"cp", "1"},
-    {"ep", "1"},
-    {"sp", "off"},
-    {"zero", "0"},
-    {"recompute", "none"},
-    {"depth", "1"},
-    {"chunks", "1"},
-}};
+
+template <typename Value>
+struct OneOf {
+  /// In the order of the values.
+  Words names;
+
+  Value read(const std::string &key, const std::string &text) const {
+    auto found = std::ranges::find(names, text);
+    if (found == names.end())
+      throw InputError("unknown " + key + " '" + text + "'; " +
+                       suggest(text, names));
+    return static_cast<Value>(found - names.begin());
+  }
+  Json write(Value value) const { return names[static_cast<size_t>(value)]; }
+};
+
+struct LayerCounts {
+  static std::optional<std::vector<int64_t>> read(const std::string &,
+                                                  const std::string &text) {
+    if (text.empty())
+      return std::nullopt;
+    std::vector<int64_t> stages;
+    for (const std::string &word : split(text, '/')) {
+      std::optional<int64_t> layers = parseInteger(word);
+      if (!layers || *layers < 0 || *layers > kMostCount)
+        throw InputError(
+            "stages=" + text +
+            " needs the number of layers in each stage, as in stages=7/8/8/7");
+      stages.push_back(*layers);
+    }
+    return stages;
+  }
+  static Json write(const std::vector<int64_t> &stages) {
+    Words counts;
+    for (int64_t layers : stages)
+      counts.push_back(std::to_string(layers));
+    return joinWords(counts, "/");
+  }
+};
+
+OneOf<Scheme> schemes() { return {{"1d", "2d", "2.5d", "3d", "auto"}}; }
+
+OneOf<Recompute> recomputations() { return {{"none", "selective", "full"}}; }
+
+OneOf<ScheduleKind> schedules() {
+  using enum ScheduleKind;
+  OneOf<ScheduleKind> kinds;
+  for (ScheduleKind kind : {OneFOneB, GPipe, Interleaved, ZeroBubble})
+    kinds.names.emplace_back(nameOf(kind));
+  return kinds;
+}
+
+/// The layout language.
+template <typename Visit>
+void forEachKey(Visit visit) {
+  visit("dp", &Layout::dp, &Pins::dp, Count());
+  visit("tp", &Layout::tp, &Pins::tp, Count());
+  visit("pp", &Layout::pp, &Pins::pp, Count());
+  visit("cp", &Layout::cp, &Pins::cp, Count());
+  visit("ep", &Layout::ep, &Pins::ep, Count{1, 1});
+  visit("idle", &Layout::idle, &Pins::idle, Count{0});
+  visit("micro", &Layout::micro, &Pins::micro, Count());
+  visit("scheme", &Layout::scheme, &Pins::scheme, schemes());
+  visit("depth", &Layout::depth, &Pins::depth, Count());
+  visit("sp", &Layout::sp, &Pins::sp, OneOf<bool>{{"off", "on"}});
+  visit("zero", &Layout::zero, &Pins::zero, Count{0, 3});
+  visit("replicas", &Layout::replicas, &Pins::replicas, Count());
+  visit("recompute", &Layout::recompute, &Pins::recompute, recomputations());
+  visit("kept", &Layout::kept, &Pins::kept, Count{0});
+  visit("schedule", &Layout::schedule, &Pins::schedule, schedules());
+  visit("chunks", &Layout::chunks, &Pins::chunks, Count());
+  visit("stages", &Layout::stages, &Pins::stages, LayerCounts());
+}
+
+std::string textOf(const Json &value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+void pin(Pins &pins, const std::string &key, const std::string &value) {
+  Words keys;
+  forEachKey([&](const char *name, auto, auto pin, const auto &syntax) {
+    keys.emplace_back(name);
+    if (key == name)
+      pins.*pin = syntax.read(key, value);
+  });
+  if (std::ranges::count(keys, key) == 0)
+    throw InputError("unknown layout key '" + key + "'; " + suggest(key, keys));
+}
 
 } // namespace
 
-static std::string nameOf(Scheme scheme) {
-  return scheme == Scheme::Auto ? "auto" : "1d";
+std::string nameOf(Scheme scheme) { return schemes().write(scheme); }
+
+std::string nameOf(Recompute recompute) {
+  return recomputations().write(recompute);
 }
 
-static std::string stagesText(const std::vector<int64_t> &stages) {
-  Words counts;
-  for (int64_t layers : stages)
-    counts.push_back(std::to_string(layers));
-  return joinWords(counts, "/");
+int64_t rootOf(int64_t number, int n) {
+  return static_cast<int64_t>(
+      std::pow(static_cast<double>(number) + 0.5, 1.0 / n));
 }
 
-static std::vector<int64_t> parseStages(const std::string &value) {
-  std::vector<int64_t> stages;
-  for (const std::string &word : split(value, '/')) {
-    std::optional<int64_t> layers = parseInteger(word);
-    if (!layers || *layers < 0 || *layers > kMostCount)
-      throw InputError(
-          "stages=" + value +
-          " needs the number of layers in each stage, as in stages=7/8/8/7");
-    stages.push_back(*layers);
-  }
-  return stages;
-}
-
-[[noreturn]] static void refuseValue(const std::string &key,
-                                     const std::string &value,
-                                     const Words &supported,
-                                     const Words &planned) {
-  if (std::ranges::count(planned, value) > 0)
-    throw InputError(key + "=" + value + " is not supported yet; use " +
-                     either(supported));
-  throw InputError("unknown " + key + " '" + value + "'; " +
-                   suggest(value, supported));
-}
-
-static void pin(Pins &pins, const std::string &key, const std::string &value) {
-  if (auto *count = std::ranges::find(kCountKeys, key, &CountKey::name);
-      count != kCountKeys.end()) {
-    std::optional<int64_t> number = parseInteger(value);
-    if (!number || *number < count->least || *number > kMostCount)
-      throw InputError(key + "=" + value + " needs a whole number from " +
-                       std::to_string(count->least) + " to " +
-                       std::to_string(kMostCount));
-    pins.*count->pin = number;
-  } else if (auto *fixed = std::ranges::find(kFixedKeys, key, &FixedKey::name);
-             fixed != kFixedKeys.end()) {
-    if (value != fixed->value)
-      throw InputError(key + "=" + value + " is not supported yet; use " + key +
-                       "=" + fixed->value);
-  } else if (key == "scheme") {
-    if (value != "1d" && value != "auto")
-      refuseValue(key, value, {"1d", "auto"}, {"2d", "2.5d", "3d"});
-    pins.scheme = value == "auto" ? Scheme::Auto : Scheme::OneD;
-  } else if (key == "schedule") {
-    pins.schedule = parseScheduleKind(value);
-    if (!pins.schedule)
-      refuseValue(key, value, {"1f1b", "gpipe"},
-                  {"interleaved", "zero-bubble"});
-  } else if (key == "stages") {
-    if (!value.empty())
-      pins.stages = parseStages(value);
-  } else {
-    throw InputError("unknown layout key '" + key + "'; " +
-                     suggest(key, JsonObject(toJson(Layout()), "").keys()));
-  }
+Axes Layout::zeroAxes() const {
+  return zero == 0 ? Axes()
+                   : join({{kDataAxis, replicas, dp / replicas},
+                           {kContextAxis, 1, cp}});
 }
 
 Pins parsePins(std::string_view text) {
@@ -131,46 +160,56 @@ Pins pinsFromJson(const Json &json) {
     throw InputError("a layout is an object, such as {\"dp\": 4, \"tp\": 8}");
   Pins pins;
   for (const auto &[key, value] : json.items())
-    pin(pins, key, value.is_string() ? value.get<std::string>() : value.dump());
+    pin(pins, key, textOf(value));
   return pins;
 }
 
 Pins pinAll(const Layout &layout) {
   Pins pins;
-  for (const CountKey &key : kCountKeys)
-    pins.*key.pin = layout.*key.value;
-  pins.scheme = layout.scheme;
-  pins.schedule = layout.schedule;
-  if (!layout.stages.empty())
-    pins.stages = layout.stages;
+  forEachKey([&](const char *, auto value, auto pin, const auto &) {
+    pins.*pin = layout.*value;
+  });
+  if (layout.stages.empty())
+    pins.stages.reset();
   return pins;
 }
 
+Layout layoutOf(const Pins &pins) {
+  Layout layout;
+  forEachKey([&](const char *, auto value, auto pin, const auto &) {
+    layout.*value = (pins.*pin).value_or(layout.*value);
+  });
+  return layout;
+}
+
+bool includes(const Pins &pins, const Pins &given) {
+  bool agrees = true;
+  forEachKey([&](const char *, auto, auto pin, const auto &) {
+    agrees &= !(given.*pin) || given.*pin == pins.*pin;
+  });
+  return agrees;
+}
+
 std::string toString(const Layout &layout) {
-  Words items;
-  for (const CountKey &key : kCountKeys)
-    if (layout.*key.value > 0)
-      items.push_back(key.name + ("=" + std::to_string(layout.*key.value)));
+  std::set<std::string> always = {"dp", "tp", "pp", "micro"};
   if (layout.tp > 1)
-    items.push_back("scheme=" + nameOf(layout.scheme));
-  if (layout.pp > 1) {
-    items.push_back("schedule=" + std::string(nameOf(layout.schedule)));
-    items.push_back("stages=" + stagesText(layout.stages));
-  }
+    always.insert("scheme");
+  if (layout.pp > 1)
+    always.insert("schedule");
+  Words items;
+  forEachKey([&](const std::string &key, auto value, auto, const auto &syntax) {
+    if (always.contains(key) || (layout.*value != Layout().*value &&
+                                 (key != "stages" || layout.pp > 1)))
+      items.push_back(key + "=" + textOf(syntax.write(layout.*value)));
+  });
   return joinWords(items, ",");
 }
 
 Json toJson(const Layout &layout) {
   Json json;
-  for (const CountKey &key : kCountKeys)
-    json[key.name] = layout.*key.value;
-  json["scheme"] = nameOf(layout.scheme);
-  json["schedule"] = nameOf(layout.schedule);
-  json["stages"] = stagesText(layout.stages);
-  for (const FixedKey &key : kFixedKeys) {
-    std::optional<int64_t> number = parseInteger(key.value);
-    json[key.name] = number ? Json(*number) : Json(key.value);
-  }
+  forEachKey([&](const char *key, auto value, auto, const auto &syntax) {
+    json[key] = syntax.write(layout.*value);
+  });
   return json;
 }
 

@@ -11,7 +11,7 @@ using Kind = planner::Op::Kind;
 bool isBackward(Operation *op) { return isa<PullbackOp>(op->getParentOp()); }
 
 Kind kindOf(Operation *op) {
-  if (isa<ShareOp, ReshapeOp>(op) ||
+  if (isa<ShareOp, PinOp, ReshapeOp>(op) ||
       (isa<MergeOp>(op) && op->getNumOperands() == 1))
     return Kind::View;
   if (auto copy = dyn_cast<CopyOp>(op)) {
@@ -46,7 +46,7 @@ bool takesPartial(Operation *op) {
       return shapeOf(operand) == shapeOf(op->getResult(0)) &&
              producer->getAttr(kIdAttr) != op->getAttr(kIdAttr);
     });
-  return isa<AccumulateOp>(op) ||
+  return isa<AccumulateOp, PinOp>(op) ||
          (isa<MergeOp>(op) && op->getNumOperands() > 1);
 }
 

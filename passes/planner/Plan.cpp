@@ -9,6 +9,15 @@ int64_t Program::layers() const {
   return std::ranges::count_if(blocks, &Block::isLayer);
 }
 
+Memory &Memory::operator+=(const Memory &other) {
+  weightBytes += other.weightBytes;
+  gradientBytes += other.gradientBytes;
+  optimizerBytes += other.optimizerBytes;
+  activationBytes += other.activationBytes;
+  reservedBytes += other.reservedBytes;
+  return *this;
+}
+
 static double busySeconds(const StageCost &stage) {
   return stage.computeSeconds + stage.communicationSeconds;
 }

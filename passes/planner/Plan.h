@@ -21,11 +21,14 @@ struct Memory {
     return weightBytes + gradientBytes + optimizerBytes + activationBytes +
            reservedBytes;
   }
+  Memory &operator+=(const Memory &other);
 };
 
 /// One device's step. It spends the rest of the step waiting: the bubble.
 struct StageCost {
-  double computeSeconds = 0, communicationSeconds = 0;
+  double computeSeconds = 0;
+  /// The part that compute does not hide.
+  double communicationSeconds = 0;
   /// Sent, as ring algorithms would.
   int64_t communicationBytes = 0;
   Memory memory;

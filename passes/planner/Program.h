@@ -6,7 +6,15 @@
 
 #include "dialects/layout/FactorRule.h"
 
+#include <array>
+
 namespace kerf::planner {
+
+/// The dimensions that layout keys of their own split: the batch by `dp` and
+/// `micro`, and the sequence by `cp`.
+enum Tag : uint8_t { Batch, Sequence };
+template <typename Value>
+using ByTag = std::array<Value, 2>;
 
 struct Tensor {
   enum class Role : uint8_t {
@@ -47,12 +55,14 @@ struct Op {
   std::vector<bool> isAtHand;
   /// For a GEMM or attention: at each point of the iteration space.
   double flopsPerPoint = 0;
-  /// The group of operands through which a sum over the batch passes, if any.
-  std::optional<int> batchSumGroup;
+  /// For each tag, the group of operands through which a sum over it passes.
+  ByTag<std::optional<int>> sumGroups;
   /// Whether its decision's `partial` axes apply to this op.
   bool takesPartial = false;
   /// A GEMM whose tensors must be transposed first.
   bool copiesOperands = false;
+  /// Whether selective recomputation saves its results.
+  bool isCostly = false;
 };
 
 /// The ops that share one strategy: a forward op's decomposition and
@@ -62,18 +72,30 @@ struct Decision {
   std::string source;
   std::vector<int> ops;
   std::vector<Factor> factors;
-  /// The factor that `dp` and micro-batching split, or 0.
-  char batch = 0;
+  /// The factor that each tag's axes split, or 0.
+  ByTag<char> tagged = {};
+  /// All the factors that run along the sequence.
   std::string sequence;
-  /// The factors that it both sums over and keeps, as a norm does with its row.
-  std::string statistics;
-  /// For a GEMM or lookup with a parameter: that parameter's factors which the
-  /// result has, and those which it lacks.
+  /// The factors that the tensor axis splits only under a grid or a pin: those
+  /// that it both sums over and keeps, as a norm does its row, and a table's
+  /// width.
+  std::string reserved;
+  /// The factors that the tensor axis never splits.
+  std::string barred;
+  /// For a GEMM or lookup with a parameter: that op and operand, and the
+  /// parameter's factors which the result has, and those which it lacks.
+  int weightOp = -1, weightOperand = 0;
   std::string columns, rows;
   /// Those of them that another op needs whole.
   std::string wholeElsewhere;
+  /// It is a parameter, or is made from parameters alone.
+  bool isWeight = false;
+  /// It is a value with several users, inside a block.
+  bool isJunction = false;
   /// Its value is an output of the model.
   bool isOutput = false;
+  /// What a `graph.pin` asks for.
+  std::optional<Strategy> pin;
 };
 
 /// A distinct block.
@@ -81,8 +103,8 @@ struct Routine {
   std::string name;
   /// Forward, then backward.
   std::vector<int> ops;
-  /// The tensors that it hands to other blocks.
-  std::vector<int> results;
+  /// The tensors that its forward and its backward pass hand to other blocks.
+  std::vector<int> results, gradients;
 };
 
 /// One call of a routine. The model is a chain of them.
@@ -132,6 +154,12 @@ struct Program {
   /// What the step's set-up holds on each device.
   int64_t setupBytes = 0;
   int64_t batch = 1;
+  /// 0 if the model has none.
+  int64_t sequence = 0;
+  /// The axes of a `graph.mesh`, as parts of the tensor axis.
+  Axes mesh;
+  /// The block that computes the loss, if there is one.
+  std::optional<int> lossBlock;
   bool train = false;
   /// The f32 tensors that the optimizer keeps for each parameter.
   int64_t optimizerStates = 0;

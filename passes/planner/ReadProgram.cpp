@@ -6,7 +6,8 @@
 #include "passes/lower/GemmLayout.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/OpProfile.h"
-#include "passes/planner/cost/PriceList.h"
+#include "passes/planner/ReadDecision.h"
+#include "passes/planner/TaggedSums.h"
 #include "passes/prepare/DimensionTags.h"
 
 using namespace mlir;
@@ -34,12 +35,17 @@ public:
       : main(getMain(module)), symbols(module), tags(module) {}
 
   FailureOr<ModuleProgram> run() && {
+    for (MeshOp op : main.getOps<MeshOp>())
+      for (StringRef name :
+           (mesh = op).getNames().getAsValueRange<StringAttr>())
+        if (AxisPart axis = *op.findAxis(name); axis.size > 1)
+          program.mesh.push_back(axis);
     for (auto call : main.getOps<func::CallOp>())
       if (failed(addCall(call)))
         return failure();
     for (Operation &op : main.front())
       connect(op);
-    findBatchSums();
+    findTaggedSums(program);
     return std::move(read);
   }
 
@@ -66,20 +72,26 @@ private:
   }
 
   LogicalResult addRoutine(func::FuncOp function) {
-    planner::Routine routine{function.getName().str(), {}, {}};
+    planner::Routine routine{function.getName().str(), {}, {}, {}};
     WalkResult walk =
         function.walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
           if (isa<func::ReturnOp, YieldOp>(op))
             for (Value result : op->getOperands())
               if (isa<RankedTensorType>(result.getType()))
-                routine.results.push_back(tensorOf(result));
+                (isa<YieldOp>(op) ? routine.gradients : routine.results)
+                    .push_back(tensorOf(result));
           if (!isa<FactorOp>(op))
             return success();
           if (!op->hasAttrOfType<IntegerAttr>(kIdAttr))
             return op->emitOpError(
                 "has no graph.id; run --kerf-prepare before planning");
           routine.ops.push_back(addOp(cast<FactorOp>(op)));
-          return success();
+          auto pin = dyn_cast<PinOp>(op);
+          if (!pin)
+            return success();
+          FailureOr<Strategy> strategy = pin.getStrategy(mesh);
+          program.decisions[program.ops.back().decision].pin = strategy;
+          return LogicalResult(strategy);
         });
     program.routines.push_back(std::move(routine));
     return failure(walk.wasInterrupted());
@@ -103,6 +115,7 @@ private:
     op.backward = isBackward(source);
     op.flopsPerPoint = flopsPerPointOf(source);
     op.takesPartial = takesPartial(source);
+    op.isCostly = isa<EinsumOp, AttentionOp, ReduceOp, EmbeddingOp>(source);
     if (auto einsum = dyn_cast<EinsumOp>(source.getOperation()))
       op.copiesOperands = !matchGemm(einsum);
     for (Value operand : source->getOperands()) {
@@ -129,7 +142,7 @@ private:
     if (isNew)
       program.decisions.emplace_back().source = describe(source);
     op.decision = decision->second;
-    addToDecision(source, op, program.decisions[op.decision]);
+    addToDecision(source, op, tags, program);
     program.decisions[op.decision].ops.push_back(index);
     ops[source] = index;
     program.ops.push_back(std::move(op));
@@ -146,67 +159,6 @@ private:
     return !isFirstRead ||
            (producer >= 0 && program.ops[producer].kind == Kind::Stream &&
             program.ops[producer].backward == isBackward(user));
-  }
-
-  void addToDecision(Operation *source, const planner::Op &op,
-                     planner::Decision &decision) {
-    for (const Factor &factor : op.rule.factors) {
-      auto known = llvm::find_if(
-          decision.factors, [&](Factor &f) { return f.name == factor.name; });
-      if (known == decision.factors.end())
-        decision.factors.push_back(factor);
-      else if (factor.kind == FactorKind::Whole)
-        known->kind = factor.kind;
-    }
-    if (op.backward)
-      return;
-
-    auto readTags = [&](ValueRange values, ArrayRef<TensorFactors> factors) {
-      for (auto [value, dims] : llvm::zip(values, factors))
-        for (int64_t dim = 0; dim < std::ssize(dims); ++dim) {
-          if (dims[dim].empty())
-            continue;
-          char name = dims[dim].front();
-          if (!decision.batch && tags.leads(DimensionTags::Batch, value, dim) &&
-              op.rule.find(name)->kind != FactorKind::Whole)
-            decision.batch = name;
-          if (tags.leads(DimensionTags::Sequence, value, dim))
-            decision.sequence += name;
-        }
-    };
-    readTags(source->getResults(), op.rule.results);
-    readTags(source->getOperands(), op.rule.operands);
-
-    for (Value result : source->getResults())
-      if (isa<ElementwiseOp>(source) &&
-          llvm::any_of(result.getUsers(), [&](Operation *user) {
-            return user->getAttr(kIdAttr) != source->getAttr(kIdAttr);
-          }))
-        for (const std::string &name : op.rule.results.front())
-          if (llvm::any_of(decision.ops, [&](int earlier) {
-                const Factor *factor =
-                    program.ops[earlier].rule.find(name.front());
-                return factor && factor->kind == FactorKind::Reduction;
-              }))
-            decision.statistics += name;
-
-    // A table that the batch does not index, such as one of positions, is no
-    // GEMM in disguise.
-    if (op.kind != Kind::Gemm && (op.kind != Kind::Lookup || !decision.batch))
-      return;
-    for (auto [operand, dims] :
-         llvm::zip(source->getOperands(), op.rule.operands))
-      if (isWeight(operand)) {
-        for (int64_t dim = 0; dim < std::ssize(dims); ++dim) {
-          const std::string &name = dims[dim];
-          (llvm::is_contained(op.rule.results[0], name) ? decision.columns
-                                                        : decision.rows) +=
-              name;
-          if (tags.isWholeSomewhere(operand, dim))
-            decision.wholeElsewhere += name;
-        }
-        return;
-      }
   }
 
   func::FuncOp calleeOf(func::CallOp call) {
@@ -236,8 +188,14 @@ private:
   }
 
   void connect(Operation &op) {
-    if (auto input = dyn_cast<InputOp>(op); input && input.getBatch())
-      program.batch = shapeOf(input)[*input.getBatch()];
+    if (auto input = dyn_cast<InputOp>(op)) {
+      if (std::optional<uint64_t> dim = input.getBatch())
+        program.batch = shapeOf(input)[*dim];
+      if (std::optional<uint64_t> dim = input.getSequence())
+        program.sequence = shapeOf(input)[*dim];
+    }
+    if (auto loss = dyn_cast<LossOp>(op))
+      program.lossBlock = resolve(loss.getValue().getDefiningOp()).first;
     if (auto parameter = dyn_cast<ParameterOp>(op)) {
       parameters[parameter] = program.parameters.size();
       program.parameters.push_back({shapeOf(parameter),
@@ -286,41 +244,8 @@ private:
     }
   }
 
-  /// A sum over the batch is partial over replicas and micro-batches. It stays
-  /// so for as long as linear ops let it, which for a loss or a gradient is to
-  /// the step's end.
-  void findBatchSums() {
-    std::vector<bool> isSum(program.tensors.size());
-    for (bool changed = true; changed;) {
-      for (planner::Op &op : program.ops)
-        followBatchSum(op, isSum);
-      changed = false;
-      for (const planner::Transfer &transfer : program.transfers)
-        if (int argument = program.ops[transfer.op].operands[transfer.operand];
-            isSum[transfer.tensor] && !isSum[argument])
-          changed = isSum[argument] = true;
-    }
-  }
-
-  void followBatchSum(planner::Op &op, std::vector<bool> &isSum) {
-    const planner::Decision &decision = program.decisions[op.decision];
-    const Axes anyAxis = {{kDataAxis, 1, 2}};
-    op.batchSumGroup.reset();
-    if (op.kind == Kind::Accumulate) {
-      op.batchSumGroup = 0;
-    } else if (!op.rule.find(decision.batch) && !decision.isOutput) {
-      for (int group = 0;
-           group < std::ssize(op.rule.linear) && !op.batchSumGroup; ++group)
-        if (llvm::any_of(op.rule.linear[group],
-                         [&](int i) { return isSum[op.operands[i]]; }))
-          op.batchSumGroup = group;
-    }
-    Strategy strategy = planner::strategyOf(program, op, {}, anyAxis);
-    for (auto [i, result] : llvm::enumerate(op.results))
-      isSum[result] = !op.rule.resultSharding(strategy, i).partial.empty();
-  }
-
   func::FuncOp main;
+  MeshOp mesh;
   SymbolTable symbols;
   DimensionTags tags;
   ModuleProgram read;

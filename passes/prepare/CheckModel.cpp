@@ -102,6 +102,18 @@ LogicalResult checkInputs(func::FuncOp main) {
   return checkDistinctNames<InputOp>(main);
 }
 
+LogicalResult checkPins(ModuleOp module, func::FuncOp main) {
+  auto meshes = llvm::to_vector(main.getOps<MeshOp>());
+  if (meshes.size() > 1)
+    return meshes[1].emitError("a model has one mesh; give it all the axes");
+  return failure(module
+                     .walk([&](PinOp pin) -> WalkResult {
+                       return LogicalResult(pin.getStrategy(
+                           meshes.empty() ? nullptr : meshes.front()));
+                     })
+                     .wasInterrupted());
+}
+
 /// The elements of a view: from `offset`, along (stride, size) pairs, the
 /// widest first.
 struct Lattice {
@@ -222,6 +234,9 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     }
     if (failed(checkInputs(main)) || failed(checkParameters(main)) ||
         failed(checkDistinctNames<OutputOp>(main)))
+      return failure();
+
+    if (failed(checkPins(module, main)))
       return failure();
 
     auto losses = llvm::to_vector(main.getOps<LossOp>());

@@ -88,11 +88,11 @@ void outlineSetup(func::FuncOp main, SymbolTable &symbols) {
   // dimension.
   llvm::SetVector<Operation *> fixed, once;
   for (Operation &op : main.front()) {
-    bool isFixed =
-        isa<FactorOp>(op) && llvm::all_of(op.getOperands(), [&](Value operand) {
-          return operand.getDefiningOp<InputOp>() ||
-                 fixed.contains(operand.getDefiningOp());
-        });
+    bool isFixed = isa<FactorOp>(op) && !isa<PinOp>(op) &&
+                   llvm::all_of(op.getOperands(), [&](Value operand) {
+                     return operand.getDefiningOp<InputOp>() ||
+                            fixed.contains(operand.getDefiningOp());
+                   });
     if (isFixed)
       fixed.insert(&op);
     if (isFixed && !isFree(&op) && !tags.findBatch(op.getResult(0)))

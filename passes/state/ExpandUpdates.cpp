@@ -1,5 +1,6 @@
+#include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
-#include "passes/partition/Padding.h"
+#include "passes/state/PaddedGradient.h"
 
 using namespace mlir;
 
@@ -76,21 +77,33 @@ public:
         symbols.lookup<VariableOp>(
             update.getMaster().value_or(update.getWeight())),
         symbols.lookup<VariableOp>(update.getGradient())};
-    if (llvm::is_contained(variables, nullptr) || !variables[0].getGlobal())
+    if (llvm::is_contained(variables, nullptr) ||
+        (!update.getOwners() && !variables[0].getGlobal()))
       return update.emitOpError(
           "needs variables that hold a parameter and its gradient");
-    auto global = cast<RankedTensorType>(*variables[0].getGlobal());
+    if (update.getPartial() || update.getStages())
+      return update.emitOpError(
+          "has a partial gradient; run --dist-bucket-parameters first");
+    RankedTensorType global = typeToUpdate(update, variables[0], variables[1]);
+    MemRefType local = dist::bufferTypeOf(dist::localTypeOf(global));
     for (size_t i = 0; i < recipe->states; ++i)
       variables.push_back(dist::declareVariable(
           symbols, update.getWeight() + ".state" + Twine(i), Role::Private,
-          variables[0].getType(), variables[0].getStage()));
+          local, variables[0].getStage()));
     if (update.getMaster())
       variables.push_back(symbols.lookup<VariableOp>(update.getWeight()));
 
     builder.setInsertionPoint(update);
-    auto buffers = llvm::map_to_vector(
-        variables, [&](VariableOp v) { return dist::createRef(builder, v); });
-    func::FuncOp &function = functions[{recipe, global}];
+    auto buffers = llvm::map_to_vector(variables, [&](VariableOp v) -> Value {
+      Value buffer = dist::createRef(builder, v);
+      if (v.getType().getShape() == local.getShape())
+        return buffer;
+      return builder.create<exec::ViewOp>(update.getLoc(),
+                                          v.getType().clone(local.getShape()),
+                                          buffer, 0, update.getOwnersAttr());
+    });
+    func::FuncOp &function =
+        functions[{recipe, global, buffers.back().getType()}];
     if (!function)
       function = createFunction(*recipe, global, ValueRange(buffers).getTypes(),
                                 update.getLoc());
@@ -100,6 +113,17 @@ public:
   }
 
 private:
+  /// A parameter's sharded type, or that of a bucket's chunk.
+  static RankedTensorType typeToUpdate(dist::UpdateOp update, VariableOp weight,
+                                       VariableOp gradient) {
+    if (!update.getOwners())
+      return cast<RankedTensorType>(*weight.getGlobal());
+    int64_t chunks =
+        gradient.getInPlace() ? sizeOf(update.getOwnersAttr().getValue()) : 1;
+    return RankedTensorType::get({gradient.getType().getNumElements() / chunks},
+                                 weight.getType().getElementType());
+  }
+
   func::FuncOp createFunction(const Recipe &recipe, RankedTensorType global,
                               TypeRange buffers, Location location) {
     auto function = func::FuncOp::create(location, recipe.name,
@@ -108,30 +132,23 @@ private:
     symbols.insert(function);
     OpBuilder body = OpBuilder::atBlockEnd(function.addEntryBlock());
     Step f(body, location);
-    Sharding sharding = dist::shardingOf(global);
-    Shape shape = global.getShape();
+    Shape shape = dist::shardingOf(global).localShape(global.getShape());
     auto load = [&](size_t argument) {
-      return indexed(
-          f.create<dist::LoadOp>(f.tensor(sharding.localShape(shape)),
-                                 function.getArgument(argument)));
+      return indexed(f.create<dist::LoadOp>(f.tensor(shape),
+                                            function.getArgument(argument)));
     };
     f.scalar = [&](Role role, double beta) {
       return indexed(f.create<dist::LoadOp>(
           f.tensor({}), dist::createRef(body, scalarFor(recipe, role, beta))));
     };
     f.weight = load(0);
-    f.gradient = load(1);
+    f.gradient = zeroPadding(f, load(1), global);
     for (size_t i = 0; i < recipe.states; ++i)
       f.state.push_back(load(2 + i));
-    // With no gradient in the padding, a weight stays zero there.
-    for (size_t dim = 0; dim < shape.size(); ++dim)
-      if (sharding.isPadded(shape, dim))
-        f.gradient =
-            fillPadding(f, f.gradient, dim, sharding.dims[dim], shape[dim], 0);
-
     recipe.step(f);
     if (buffers.size() > 2 + recipe.states)
-      f.state.push_back(f.convert(f.weight, global.getElementType()));
+      f.state.push_back(f.convert(
+          f.weight, cast<MemRefType>(buffers.back()).getElementType()));
     f.create<dist::StoreOp>(f.weight.value, function.getArgument(0));
     for (auto [value, buffer] :
          llvm::zip(f.state, function.getArguments().drop_front(2)))
@@ -156,7 +173,7 @@ private:
 
   SymbolTable symbols;
   OpBuilder builder;
-  DenseMap<std::pair<const Recipe *, Type>, func::FuncOp> functions;
+  DenseMap<std::tuple<const Recipe *, Type, Type>, func::FuncOp> functions;
   std::map<std::pair<Role, double>, VariableOp> scalars;
 };
 

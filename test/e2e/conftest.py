@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("harness", "reference")
+pytest.register_assert_rewrite("graph_check", "harness", "reference")
 
 
 @pytest.fixture(autouse=True)

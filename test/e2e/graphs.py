@@ -1,5 +1,6 @@
 """Writes a model in the graph dialect while computing it with PyTorch, in f64."""
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,12 +74,12 @@ class Graph:
     def draw(self, shape):
         return torch.randn(shape, generator=self.random).double()
 
-    def input(self, *shape, below=None):
+    def input(self, *shape, below=None, sequence=False):
         shape = (self.batch, *shape)
         tensor = torch.randint(below, shape, generator=self.random) if below else self.draw(shape)
         name = f"x{len(self.inputs)}"
         self.inputs[name] = tensor
-        return self.define(f'input "{name}" batch 0 : RESULT', tensor)
+        return self.define(f'input "{name}" batch 0 {"sequence 1" * sequence} : RESULT', tensor)
 
     def parameter(self, *shape, scale=1.0, frozen=False):
         name = f"w{len(self.parameters)}"
@@ -89,6 +90,15 @@ class Graph:
     def constant(self, values):
         tensor = torch.tensor(values, dtype=torch.float64)
         return self.define(f"constant dense<{tensor.tolist()}> : RESULT", tensor)
+
+    def mesh(self, **sizes):
+        self.lines.append(f"graph.mesh {json.dumps(list(sizes))} {list(sizes.values())}")
+
+    def pin(self, x, *dims, partial=""):
+        """Each dimension's axes are a string of their letters."""
+        lists = [f"{{{', '.join(axes)}}}" for axes in (*dims, partial)]
+        tail = f"sum {lists[-1]}" if partial else ""
+        return self.define(f"pin {x.name} [{', '.join(lists[:-1])}] {tail} : RESULT", x.tensor)
 
     def iota(self, size):
         return self.define("iota : RESULT", torch.arange(size))

@@ -6,6 +6,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from safetensors import safe_open
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 TINY_GPT2 = {
@@ -42,10 +44,29 @@ def kerf_json(arguments, status=0):
     return json.loads(kerf(f"{arguments} --json", status).stdout)
 
 
-def losses_of(arguments):
+def steps_of(arguments):
     steps = [json.loads(line) for line in kerf(f"run {arguments} --json").stdout.splitlines()]
     assert [step["step"] for step in steps] == list(range(1, len(steps) + 1))
-    return [step["loss"] for step in steps]
+    return steps
+
+
+def losses_of(arguments):
+    return [step["loss"] for step in steps_of(arguments)]
+
+
+def arena_bytes(path):
+    with safe_open(path, "np") as executable:
+        manifest = json.loads(executable.get_tensor("manifest").tobytes())
+    return max(stage["arena_bytes"] for stage in manifest["stages"])
+
+
+def run_as_planned(arguments):
+    """Runs model.kerf, and holds it to the memory and the bytes that plan.json predicts."""
+    plan = json.loads(Path("plan.json").read_text())
+    assert arena_bytes("model.kerf") <= plan["peak_bytes"] - plan["memory"]["reserved_bytes"]
+    steps = steps_of(f"model.kerf {arguments}")
+    assert {step["sent_bytes"] for step in steps} == {plan["communication_bytes"]}
+    return [step.get("loss") for step in steps]
 
 
 def refused(arguments, *fragments):
@@ -61,8 +82,9 @@ def refused(arguments, *fragments):
 def on_cpus(layout):
     """The flags for a layout on as many CPU ranks as it needs."""
     pins = dict(pin.split("=") for pin in layout.split(","))
-    pins = {"dp": 1, "tp": 1, "pp": 1} | pins
-    ranks = math.prod(int(pins[axis]) for axis in ("dp", "tp", "pp")) + int(pins.get("idle", 0))
+    axes = {"dp": 1, "tp": 1, "pp": 1, "cp": 1}
+    pins = axes | pins
+    ranks = math.prod(int(pins[axis]) for axis in axes) + int(pins.get("idle", 0))
     return f"--cluster cpu:{ranks} --layout {as_pins(pins)}"
 
 

@@ -65,7 +65,7 @@ def rows(g):
 
 def tokens(g):
     table = g.parameter(11, 12)
-    ids = g.input(7, below=11)
+    ids = g.input(7, below=11, sequence=True)
     x = g.map(
         "add", g.embedding(table, ids, frozen_row=3), g.embedding(g.parameter(9, 12), g.iota(7))
     )
@@ -75,7 +75,7 @@ def tokens(g):
 
 
 def attention(g):
-    x, memory = g.input(9, 10), g.input(5, 10)
+    x, memory = g.input(9, 10, sequence=True), g.input(5, 10)
     cos, sin = (g.constant(g.draw((9, 8)).round(decimals=2).tolist()) for _ in range(2))
     q, k = g.rope(g.linear(x, 2, 3, 8), cos, sin), g.rope(g.linear(x, 2, 8), cos, sin)
     grouped = g.attention(q, k, g.linear(x, 2, 8), causal=True)
@@ -95,10 +95,24 @@ def build(case, batch=4):
     return g.finish(case(g))
 
 
-def random_graph(seed, batch):
-    """A chain of random ops on [batch, …] tensors of odd sizes, with skip connections."""
+def random_graph(seed, batch, mesh=None):
+    """A chain of random ops on [batch, sequence, …] tensors of odd sizes, with skip connections.
+
+    With a mesh, most values and some parameters are pinned to random shardings on it.
+    """
     rng = random.Random(seed)
     g = Graph(batch, seed)
+    if mesh:
+        g.mesh(**mesh)
+
+    def pin(x, may_be_partial=True):
+        if not mesh or rng.random() < 0.3:
+            return x
+        # Each axis splits a dimension, or sums, or replicates.
+        places = [""] * (len(x.shape) + 2)
+        for axis in rng.sample(list(mesh), len(mesh)):
+            places[rng.randrange(len(places))] += axis
+        return g.pin(x, *places[:-2], partial=places[-2] if may_be_partial else "")
 
     def size():
         return rng.choice([2, 3, 4, 5, 6, 8, 9, 12])
@@ -128,12 +142,29 @@ def random_graph(seed, batch):
         return g.linear(x, size(), size())
 
     def tied(x):
-        weight = g.parameter(x.shape[-1], size(), scale=0.4)
+        weight = pin(g.parameter(x.shape[-1], size(), scale=0.4), may_be_partial=False)
         rows = indices(x)[:-1]
         hidden = g.map("tanh", g.einsum(f"{rows}i,ih->{rows}h", x, weight))
         return g.einsum(f"{rows}h,ih->{rows}i", hidden, weight)
 
+    def attend(x):
+        if len(x.shape) != 3:
+            return x
+        heads, group, width = rng.choice([1, 2, 3]), rng.choice([1, 2]), rng.choice([2, 4])
+        keys, values = (g.linear(x, heads, width) for _ in range(2))
+        y = g.attention(g.linear(x, heads, group, width), keys, values, rng.random() < 0.7)
+        return g.einsum("bskgd,kgdh->bsh", y, g.parameter(heads, group, width, size(), scale=0.4))
+
+    def look_up(x):
+        if len(x.shape) != 3:
+            return x
+        rows = size()
+        ids = g.input(x.shape[1], below=rows)
+        return g.map("add", x, g.embedding(pin(g.parameter(rows, x.shape[2]), False), ids))
+
     steps = [
+        attend,
+        look_up,
         skip,
         skip,
         transpose,
@@ -147,7 +178,7 @@ def random_graph(seed, batch):
         lambda x: g.map(rng.choice(["add", "mul"]), x, g.parameter(x.shape[-1])),
         lambda x: g.slice(x, len(x.shape) - 1, rng.randint(-1, 1), size()),
     ]
-    history = [g.linear(g.input(size(), size()), size())]
+    history = [g.linear(pin(g.input(max(3, size()), size(), sequence=True)), size())]
     for step in rng.choices(steps, k=rng.randint(6, 14)):
-        history.append(step(history[-1]))
+        history.append(pin(step(history[-1])))
     return g.finish(g.linear(g.linear(history[-1], size()), size()))

@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from harness import kerf, losses_of
+from harness import kerf, losses_of, run_as_planned
 
 STEPS = 3
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
@@ -93,6 +93,7 @@ class Reference:
         self.folder = shlex.quote(str(folder))
         self.inputs = Path(scratch) / "inputs.safetensors"
         save_file(inputs, self.inputs)
+        self.files = f"--weights {self.folder} --inputs {shlex.quote(str(self.inputs))}"
         rows, length = inputs["input_ids"].shape
         self.mask = inputs.get("attention_mask", torch.ones(rows, length))[:batch].bool()
         self.flags = f"--batch {batch} --seq {length} --optimizer {optimizer}"
@@ -127,8 +128,7 @@ class Reference:
         return (weight.detach() - self.end[name]).masked_fill_(self.noisy[name], 0).norm()
 
     def run(self, flags):
-        files = f"--weights {self.folder} --inputs {shlex.quote(str(self.inputs))}"
-        return losses_of(f"model.kerf {files} {flags}")
+        return losses_of(f"model.kerf {self.files} {flags}")
 
     def check_logits(self, flags, tolerances=None):
         tolerances = tolerances or Tolerances()
@@ -145,7 +145,7 @@ class Reference:
         tolerances = tolerances or Tolerances()
         kerf(f"plan {self.folder} {self.flags} {flags} -o plan.json")
         kerf(f"compile {self.folder} --plan plan.json -o model.kerf")
-        losses = self.run(f"--steps {STEPS} --save saved {self.settings}")
+        losses = run_as_planned(f"{self.files} --steps {STEPS} --save saved {self.settings}")
         assert losses == pytest.approx(self.losses, rel=tolerances.loss)
         for name, saved in load("saved").named_parameters():
             assert self.distance(name, saved) / self.update_norms[name] <= tolerances.update, name

@@ -1,48 +1,12 @@
-"""Every op and its derivative against PyTorch, whole and cut; then random graphs."""
-
-import json
-import os
-import random
+"""Every op and its derivative against PyTorch, whole and cut."""
 
 import pytest
-from safetensors import safe_open
 from safetensors.torch import load_file
 
+from graph_check import check
 from graphs import Graph, assert_matches
-from harness import kerf, kerf_json, losses_of, refused, write_json
-from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, build, random_graph
-
-
-def eager_cluster(devices):
-    """Devices so slow beside their links that the planner splits whatever it can."""
-    slow = {"f32_rate": 1e9, "memory_bandwidth": 1e8, "launch_time": 0}
-    link = {"bandwidth": 1e13, "start_time": 0, "hop_time": 0}
-    cluster = {"format": "kerf-cluster", "version": 1, "preset": "cpu", "devices": devices}
-    return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
-
-
-def arena_bytes(path):
-    with safe_open(path, "pt") as executable:
-        manifest = json.loads(executable.get_tensor("manifest").numpy().tobytes())
-    return max(stage["arena_bytes"] for stage in manifest["stages"])
-
-
-def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE):
-    graph.save("model")
-    plan = kerf_json(
-        f"plan model --cluster {eager_cluster(devices)} --batch {graph.batch} --layout {layout} "
-        f"--mode {mode} --dtype {dtype} -o plan.json"
-    )
-    kerf("compile model --plan plan.json -o model.kerf")
-    assert arena_bytes("model.kerf") <= plan["peak_bytes"]
-    run = "model.kerf --weights model --inputs model/inputs.safetensors"
-    if mode == "train":
-        losses = losses_of(f"{run} --gradients out.safetensors")
-        assert losses == pytest.approx([graph.loss], rel=tolerance)
-    else:
-        kerf(f"run {run} --outputs out.safetensors")
-    expected = graph.gradients() if mode == "train" else {"y": graph.output}
-    assert_matches(load_file("out.safetensors"), expected, tolerance)
+from harness import kerf, refused
+from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, build
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -52,6 +16,7 @@ def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE
         (1, "micro=4", "train"),
         (4, "tp=4,scheme=auto,micro=2", "train"),
         (6, "dp=2,tp=3,micro=1", "forward"),
+        (4, "tp=4,scheme=2d", "train"),
     ],
 )
 def test_op_matches_pytorch(case, devices, layout, mode):
@@ -59,23 +24,9 @@ def test_op_matches_pytorch(case, devices, layout, mode):
 
 
 @pytest.mark.parametrize("case", BF16_CASES)
-def test_op_in_bf16(case):
-    check(build(case), 2, "tp=2", dtype="bf16", tolerance=BF16_TOLERANCE)
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KERF_RANDOM_GRAPHS", "24"))))
-def test_random_graph_under_a_random_layout(seed):
-    rng = random.Random(-seed)
-    dp, tp, pp = rng.choice(
-        [(1, 2, 1), (1, 3, 2), (1, 4, 1), (2, 2, 1), (1, 6, 1), (2, 1, 3), (1, 2, 3)]
-    )
-    micro = rng.choice([1, 2, 3, 6])
-    layout = (
-        f"dp={dp},tp={tp},pp={pp},micro={micro},scheme={rng.choice(['1d', 'auto', 'auto'])},"
-        f"schedule={rng.choice(['1f1b', 'gpipe'])}"
-    )
-    mode = rng.choice(["train", "train", "train", "forward"])
-    check(random_graph(seed, batch=12), dp * tp * pp, layout, mode)
+@pytest.mark.parametrize(("devices", "layout"), [(2, "tp=2"), (4, "tp=4,scheme=2d")])
+def test_op_in_bf16(case, devices, layout):
+    check(build(case), devices, layout, dtype="bf16", tolerance=BF16_TOLERANCE)
 
 
 def test_a_model_that_mixes_rows_is_split_across_replicas_but_not_in_time():

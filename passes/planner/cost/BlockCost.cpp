@@ -5,178 +5,180 @@
 #include <set>
 
 namespace kerf::planner {
+
+double BlockCost::seconds() const {
+  double total = 0;
+  for (const Price &price : prices.values)
+    total += price.seconds();
+  return total;
+}
+
+void BlockCost::append(const BlockCost &next) {
+  for (Phase phase : kPhases)
+    prices[phase] += next.prices[phase];
+  savedBytes += next.savedBytes;
+  passedBytes += next.passedBytes;
+  savedLongerBytes += next.savedLongerBytes;
+  portBytes += next.portBytes;
+  temporaryBytes = std::max(temporaryBytes, next.temporaryBytes);
+}
+
 namespace {
 
-/// Steps through a routine as the lowered program would, pricing each op and
-/// noting how long each buffer lives.
-class RoutineWalk {
+using Kind = Trace::Value::Kind;
+
+/// Steps through a trace, noting how long each buffer lives.
+class Measure {
 public:
-  RoutineWalk(const PriceList &prices, const std::vector<Strategy> &strategies)
-      : prices(prices), program(prices.program), strategies(strategies) {}
-
-  BlockCost run(const Routine &routine) && {
-    for (int op : routine.ops) {
+  explicit Measure(const Trace &trace)
+      : trace(trace), lives(trace.values.size()), sources(trace.values.size()) {
+    for (const Trace::Step &step : trace.steps) {
       ++now;
-      backward = program.ops[op].backward;
-      visit(program.ops[op], strategies[op]);
+      visit(step);
     }
-    // The caller holds a routine's arguments and results for as long as it
-    // runs.
-    for (int tensor : routine.results)
-      for (size_t buffer : held.at(tensor).buffers)
-        buffers[buffer].isBoundary = true;
-
-    std::vector<ArenaBuffer> frames[2];
-    int64_t boundaryBytes[2] = {0, 0};
-    for (const Buffer &buffer : buffers) {
-      if (buffer.isSaved)
-        cost.savedBytes += alignedBytes(buffer.bytes);
-      else if (buffer.isBoundary)
-        boundaryBytes[buffer.backward] += alignedBytes(buffer.bytes);
-      else
-        frames[buffer.backward].push_back(buffer);
-    }
-    cost.temporaryBytes = std::max(packArena(frames[0]) + boundaryBytes[0],
-                                   packArena(frames[1]) + boundaryBytes[1]);
-    return cost;
+    for (const std::vector<int> *returned : {&trace.results, &trace.gradients})
+      for (int value : *returned)
+        for (int source : sourcesOf(value))
+          lives[source].isReturned = true;
+    pack();
   }
+
+  BlockCost cost;
+  /// The ops that take in the parameters which each phase reads, and adds to
+  /// the gradient of.
+  ByPhase<std::set<int>> reads, writes;
 
 private:
-  struct Buffer : ArenaBuffer {
-    bool backward = false, isSaved = false, isBoundary = false;
+  struct Life {
+    int64_t begin = 0, end = 0;
+    Phase first = Phase::Forward, last = Phase::Forward;
+    bool isReturned = false;
   };
 
-  /// A tensor in one sharding: its own buffer, or those that its kernel will
-  /// read.
-  struct Held {
-    Sharding sharding;
-    std::vector<size_t> buffers;
-    bool isFused = false;
-  };
-
-  size_t allocate(int64_t bytes, bool isBoundary = false) {
-    buffers.push_back({{bytes, now, now}, backward, false, isBoundary});
-    return buffers.size() - 1;
+  /// The buffers or parameters that a kernel reads for a value.
+  const std::vector<int> &sourcesOf(int value) {
+    if (trace.values[value].kind == Kind::Stored ||
+        trace.values[value].kind == Kind::Parameter)
+      sources[value] = {value};
+    return sources[value];
   }
 
-  void use(const Held &value) {
-    for (size_t index : value.buffers) {
-      buffers[index].end = now;
-      buffers[index].isSaved |= backward && !buffers[index].backward;
-    }
+  void touch(int value, Phase phase) {
+    Life &life = lives[value];
+    if (life.begin == 0)
+      life = {now, now, phase, phase};
+    life.end = now;
+    life.last = phase;
   }
 
-  const Held &fetch(int id, const Sharding &wanted) {
-    const Tensor &tensor = program.tensors[id];
-    auto [source, isArgument] = held.try_emplace(id, Held{wanted, {}});
-    if (isArgument && tensor.role != Tensor::Role::External)
-      source->second.buffers = {
-          allocate(PriceList::bytesOf(tensor, wanted), true)};
-    const Held &from = source->second;
-    if (from.sharding == wanted)
-      return from;
-
-    auto [copy, isNew] = resharded.try_emplace({id, wanted}, Held{wanted, {}});
-    if (isNew) {
-      ReshardPrice price = prices.priceOf(tensor, from.sharding, wanted);
-      (backward ? cost.backward : cost.forward) += price;
-      use(from);
-      allocate(price.scratchBytes +
-               (from.isFused ? PriceList::bytesOf(tensor, from.sharding) : 0));
-      copy->second.buffers = {allocate(price.resultBytes)};
-    }
-    return copy->second;
-  }
-
-  void visit(const Op &op, const Strategy &strategy) {
-    (backward ? cost.backward : cost.forward) += prices.priceOf(op, strategy);
-    std::set<size_t> read;
-    bool readsFused = false;
-    for (size_t i = 0; i < op.operands.size(); ++i) {
-      Sharding sharding = op.rule.operandSharding(strategy, i);
-      const Held &operand = fetch(op.operands[i], sharding);
-      use(operand);
-      read.insert(operand.buffers.begin(), operand.buffers.end());
-      readsFused |= operand.isFused;
-      if (op.copiesOperands ||
-          (op.kind != Op::Kind::Stream && masks(op, strategy, i)))
-        allocate(PriceList::bytesOf(program.tensors[op.operands[i]], sharding));
-    }
-    for (size_t i = 0; i < op.results.size(); ++i) {
-      const Tensor &tensor = program.tensors[op.results[i]];
-      Held result{op.rule.resultSharding(strategy, i),
-                  {read.begin(), read.end()}};
-      int64_t bytes = PriceList::bytesOf(tensor, result.sharding);
-      if (op.kind == Op::Kind::View)
-        result.isFused = readsFused;
-      else if (tensor.role == Tensor::Role::Fused)
-        result.isFused = true;
+  void visit(const Trace::Step &step) {
+    cost.prices[step.phase] += step.price;
+    std::vector<int> read;
+    for (int value : step.reads)
+      std::ranges::copy(sourcesOf(value), std::back_inserter(read));
+    std::ranges::sort(read);
+    read.erase(std::ranges::unique(read).begin(), read.end());
+    for (int value : read)
+      if (trace.values[value].kind == Kind::Parameter)
+        reads[step.phase].insert(trace.values[value].entry);
       else
-        result.buffers = {allocate(bytes)};
-      if (op.copiesOperands)
-        allocate(bytes);
-      held[op.results[i]] = std::move(result);
+        touch(value, step.phase);
+    if (step.accumulatesFor >= 0)
+      writes[step.phase].insert(step.accumulatesFor);
+
+    for (int value : step.writes)
+      if (trace.values[value].kind == Kind::Stored)
+        touch(value, step.phase);
+      else
+        sources[value] = read;
+    for (int64_t bytes : step.scratchBytes)
+      if (bytes > 0)
+        frames[step.phase].push_back({bytes, now, now});
+  }
+
+  void pack() {
+    // The caller holds a routine's arguments and results for as long as it
+    // runs.
+    ByPhase<int64_t> callerBytes;
+    for (size_t value = 0; value < lives.size(); ++value) {
+      const Life &life = lives[value];
+      int64_t bytes = alignedBytes(trace.values[value].bytes);
+      if (life.begin == 0)
+        continue;
+      if (life.first != life.last)
+        (life.last == Phase::Backward    ? cost.savedBytes
+         : life.first == Phase::Backward ? cost.passedBytes
+                                         : cost.savedLongerBytes) += bytes;
+      else if (life.isReturned || trace.values[value].isArgument)
+        callerBytes[life.first] += bytes;
+      else
+        frames[life.first].push_back({bytes, life.begin, life.end});
     }
+    for (Phase phase : kPhases)
+      cost.temporaryBytes = std::max(
+          cost.temporaryBytes, packArena(frames[phase]) + callerBytes[phase]);
   }
 
-  /// Whether the padding of an operand is zeroed, into a copy, before it is
-  /// summed.
-  bool masks(const Op &op, const Strategy &strategy, size_t operand) const {
-    if (program.tensors[op.operands[operand]].role == Tensor::Role::External)
-      return false;
-    return std::ranges::any_of(op.rule.factors, [&](const Factor &factor) {
-      return factor.kind == FactorKind::Reduction &&
-             factor.size % sizeOf(strategy.axesOf(factor.name)) != 0 &&
-             std::ranges::count(op.rule.operands[operand],
-                                std::string(1, factor.name));
-    });
-  }
-
-  const PriceList &prices;
-  const Program &program;
-  const std::vector<Strategy> &strategies;
-  BlockCost cost;
+  const Trace &trace;
   int64_t now = 0;
-  bool backward = false;
-  std::vector<Buffer> buffers;
-  std::map<int, Held> held;
-  std::map<std::pair<int, Sharding>, Held> resharded;
+  std::vector<Life> lives;
+  std::vector<std::vector<int>> sources;
+  ByPhase<std::vector<ArenaBuffer>> frames;
 };
 
 } // namespace
 
-ChainCost priceBlocks(const PriceList &prices,
-                      const std::vector<Strategy> &choices) {
+Chain::Chain(const PriceList &prices, std::vector<Strategy> choices)
+    : prices(prices), choices(std::move(choices)),
+      buckets(formBuckets(prices.program, this->choices)),
+      boundaries(prices.program.blocks.size()), edges(boundaries.size()),
+      entries(boundaries.size()) {
   const Program &program = prices.program;
   std::vector<Strategy> strategies;
   strategies.reserve(program.ops.size());
   for (const Op &op : program.ops)
-    strategies.push_back(prices.strategyOf(op, choices[op.decision]));
-  auto wantedBy = [&](int op, int operand) {
-    return program.ops[op].rule.operandSharding(strategies[op], operand);
-  };
-
-  std::vector<BlockCost> routines;
-  routines.reserve(program.routines.size());
+    strategies.push_back(prices.strategyOf(op, this->choices[op.decision]));
   for (const Routine &routine : program.routines)
-    routines.push_back(RoutineWalk(prices, strategies).run(routine));
-  ChainCost chain{{}, std::vector<Boundary>(program.blocks.size())};
-  for (const Block &block : program.blocks)
-    chain.blocks.push_back(routines[block.routine]);
+    traces.push_back(traceRoutine(prices, routine, strategies));
+  addTransfers(strategies);
 
+  for (const Port &port : program.ports) {
+    const Op &op = program.ops[port.op];
+    edges[port.block].portBytes +=
+        prices.microBatches *
+        alignedBytes(PriceList::bytesOf(
+            program.tensors[op.operands[port.operand]],
+            op.rule.operandSharding(strategies[port.op], port.operand)));
+  }
+  for (int bucket = 0; bucket < std::ssize(buckets); ++bucket)
+    for (int member : buckets[bucket].members)
+      for (const Parameter::Use &use : program.parameters[member].uses)
+        entries[use.block].emplace_back(bucket, use.op);
+}
+
+void Chain::addTransfers(const std::vector<Strategy> &strategies) {
+  const Program &program = prices.program;
+  // The layers' transfers repeat.
+  std::map<std::pair<int, int>, std::pair<ReshardPrice, int64_t>> known;
   // The last boundary that each tensor of each block has crossed: it crosses
   // each once.
   std::map<std::pair<int, int>, int> reached;
   for (const Transfer &transfer : program.transfers) {
-    const Tensor &tensor = program.tensors[transfer.tensor];
-    Sharding from = program.ops[tensor.op].rule.resultSharding(
-        strategies[tensor.op], tensor.result);
-    ReshardPrice price =
-        prices.priceOf(tensor, from, wantedBy(transfer.op, transfer.operand));
-    bool backward = program.ops[transfer.op].backward;
-    int64_t bytes = PriceList::bytesOf(tensor, from);
-    BlockCost &user = chain.blocks[transfer.toBlock];
-    (backward ? user.backward : user.forward) += price;
+    const Op &op = program.ops[transfer.op];
+    auto [entry, isNew] = known.try_emplace({transfer.tensor, transfer.op});
+    if (isNew) {
+      const Tensor &tensor = program.tensors[transfer.tensor];
+      Sharding from = program.ops[tensor.op].rule.resultSharding(
+          strategies[tensor.op], tensor.result);
+      entry->second = {
+          prices.priceOf(tensor, from,
+                         op.rule.operandSharding(strategies[transfer.op],
+                                                 transfer.operand)),
+          PriceList::bytesOf(tensor, from)};
+    }
+    const auto &[price, bytes] = entry->second;
+    BlockCost &user = edges[transfer.toBlock];
+    user.prices[op.backward ? Phase::Backward : Phase::Forward] += price;
     // The tensor as it came stands beside its resharded copy, or the gradients'
     // sum.
     if (price.resultBytes > 0 || transfer.isSummed)
@@ -186,25 +188,64 @@ ChainCost priceBlocks(const PriceList &prices,
                     .try_emplace({transfer.fromBlock, transfer.tensor},
                                  transfer.fromBlock)
                     .first->second;
-    for (int step = backward ? -1 : 1; (transfer.toBlock - last) * step > 0;
+    for (int step = op.backward ? -1 : 1; (transfer.toBlock - last) * step > 0;
          last += step) {
-      Boundary &boundary = chain.boundaries[backward ? last - 1 : last];
-      (backward ? boundary.backwardBytes : boundary.forwardBytes) += bytes;
-      (backward ? boundary.backwardHeldBytes : boundary.forwardHeldBytes) +=
+      Boundary &boundary = boundaries[op.backward ? last - 1 : last];
+      (op.backward ? boundary.backwardBytes : boundary.forwardBytes) += bytes;
+      (op.backward ? boundary.backwardHeldBytes : boundary.forwardHeldBytes) +=
           alignedBytes(bytes);
       if (last != transfer.fromBlock)
-        chain.blocks[last].temporaryBytes += alignedBytes(bytes);
+        edges[last].temporaryBytes += alignedBytes(bytes);
     }
   }
+}
 
-  for (const Port &port : program.ports) {
-    const Op &op = program.ops[port.op];
-    chain.blocks[port.block].portBytes +=
-        prices.microBatches * alignedBytes(PriceList::bytesOf(
-                                  program.tensors[op.operands[port.operand]],
-                                  wantedBy(port.op, port.operand)));
+const std::vector<Chain::Link> &Chain::links(Recompute recompute,
+                                             bool defersWeights) const {
+  std::vector<Link> &all = knownLinks[{recompute, defersWeights}];
+  if (!all.empty())
+    return all;
+  std::vector<Trace> changed = traces;
+  std::vector<Measure> measures;
+  measures.reserve(changed.size());
+  for (Trace &trace : changed) {
+    replayForward(trace, recompute);
+    if (defersWeights)
+      deferWeightGradients(trace);
+    measures.emplace_back(trace);
   }
-  return chain;
+
+  for (size_t block = 0; block < edges.size(); ++block) {
+    const Measure &measure = measures[prices.program.blocks[block].routine];
+    Link &link = all.emplace_back(Link{measure.cost, {}});
+    link.cost.append(edges[block]);
+    link.cost.temporaryBytes =
+        measure.cost.temporaryBytes + edges[block].temporaryBytes;
+    for (auto [bucket, op] : entries[block]) {
+      if (link.buckets.empty() || link.buckets.back().bucket != bucket)
+        link.buckets.push_back({bucket, {}, {}});
+      for (Phase phase : kPhases) {
+        link.buckets.back().reads[phase] |= measure.reads[phase].contains(op);
+        link.buckets.back().writes[phase] |= measure.writes[phase].contains(op);
+      }
+    }
+  }
+  return all;
+}
+
+const std::vector<const BucketCost *> &
+Chain::bucketCosts(const Layout &layout) const {
+  auto [entry, isNew] =
+      knownBuckets.try_emplace({layout.zero, layout.replicas});
+  BucketCosts &costs = entry->second;
+  if (isNew)
+    for (const Bucket &bucket : buckets) {
+      auto [cost, isNewKind] = costs.byKind.try_emplace(bucket.kind);
+      if (isNewKind)
+        cost->second = priceBucket(prices, layout, bucket.kind);
+      costs.byBucket.push_back(&cost->second);
+    }
+  return costs.byBucket;
 }
 
 } // namespace kerf::planner

@@ -1,5 +1,6 @@
 #include "passes/planner/cost/PriceList.h"
 #include "passes/lower/Arena.h"
+#include "passes/planner/TaggedSums.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +9,6 @@ namespace kerf::planner {
 
 using Kind = ReshardStep::Kind;
 
-static double real(int64_t count) { return static_cast<double>(count); }
-
 Price &Price::operator+=(const Price &other) {
   computeSeconds += other.computeSeconds;
   communicationSeconds += other.communicationSeconds;
@@ -17,40 +16,19 @@ Price &Price::operator+=(const Price &other) {
   return *this;
 }
 
-Price Price::operator*(double times) const {
-  return {computeSeconds * times, communicationSeconds * times,
+Price Price::operator*(int64_t times) const {
+  return {computeSeconds * real(times), communicationSeconds * real(times),
           sentBytes * times};
-}
-
-Strategy strategyOf(const Program &program, const Op &op,
-                    const Strategy &choice, const Axes &batchAxes) {
-  Strategy strategy;
-  char batch = program.decisions[op.decision].batch;
-  for (const Factor &factor : op.rule.factors) {
-    const Axes &chosen = choice.axesOf(factor.name);
-    if (Axes axes = factor.name == batch ? join(batchAxes, chosen) : chosen;
-        !axes.empty())
-      strategy.splits[factor.name] = std::move(axes);
-  }
-  if (op.takesPartial)
-    strategy.partial = choice.partial;
-  if (op.batchSumGroup && !batchAxes.empty()) {
-    strategy.partial = unite(batchAxes, strategy.partial);
-    strategy.linearGroup = *op.batchSumGroup;
-  }
-  return strategy;
 }
 
 PriceList::PriceList(const Program &program, const Cluster &cluster,
                      const Layout &layout)
     : program(program), cluster(cluster), layout(layout),
       microBatches(program.batch / (layout.dp * layout.micro)),
-      mesh(layout.mesh()),
-      batchAxes(
-          join({{kDataAxis, 1, layout.dp}, {kMicroAxis, 1, microBatches}})) {}
+      mesh(layout.mesh()), taggedAxes(taggedAxesOf(program, layout)) {}
 
 Strategy PriceList::strategyOf(const Op &op, const Strategy &choice) const {
-  return planner::strategyOf(program, op, choice, batchAxes);
+  return planner::strategyOf(program, op, choice, taggedAxes);
 }
 
 int64_t PriceList::bytesOf(const Tensor &tensor, const Sharding &sharding) {
@@ -61,9 +39,9 @@ int64_t PriceList::bytesOf(const Tensor &tensor, const Sharding &sharding) {
 // Ops
 //===----------------------------------------------------------------------===//
 
-double PriceList::streamSeconds(double bytes) const {
-  return cluster.device.launchSeconds +
-         bytes / cluster.device.memoryBytesPerSecond;
+Price PriceList::streamPrice(int64_t bytes) const {
+  return {cluster.device.launchSeconds +
+          real(bytes) / cluster.device.memoryBytesPerSecond};
 }
 
 double PriceList::arithmeticSeconds(const Op &op,
@@ -91,44 +69,84 @@ double PriceList::arithmeticSeconds(const Op &op,
   return op.flopsPerPoint * points / rate;
 }
 
+/// The blocks of step t + 1 arrive, and the product of step t - 1 is summed,
+/// while step t multiplies. All of them share one lane.
+Price PriceList::summaPrice(const std::vector<Axes> &moves,
+                            const std::array<int64_t, 3> &blockBytes,
+                            double gemmSeconds) const {
+  Price price;
+  int64_t steps = 1;
+  double laneSeconds = 0;
+  for (size_t i = 0; i < moves.size(); ++i) {
+    if (moves[i].empty())
+      continue;
+    steps = sizeOf(moves[i]);
+    // A broadcast or a reduce passes the whole block once along a ring, and
+    // each device has one turn as the ring's end.
+    laneSeconds +=
+        collectiveSeconds(Kind::AllGather, groupOf(moves[i]), blockBytes[i]);
+    price.sentBytes += (steps - 1) * blockBytes[i];
+  }
+  price.computeSeconds = real(steps) * gemmSeconds;
+  price.communicationSeconds =
+      laneSeconds + real(steps - 1) * std::max(0.0, laneSeconds - gemmSeconds);
+  return price;
+}
+
 Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
   if (op.kind == Op::Kind::View)
     return {};
-  double readBytes = 0, writtenBytes = 0;
   auto operandBytes = [&](size_t i) {
-    return real(bytesOf(program.tensors[op.operands[i]],
-                        op.rule.operandSharding(strategy, i)));
+    return bytesOf(program.tensors[op.operands[i]],
+                   op.rule.operandSharding(strategy, i));
   };
+  auto resultBytes = [&](size_t i) {
+    return bytesOf(program.tensors[op.results[i]],
+                   op.rule.resultSharding(strategy, i));
+  };
+  int64_t readBytes = 0, writtenBytes = 0;
   for (size_t i = 0; i < op.operands.size(); ++i)
     if (!op.isAtHand[i])
       readBytes += operandBytes(i);
   for (size_t i = 0; i < op.results.size(); ++i)
-    if (const Tensor &result = program.tensors[op.results[i]];
-        result.role != Tensor::Role::Fused)
-      writtenBytes +=
-          real(bytesOf(result, op.rule.resultSharding(strategy, i)));
+    if (program.tensors[op.results[i]].role != Tensor::Role::Fused)
+      writtenBytes += resultBytes(i);
 
   double bandwidth = cluster.device.memoryBytesPerSecond;
   switch (op.kind) {
   case Op::Kind::Gemm:
-  case Op::Kind::Attention:
-    return {
+  case Op::Kind::Attention: {
+    double seconds =
         std::max(cluster.device.launchSeconds + arithmeticSeconds(op, strategy),
-                 streamSeconds(readBytes + writtenBytes))};
+                 streamPrice(readBytes + writtenBytes).seconds());
+    std::vector<Axes> moves = op.rule.steppedAxes(strategy);
+    if (moves.empty())
+      return {seconds};
+    Price price = summaPrice(
+        moves, {operandBytes(0), operandBytes(1), resultBytes(0)}, seconds);
+    // A gradient that has been reduced is added by a kernel, not by the GEMM;
+    // and products are summed in f32, which a narrower result is made from.
+    if (writtenBytes == 0)
+      price += streamPrice(resultBytes(0));
+    else if (moves[2].empty() &&
+             program.tensors[op.results[0]].elementBytes < 4)
+      price += streamPrice(3 * writtenBytes);
+    return price;
+  }
   case Op::Kind::Lookup:
     // It touches only the rows that it is asked for, to read or to update them.
-    return {streamSeconds(op.backward ? 3 * operandBytes(0) + writtenBytes
-                                      : 2 * writtenBytes)};
+    return streamPrice(op.backward ? 3 * operandBytes(0) + writtenBytes
+                                   : 2 * writtenBytes);
   case Op::Kind::Accumulate: {
     int producer = program.tensors[op.operands[0]].op;
     bool isScatter =
         producer >= 0 && program.ops[producer].kind == Op::Kind::Lookup;
-    return {isScatter ? 0 : 2 * operandBytes(0) / bandwidth};
+    return {isScatter ? 0 : real(2 * operandBytes(0)) / bandwidth};
   }
   default:
     // Only an op that writes ends a kernel.
-    return {writtenBytes > 0 ? streamSeconds(readBytes + writtenBytes)
-                             : readBytes / bandwidth};
+    return writtenBytes > 0 ? streamPrice(readBytes + writtenBytes)
+                            : Price{real(readBytes) / bandwidth};
   }
 }
 
@@ -139,7 +157,7 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
 PriceList::Group PriceList::groupOf(const Axes &axes) const {
   Group group{sizeOf(axes), 1};
   int64_t perNode = cluster.devicesPerNode, inNode = 1;
-  if (layout.dp * layout.tp * layout.pp <= perNode)
+  if (layout.devices() <= perNode)
     return group;
   bool straddles = false;
   for (const AxisPart &part : axes) {
@@ -152,150 +170,118 @@ PriceList::Group PriceList::groupOf(const Axes &axes) const {
   return group;
 }
 
-Price PriceList::collectivePrice(Kind kind, Group group, int64_t bytes) const {
-  if (group.ranks == 1)
-    return {};
-  double sent = real(sentBytes(kind, group.ranks, bytes));
+bool PriceList::spansNodes(int64_t firstStage, int64_t lastStage) const {
+  int64_t perStage = layout.devicesPerStage(), perNode = cluster.devicesPerNode;
+  return firstStage * perStage / perNode !=
+         ((lastStage + 1) * perStage - 1) / perNode;
+}
+
+double PriceList::collectiveSeconds(Kind kind, Group group,
+                                    int64_t sent) const {
   double rounds = kind == Kind::AllReduce ? 2 : 1;
+  double hops = kind == Kind::Permute ? 1 : real(group.ranks - 1);
   const Link &inner = cluster.nodeLink, &network = cluster.network;
   if (group.nodes == 1)
-    return {0,
-            inner.startSeconds +
-                rounds * real(group.ranks - 1) * inner.hopSeconds +
-                sent / inner.bytesPerSecond,
-            sent};
+    return inner.startSeconds + rounds * hops * inner.hopSeconds +
+           real(sent) / inner.bytesPerSecond;
 
   // A node's cards are shared among the groups that cross it together. A ring
-  // enters and leaves each node once, whereas in an all-to-all every rank sends
-  // its own data.
+  // enters and leaves each node once, whereas in an all-to-all or a permute
+  // every rank sends its own data.
   double inNode = real(group.ranks) / real(group.nodes);
   double perDevice = network.bytesPerSecond * real(cluster.networkCards) /
                      real(cluster.devicesPerNode);
-  double bandwidth = kind == Kind::AllToAll ? perDevice : perDevice * inNode;
+  double bandwidth = kind == Kind::AllToAll || kind == Kind::Permute
+                         ? perDevice
+                         : perDevice * inNode;
   if (inNode > 1)
     bandwidth = std::min(bandwidth, inner.bytesPerSecond);
   // Over many nodes an all-reduce takes a tree, and with it fewer hops.
-  double networkHops = real(group.nodes - 1),
-         innerHops = real(group.ranks - group.nodes);
+  double networkHops = std::min(hops, real(group.nodes - 1)),
+         innerHops = hops - networkHops;
   if (kind == Kind::AllReduce) {
     networkHops = std::ceil(std::log2(real(group.nodes)));
     innerHops = inNode - 1;
   }
-  return {0,
-          network.startSeconds +
-              rounds * (networkHops * network.hopSeconds +
-                        innerHops * inner.hopSeconds) +
-              sent / bandwidth,
-          sent};
+  return network.startSeconds +
+         rounds *
+             (networkHops * network.hopSeconds + innerHops * inner.hopSeconds) +
+         real(sent) / bandwidth;
+}
+
+Price PriceList::collectivePrice(Kind kind, const Axes &axes, int64_t bytes,
+                                 const std::vector<int64_t> &stages) const {
+  Group group = groupOf(axes);
+  if (stages.size() > 1) {
+    group.ranks *= std::ssize(stages);
+    if (spansNodes(stages.front(), stages.back()))
+      group.nodes *= std::ssize(stages);
+  }
+  if (group.ranks == 1)
+    return {};
+  int64_t sent = sentBytes(kind, group.ranks, bytes);
+  return {0, collectiveSeconds(kind, group, sent), sent};
+}
+
+ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
+                                const ReshardStep &step) const {
+  ReshardPrice price;
+  price.resultBytes = bytesOf(tensor, step.result);
+  bool onTensorAxis = usesAxis(step.axes, kTensorAxis);
+  price.scatters = onTensorAxis && step.kind == Kind::ReduceScatter;
+  price.makesPartial = onTensorAxis && step.kind == Kind::MakePartial;
+  if (!step.communicates()) {
+    price += streamPrice(2 * price.resultBytes);
+    return price;
+  }
+  price.isImpossible = usesAxis(step.axes, kMicroAxis);
+  price.crossesReplicas = usesAxis(step.axes, kDataAxis);
+  if (price.isImpossible)
+    return price;
+  price += collectivePrice(step.kind, step.axes,
+                           bufferElements(step, tensor.shape, before) *
+                               tensor.elementBytes);
+  for (int64_t elements : scratchElements(step, tensor.shape, before)) {
+    price += streamPrice(2 * elements * tensor.elementBytes);
+    price.scratchBytes += alignedBytes(elements * tensor.elementBytes);
+  }
+  return price;
 }
 
 ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &from,
                                 const Sharding &to) const {
-  ReshardPrice price;
+  ReshardPrice total;
   const Sharding *before = &from;
   std::vector<ReshardStep> steps = reshard(tensor.shape, from, to);
   for (const ReshardStep &step : steps) {
-    price.scratchBytes += price.resultBytes;
-    price.resultBytes = bytesOf(tensor, step.result);
-    bool onTensorAxis = usesAxis(step.axes, kTensorAxis);
-    price.scatters |= onTensorAxis && step.kind == Kind::ReduceScatter;
-    price.makesPartial |= onTensorAxis && step.kind == Kind::MakePartial;
-    if (!step.communicates()) {
-      price.computeSeconds += streamSeconds(2 * real(price.resultBytes));
-    } else if (usesAxis(step.axes, kMicroAxis)) {
-      price.isImpossible = true;
-    } else {
-      int64_t bytes =
-          bufferElements(step, tensor.shape, *before) * tensor.elementBytes;
-      price += collectivePrice(step.kind, groupOf(step.axes), bytes);
-      // Chunks must lie one after another, unpadded; otherwise a kernel
-      // rearranges them.
-      Shape local = before->localShape(tensor.shape);
-      for (int dim : {step.fromDim, step.toDim}) {
-        if (dim < 0)
-          continue;
-        bool isInner = std::any_of(local.begin(), local.begin() + dim,
-                                   [](int64_t n) { return n > 1; });
-        bool isPadded = before->isPadded(tensor.shape, dim) ||
-                        step.result.isPadded(tensor.shape, dim);
-        for (bool copies : {isInner, isPadded})
-          if (copies) {
-            price.computeSeconds += streamSeconds(2 * real(bytes));
-            price.scratchBytes += alignedBytes(bytes);
-          }
-      }
-    }
+    ReshardPrice price = priceOf(tensor, *before, step);
+    total += price;
+    total.scratchBytes += alignedBytes(total.resultBytes) + price.scratchBytes;
+    total.resultBytes = price.resultBytes;
+    total.isImpossible |= price.isImpossible;
+    total.crossesReplicas |= price.crossesReplicas;
+    total.scatters |= price.scatters;
+    total.makesPartial |= price.makesPartial;
     before = &step.result;
   }
-  return price;
+  return total;
 }
 
-Price PriceList::sendPrice(int64_t fromStage, int64_t bytes) const {
+Price PriceList::sendPrice(int64_t fromStage, int64_t toStage,
+                           int64_t bytes) const {
+  if (bytes == 0)
+    return {};
   // The slowest pair of ranks sets the pace.
-  int64_t perStage = layout.dp * layout.tp, perNode = cluster.devicesPerNode;
-  bool crosses = fromStage * perStage / perNode !=
-                 ((fromStage + 2) * perStage - 1) / perNode;
+  bool crosses =
+      spansNodes(std::min(fromStage, toStage), std::max(fromStage, toStage));
   const Link &link = crosses ? cluster.network : cluster.nodeLink;
-  double share = crosses ? std::min(1.0, real(cluster.networkCards) /
-                                             real(std::min(perStage, perNode)))
-                         : 1;
+  int64_t senders = std::min(layout.devicesPerStage(), cluster.devicesPerNode);
+  double share =
+      crosses ? std::min(1.0, real(cluster.networkCards) / real(senders)) : 1;
   return {0,
           link.startSeconds + link.hopSeconds +
               real(bytes) / (link.bytesPerSecond * share),
-          real(bytes)};
-}
-
-//===----------------------------------------------------------------------===//
-// Parameters
-//===----------------------------------------------------------------------===//
-
-Sharding shardingOf(const Program &program, const Parameter &parameter,
-                    const Strategy &choice) {
-  if (parameter.uses.empty())
-    return Sharding::replicated(parameter.shape.size());
-  const Op &op = program.ops[parameter.uses.front().op];
-  return op.rule.operandSharding({choice.splits, {}}, 0);
-}
-
-Memory PriceList::memoryOf(const Parameter &parameter,
-                           const Strategy &choice) const {
-  int64_t elements = elementsOf(
-      shardingOf(program, parameter, choice).localShape(parameter.shape));
-  int64_t f32Bytes = alignedBytes(4 * elements);
-  Memory memory;
-  memory.weightBytes = alignedBytes(parameter.elementBytes * elements);
-  if (parameter.isTrained)
-    memory.gradientBytes = f32Bytes;
-  // In training, even a frozen parameter is saved with every bit that it came
-  // with.
-  memory.optimizerBytes =
-      f32Bytes * ((program.train && parameter.elementBytes < 4) +
-                  (parameter.isTrained ? program.optimizerStates : 0));
-  return memory;
-}
-
-Price PriceList::updatePrice(const Parameter &parameter, const Strategy &choice,
-                             const std::vector<int64_t> &stages) const {
-  if (!parameter.isTrained)
-    return {};
-  Memory memory = memoryOf(parameter, choice);
-  Group group = groupOf(join({{kDataAxis, 1, layout.dp}}, choice.partial));
-  if (stages.size() > 1) {
-    int64_t perStage = layout.dp * layout.tp, perNode = cluster.devicesPerNode;
-    group.ranks *= std::ssize(stages);
-    if (stages.front() * perStage / perNode !=
-        ((stages.back() + 1) * perStage - 1) / perNode)
-      group.nodes *= std::ssize(stages);
-  }
-  Price price =
-      collectivePrice(Kind::AllReduce, group,
-                      4 * elementsOf(shardingOf(program, parameter, choice)
-                                         .localShape(parameter.shape)));
-  // One kernel reads and writes the state, and another zeroes the gradient.
-  price.computeSeconds =
-      streamSeconds(2 * real(memory.weightBytes + memory.optimizerBytes)) +
-      streamSeconds(2 * real(memory.gradientBytes));
-  return price;
+          bytes};
 }
 
 } // namespace kerf::planner

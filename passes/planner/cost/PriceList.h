@@ -1,5 +1,5 @@
-// What each op, reshard and message costs under one mesh and micro-batch size.
-// The search and the simulation read the same list.
+// What each op, collective and message costs under one mesh and micro-batch
+// size. The search and the simulation read the same list.
 
 #ifndef KERF_PASSES_PLANNER_COST_PRICELIST_H
 #define KERF_PASSES_PLANNER_COST_PRICELIST_H
@@ -11,13 +11,17 @@
 
 namespace kerf::planner {
 
+inline double real(int64_t count) { return static_cast<double>(count); }
+
 struct Price {
-  double computeSeconds = 0, communicationSeconds = 0;
-  double sentBytes = 0;
+  double computeSeconds = 0;
+  /// The part that compute does not hide.
+  double communicationSeconds = 0;
+  int64_t sentBytes = 0;
 
   double seconds() const { return computeSeconds + communicationSeconds; }
   Price &operator+=(const Price &other);
-  Price operator*(double times) const;
+  Price operator*(int64_t times) const;
 };
 
 struct ReshardPrice : Price {
@@ -25,6 +29,8 @@ struct ReshardPrice : Price {
   int64_t scratchBytes = 0, resultBytes = 0;
   /// It would need a collective between micro-batches.
   bool isImpossible = false;
+  /// It needs one between replicas.
+  bool crossesReplicas = false;
   /// What it does on the tensor axis.
   bool scatters = false, makesPartial = false;
 };
@@ -38,18 +44,19 @@ public:
   /// says.
   Strategy strategyOf(const Op &op, const Strategy &choice) const;
 
-  /// For one micro-batch.
+  /// For one micro-batch. A SUMMA's price has its broadcasts and reductions.
   Price priceOf(const Op &op, const Strategy &strategy) const;
+  ReshardPrice priceOf(const Tensor &tensor, const Sharding &before,
+                       const ReshardStep &step) const;
   ReshardPrice priceOf(const Tensor &tensor, const Sharding &from,
                        const Sharding &to) const;
-  /// A message between neighbouring stages.
-  Price sendPrice(int64_t fromStage, int64_t bytes) const;
-
-  /// Once a step: reducing a parameter's gradient over its partial axes and
-  /// over `stages`, and the optimizer's step.
-  Price updatePrice(const Parameter &parameter, const Strategy &choice,
-                    const std::vector<int64_t> &stages = {}) const;
-  Memory memoryOf(const Parameter &parameter, const Strategy &choice) const;
+  /// `bytes` are those of its larger buffer. With `stages`, the devices of all
+  /// of those take part.
+  Price collectivePrice(ReshardStep::Kind kind, const Axes &axes, int64_t bytes,
+                        const std::vector<int64_t> &stages = {}) const;
+  Price sendPrice(int64_t fromStage, int64_t toStage, int64_t bytes) const;
+  /// A kernel that reads and writes so many bytes in all.
+  Price streamPrice(int64_t bytes) const;
 
   static int64_t bytesOf(const Tensor &tensor, const Sharding &sharding);
 
@@ -64,22 +71,17 @@ private:
     int64_t ranks = 1, nodes = 1;
   };
   Group groupOf(const Axes &axes) const;
-  Price collectivePrice(ReshardStep::Kind kind, Group group,
-                        int64_t bytes) const;
-  double streamSeconds(double bytes) const;
+  bool spansNodes(int64_t firstStage, int64_t lastStage) const;
+  double collectiveSeconds(ReshardStep::Kind kind, Group group,
+                           int64_t sent) const;
   double arithmeticSeconds(const Op &op, const Strategy &strategy) const;
+  Price summaPrice(const std::vector<Axes> &moves,
+                   const std::array<int64_t, 3> &blockBytes,
+                   double gemmSeconds) const;
 
   Mesh mesh;
-  Axes batchAxes;
+  ByTag<Axes> taggedAxes;
 };
-
-/// An op's strategy: `choice`, and `batchAxes` on its batch factor or its
-/// partial sum.
-Strategy strategyOf(const Program &program, const Op &op,
-                    const Strategy &choice, const Axes &batchAxes);
-
-Sharding shardingOf(const Program &program, const Parameter &parameter,
-                    const Strategy &choice);
 
 } // namespace kerf::planner
 

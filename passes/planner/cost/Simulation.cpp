@@ -1,201 +1,309 @@
 #include "passes/planner/cost/Simulation.h"
 #include "passes/lower/Arena.h"
+#include "passes/state/BucketLayout.h"
 
 #include <algorithm>
-#include <cmath>
-#include <set>
+#include <utility>
 
 namespace kerf::planner {
 
-std::vector<int64_t> stagesOfBlocks(const Program &program,
-                                    const std::vector<int64_t> &layers) {
-  std::vector<int64_t> stages;
-  int64_t stage = 0, taken = 0;
+int64_t overheadBytes(const PriceList &prices) {
+  // Indices, the learning rate and the loss. An index on the batch's axes takes
+  // a slot more for each micro-batch.
+  constexpr int64_t kScalarBytes = 4096;
+  return prices.program.setupBytes + kScalarBytes +
+         alignedBytes(1) * prices.microBatches;
+}
+
+Pipeline pipelineOf(const PriceList &prices, const Layout &layout) {
+  return {layout.schedule, layout.pp, layout.chunks, prices.microBatches,
+          prices.program.train};
+}
+
+std::vector<BlockPlace> placeBlocks(const Program &program,
+                                    const Layout &layout) {
+  std::vector<BlockPlace> places;
+  places.reserve(program.blocks.size());
+  int64_t part = 0, taken = 0;
   for (const Block &block : program.blocks) {
-    if (block.isLayer && ++taken > layers[stage]) {
-      ++stage;
+    if (block.isLayer && ++taken > layout.stages[part]) {
+      ++part;
       taken = 1;
     }
-    stages.push_back(stage);
+    bool isKept = !block.isLayer || layout.stages[part] - taken < layout.kept;
+    places.push_back({part, isKept ? Recompute::None : layout.recompute});
   }
-  return stages;
+  return places;
 }
 
-const Strategy &choiceOf(const Program &program, const Parameter &parameter,
-                         const std::vector<Strategy> &choices) {
-  static const Strategy kWhole;
-  return parameter.uses.empty()
-             ? kWhole
-             : choices[program.ops[parameter.uses.front().op].decision];
+Simulation::Simulation(const Chain &chain, const Layout &layout)
+    : chain(chain), prices(chain.prices), layout(layout),
+      pipeline(pipelineOf(prices, layout)),
+      bucketCosts(chain.bucketCosts(layout)), parts(pipeline.parts()),
+      stages(pipeline.stages) {
+  addParts();
+  addBuckets();
 }
 
-namespace {
+void Simulation::addParts() {
+  bool defers = pipeline.lastPhase() == Phase::Weights;
+  const std::vector<Chain::Link> &kept = chain.links(Recompute::None, defers),
+                                 &replayed =
+                                     chain.links(layout.recompute, defers);
+  for (const BlockPlace &place : placeBlocks(prices.program, layout)) {
+    size_t block = links.size();
+    links.push_back(
+        &(place.recompute == Recompute::None ? kept : replayed)[block]);
+    Part &part = parts[place.part];
+    if (part.end == 0)
+      part.begin = block;
+    part.end = block + 1;
+    part.blocks.append(links.back()->cost);
+  }
 
-using Event = Timetable::Event;
-
-/// The runtime's scalars: indices, the learning rate, the loss. An index on the
-/// batch's axes takes a slot more for each micro-batch.
-constexpr int64_t kScalarBytes = 4096;
-
-struct Stage {
-  BlockCost blocks;
-  /// Towards the next stage.
-  Boundary boundary;
-  Price update, messages;
-  Memory memory;
-  double clock = 0;
-};
-
-class Simulation {
-public:
-  Simulation(const PriceList &prices, const Layout &layout,
-             const Timetable &timetable)
-      : prices(prices), program(prices.program), timetable(timetable),
-        stages(layout.pp), stageOf(stagesOfBlocks(program, layout.stages)) {}
-
-  void addBlocks(const ChainCost &chain) {
-    for (size_t i = 0; i < stageOf.size(); ++i) {
-      const BlockCost &block = chain.blocks[i];
-      BlockCost &sum = stages[stageOf[i]].blocks;
-      sum.forward += block.forward;
-      sum.backward += block.backward;
-      sum.savedBytes += block.savedBytes;
-      sum.portBytes += block.portBytes;
-      sum.temporaryBytes = std::max(sum.temporaryBytes, block.temporaryBytes);
-      stages[stageOf[i]].boundary = chain.boundaries[i];
+  for (int64_t index = 0; index < std::ssize(parts); ++index) {
+    Part &part = parts[index];
+    int64_t stage = pipeline.stageOf(index);
+    if (index > 0) {
+      part.before = chain.boundaries[part.begin - 1];
+      part.sendBackward = prices.sendPrice(stage, pipeline.stageOf(index - 1),
+                                           part.before.backwardBytes);
     }
+    if (index + 1 < std::ssize(parts)) {
+      part.after = chain.boundaries[part.end - 1];
+      part.sendForward = prices.sendPrice(stage, pipeline.stageOf(index + 1),
+                                          part.after.forwardBytes);
+    }
+    if (layout.zero >= 2)
+      for (Phase phase : kPhases)
+        addZeroTraffic(part, stages[stage], phase);
   }
+}
 
-  void addParameters(const std::vector<Strategy> &choices) {
-    // The layers' parameters repeat.
-    std::map<int, std::pair<Memory, Price>> known;
-    for (const Parameter &parameter : program.parameters) {
-      std::set<int64_t> holders;
-      for (const Parameter::Use &use : parameter.uses)
-        holders.insert(stageOf[use.block]);
-      const Strategy &choice = choiceOf(program, parameter, choices);
-      auto price = [&] {
-        return std::pair(prices.memoryOf(parameter, choice),
-                         prices.updatePrice(parameter, choice,
-                                            {holders.begin(), holders.end()}));
-      };
-      int key = parameter.uses.size() == 1 ? parameter.uses.front().op : -1;
-      if (key < 0 || !known.contains(key))
-        known[key] = price();
-      const auto &[memory, update] = known[key];
+/// While a block that has buckets in transit runs, the background lane gathers
+/// the next such block's weights and scatters the last one's gradients.
+void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
+  std::vector<int64_t> gathered, unscattered;
+  Price &total = part.blocks.prices[phase];
+  double hidingSeconds = 0, scatterSeconds = 0, laneSeconds = 0;
+  for (size_t i = part.begin; i < part.end; ++i) {
+    const Chain::Link &link =
+        *links[phase == Phase::Forward ? i : part.begin + part.end - 1 - i];
+    Price gather, scatter;
+    int64_t weightBytes = 0, gradientBytes = 0;
+    for (const BucketUse &use : link.buckets) {
+      const BucketCost &cost = *bucketCosts[use.bucket];
+      if (use.reads[phase]) {
+        gather += cost.gather;
+        weightBytes += cost.gatheredBytes;
+      }
+      if (use.writes[phase]) {
+        scatter += cost.scatter;
+        gradientBytes += cost.unscatteredBytes;
+      }
+    }
+    if (weightBytes + gradientBytes > 0) {
+      laneSeconds += gather.communicationSeconds;
+      total += {scatter.computeSeconds,
+                std::max(0.0, laneSeconds - std::exchange(hidingSeconds, 0)),
+                gather.sentBytes + scatter.sentBytes};
+      laneSeconds = std::exchange(scatterSeconds, scatter.communicationSeconds);
+      gathered.push_back(weightBytes);
+      unscattered.push_back(gradientBytes);
+    }
+    if (!gathered.empty())
+      hidingSeconds += link.cost.prices[phase].seconds();
+  }
+  total.communicationSeconds +=
+      std::max(0.0, laneSeconds - hidingSeconds) + scatterSeconds;
+  stage.gatheredBytes =
+      std::max(stage.gatheredBytes, turnBufferBytes(gathered));
+  stage.unscatteredBytes =
+      std::max(stage.unscatteredBytes, turnBufferBytes(unscattered));
+}
 
-      if (holders.size() > 1 && parameter.isTrained)
-        ties.insert(holders);
-      if (holders.empty())
-        holders = {0};
-      for (int64_t holder : holders) {
-        Stage &stage = stages[holder];
-        stage.memory.weightBytes += memory.weightBytes;
-        stage.memory.gradientBytes += memory.gradientBytes;
-        stage.memory.optimizerBytes += memory.optimizerBytes;
-        stage.update += update;
+void Simulation::addBuckets() {
+  std::vector<int64_t> lastHolder(chain.buckets.size(), -1);
+  auto hold = [&](int64_t index, int bucket, double leadSeconds) {
+    int64_t previous = std::exchange(lastHolder[bucket], index);
+    if (previous == index)
+      return;
+    Stage &stage = stages[index];
+    stage.state += bucketCosts[bucket]->memory;
+    if (!chain.buckets[bucket].kind.isTrained)
+      return;
+    stage.buckets.push_back({bucket, leadSeconds});
+    if (previous >= 0)
+      ties.try_emplace(bucket, 1, previous).first->second.push_back(index);
+  };
+  // The backward pass ends with the first block.
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    double leadSeconds = 0;
+    for (int64_t part = stage; part < pipeline.parts(); part += pipeline.stages)
+      for (size_t i = parts[part].begin; i < parts[part].end; ++i) {
+        // From ZeRO 2 on, a scattered gradient arrives a block later.
+        double late =
+            layout.zero >= 2 && i > parts[part].begin
+                ? links[i - 1]->cost.prices[pipeline.lastPhase()].seconds()
+                : 0;
+        for (const BucketUse &use : links[i]->buckets)
+          hold(stage, use.bucket, leadSeconds - late);
+        leadSeconds += links[i]->cost.prices[pipeline.lastPhase()].seconds();
+      }
+    std::ranges::reverse(stages[stage].buckets);
+  }
+  for (int bucket = 0; bucket < std::ssize(lastHolder); ++bucket)
+    if (lastHolder[bucket] < 0)
+      hold(0, bucket, 0);
+}
+
+Memory Simulation::memoryOf(int64_t index,
+                            const SlottedTimetable &timetable) const {
+  const Stage &stage = stages[index];
+  Memory memory = stage.state;
+  memory.weightBytes += stage.gatheredBytes;
+  memory.gradientBytes += stage.unscatteredBytes;
+  memory.reservedBytes = prices.cluster.device.reservedBytes;
+  int64_t temporaryBytes = 0;
+  for (int64_t i = index; i < pipeline.parts(); i += pipeline.stages) {
+    const Part &part = parts[i];
+    memory.activationBytes +=
+        timetable.slots[i].bytesOf(part.blocks) +
+        timetable.slots[i].bytesOf(part.before, part.after) +
+        part.blocks.portBytes;
+    temporaryBytes = std::max(temporaryBytes, part.blocks.temporaryBytes);
+  }
+  memory.activationBytes += temporaryBytes + overheadBytes(prices);
+  return memory;
+}
+
+int64_t Simulation::peakBytes(const SlottedTimetable &timetable) const {
+  int64_t peak = 0;
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
+    peak = std::max(peak, memoryOf(stage, timetable).totalBytes());
+  return peak;
+}
+
+/// A stage cannot start before the first micro-batch has reached it. After its
+/// last backward pass, that micro-batch must go all the way back.
+double Simulation::leastSeconds() const {
+  double least = 0, aheadSeconds = 0;
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    double seconds = aheadSeconds;
+    for (int64_t part = stage; part < pipeline.parts(); part += pipeline.stages)
+      seconds += real(prices.microBatches) * parts[part].blocks.seconds();
+    least = std::max(least, seconds);
+    const Part &first = parts[stage];
+    aheadSeconds += first.sendForward.seconds() +
+                    (pipeline.lastPhase() == Phase::Weights
+                         ? first.blocks.prices[Phase::Forward].seconds()
+                         : first.blocks.seconds());
+  }
+  return least;
+}
+
+/// Takes each stage from the end of its work to the end of the step. A bucket
+/// is updated once the background lane has reduced it, and then handed round in
+/// that lane. The buckets that stages share come last.
+double Simulation::finish(std::vector<double> clocks,
+                          std::vector<Price> &totals) const {
+  std::vector<double> lanes(clocks.size());
+  auto waitUntil = [&](int64_t stage, double time) {
+    totals[stage].communicationSeconds += std::max(0.0, time - clocks[stage]);
+    clocks[stage] = std::max(clocks[stage], time);
+  };
+  auto run = [&](int64_t stage, const Price &price) {
+    totals[stage] += price;
+    clocks[stage] += price.seconds();
+  };
+  auto start = [&](int64_t stage, double time, const Price &price) {
+    run(stage, {price.computeSeconds, 0, price.sentBytes});
+    if (price.communicationSeconds == 0)
+      return 0.0;
+    return lanes[stage] =
+               std::max(lanes[stage], time) + price.communicationSeconds;
+  };
+
+  std::map<int, BucketCost> tied;
+  for (const auto &[bucket, holders] : ties)
+    tied[bucket] =
+        priceBucket(prices, layout, chain.buckets[bucket].kind, holders);
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+    double end = clocks[stage];
+    std::vector<std::pair<const BucketCost *, double>> reduced;
+    for (const auto &[bucket, leadSeconds] : stages[stage].buckets) {
+      auto tie = tied.find(bucket);
+      const BucketCost &cost =
+          tie == tied.end() ? *bucketCosts[bucket] : tie->second;
+      double done = start(stage, end - leadSeconds, cost.reduce);
+      reduced.emplace_back(tie == tied.end() ? &cost : nullptr, done);
+    }
+    for (const auto &[cost, done] : reduced) {
+      waitUntil(stage, done);
+      if (cost) {
+        run(stage, cost->update);
+        start(stage, clocks[stage], cost->publish);
       }
     }
   }
+  for (const auto &[bucket, holders] : ties) {
+    double met = 0;
+    for (int64_t stage : holders)
+      met = std::max(met, clocks[stage]);
+    for (int64_t stage : holders) {
+      clocks[stage] = met;
+      run(stage, tied[bucket].reduceAcrossStages);
+      run(stage, tied[bucket].update);
+      start(stage, clocks[stage], tied[bucket].publish);
+    }
+  }
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
+    waitUntil(stage, lanes[stage]);
+  return std::ranges::max(clocks);
+}
 
-  /// The time at which the last stage ends the step.
-  double play() {
-    std::vector<PartSeconds> parts(stages.size());
-    auto send = [&](int64_t from, int64_t link, int64_t bytes) {
-      stages[from].messages.sentBytes +=
-          static_cast<double>(bytes * prices.microBatches);
-      return bytes == 0 ? 0 : prices.sendPrice(link, bytes).seconds();
-    };
-    for (int64_t s = 0; s < std::ssize(stages); ++s) {
-      parts[s].forward = stages[s].blocks.forward.seconds();
-      parts[s].backward = stages[s].blocks.backward.seconds();
-      if (s + 1 < std::ssize(stages))
-        parts[s].sendForward = send(s, s, stages[s].boundary.forwardBytes);
-      if (s > 0 && program.train)
-        parts[s].sendBackward =
-            send(s, s - 1, stages[s - 1].boundary.backwardBytes);
-    }
-    std::vector<StageSeconds> played = kerf::play(timetable, parts);
-    for (size_t s = 0; s < stages.size(); ++s) {
-      stages[s].clock = played[s].end;
-      stages[s].messages.communicationSeconds = played[s].messages;
-    }
-    // Stages that hold one parameter meet, to add up its gradient.
-    for (const std::set<int64_t> &tie : ties) {
-      double last = 0;
-      for (int64_t s : tie)
-        last = std::max(last, stages[s].clock);
-      for (int64_t s : tie)
-        stages[s].clock = last;
-    }
-    double end = 0;
-    for (const Stage &stage : stages)
-      end = std::max(end, stage.clock + stage.update.seconds());
-    return end;
+Plan Simulation::play(const SlottedTimetable &timetable) const {
+  std::vector<PartSeconds> seconds;
+  std::vector<Price> totals(pipeline.stages);
+  for (int64_t index = 0; index < pipeline.parts(); ++index) {
+    const Part &part = parts[index];
+    const ByPhase<Price> &work = part.blocks.prices;
+    seconds.push_back(
+        {work[Phase::Forward].seconds(), work[Phase::Backward].seconds(),
+         work[Phase::Weights].seconds(), part.sendForward.seconds(),
+         part.sendBackward.seconds()});
+    Price each{0, 0, part.sendForward.sentBytes + part.sendBackward.sentBytes};
+    for (Phase phase : kPhases)
+      each += work[phase];
+    totals[pipeline.stageOf(index)] += each * prices.microBatches;
   }
 
-  StageCost costOf(int64_t s) const {
-    const Stage &stage = stages[s];
-    Price total = stage.update;
-    total += stage.messages;
-    total += stage.blocks.forward * static_cast<double>(prices.microBatches);
-    total += stage.blocks.backward * static_cast<double>(prices.microBatches);
-    StageCost cost{total.computeSeconds, total.communicationSeconds,
-                   std::llround(total.sentBytes), stage.memory};
-    cost.memory.activationBytes = activationBytes(s);
-    cost.memory.reservedBytes = prices.cluster.device.reservedBytes;
-    return cost;
+  std::vector<double> clocks;
+  for (const StageSeconds &stage : kerf::play(timetable.timetable, seconds)) {
+    totals[clocks.size()].communicationSeconds += stage.messages;
+    clocks.push_back(stage.end);
+  }
+  if (std::optional<size_t> block = prices.program.lossBlock) {
+    int64_t stage = pipeline.stageOf(
+        std::ranges::upper_bound(parts, *block, {}, &Part::end) -
+        parts.begin());
+    Price sum = prices.collectivePrice(
+        ReshardStep::Kind::AllReduce,
+        join({{kDataAxis, 1, layout.dp}, {kContextAxis, 1, layout.cp}}), 4);
+    totals[stage] += sum;
+    clocks[stage] += sum.seconds();
   }
 
-private:
-  int64_t activationBytes(int64_t s) const {
-    const Stage &stage = stages[s];
-    auto copies = [&](Event first, Event last) {
-      return timetable.inFlight(s, first, last);
-    };
-    int64_t inFlight =
-        program.train ? copies(Event::Forward, Event::Backward) : 1;
-    int64_t bytes = inFlight * stage.blocks.savedBytes +
-                    stage.blocks.temporaryBytes + stage.blocks.portBytes +
-                    program.setupBytes + kScalarBytes +
-                    alignedBytes(1) * prices.microBatches;
-    if (s > 0) {
-      // What arrives stays until the backward pass, at the longest.
-      const Boundary &before = stages[s - 1].boundary;
-      Event passedOn =
-          s + 1 < std::ssize(stages) ? Event::SendForward : Event::Forward;
-      bytes += before.backwardHeldBytes +
-               before.forwardHeldBytes *
-                   copies(Event::ReceiveForward,
-                          program.train ? Event::Backward : passedOn);
-    }
-    if (s + 1 < std::ssize(stages))
-      bytes += stage.boundary.forwardHeldBytes +
-               stage.boundary.backwardHeldBytes *
-                   copies(Event::ReceiveBackward,
-                          s > 0 ? Event::SendBackward : Event::Backward);
-    return bytes;
-  }
-
-  const PriceList &prices;
-  const Program &program;
-  const Timetable &timetable;
-  std::vector<Stage> stages;
-  std::vector<int64_t> stageOf;
-  std::set<std::set<int64_t>> ties;
-};
-
-} // namespace
-
-Plan simulate(const PriceList &prices, const Layout &layout,
-              const Timetable &timetable, const std::vector<Strategy> &choices,
-              const ChainCost &chain) {
-  Simulation simulation(prices, layout, timetable);
-  simulation.addBlocks(chain);
-  simulation.addParameters(choices);
-  Plan plan{layout, prices.microBatches, choices, simulation.play(), {}, false};
-  for (int64_t stage = 0; stage < layout.pp; ++stage)
-    plan.stages.push_back(simulation.costOf(stage));
+  Plan plan{layout,
+            prices.microBatches,
+            chain.choices,
+            finish(std::move(clocks), totals),
+            {},
+            false};
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
+    plan.stages.push_back(
+        {totals[stage].computeSeconds, totals[stage].communicationSeconds,
+         totals[stage].sentBytes, memoryOf(stage, timetable)});
   plan.fits = plan.peakBytes() <= prices.cluster.device.memoryBytes;
   return plan;
 }

@@ -3,22 +3,72 @@
 #ifndef KERF_PASSES_PLANNER_COST_SIMULATION_H
 #define KERF_PASSES_PLANNER_COST_SIMULATION_H
 
-#include "passes/planner/cost/BlockCost.h"
+#include "passes/planner/cost/Timetables.h"
 
 namespace kerf::planner {
 
-/// The stage of each block, when the stages hold these numbers of layers.
-std::vector<int64_t> stagesOfBlocks(const Program &program,
-                                    const std::vector<int64_t> &layers);
+/// The runtime's scalars and the step's set-up, on each device.
+int64_t overheadBytes(const PriceList &prices);
 
-/// `layout` has its stages and the schedule of `timetable`.
-Plan simulate(const PriceList &prices, const Layout &layout,
-              const Timetable &timetable, const std::vector<Strategy> &choices,
-              const ChainCost &chain);
+Pipeline pipelineOf(const PriceList &prices, const Layout &layout);
 
-/// How a parameter uses the tensor axis.
-const Strategy &choiceOf(const Program &program, const Parameter &parameter,
-                         const std::vector<Strategy> &choices);
+struct BlockPlace {
+  int64_t part = 0;
+  Recompute recompute = Recompute::None;
+};
+/// Where each block runs under a layout that has its `stages`, and how.
+std::vector<BlockPlace> placeBlocks(const Program &program,
+                                    const Layout &layout);
+
+class Simulation {
+public:
+  /// `layout` differs from the chain's only in keys that leave ops as they are
+  /// cut, and has its `stages`.
+  Simulation(const Chain &chain, const Layout &layout);
+
+  /// Never more than what `play` finds.
+  double leastSeconds() const;
+  int64_t peakBytes(const SlottedTimetable &timetable) const;
+  Plan play(const SlottedTimetable &timetable) const;
+
+private:
+  struct Part {
+    size_t begin = 0, end = 0;
+    BlockCost blocks;
+    Boundary before, after;
+    Price sendForward, sendBackward;
+  };
+  /// A bucket that a stage holds.
+  struct Held {
+    int bucket = 0;
+    /// How long before the end of the stage's work its gradient is complete.
+    double leadSeconds = 0;
+  };
+  struct Stage {
+    /// In the order in which their gradients are complete.
+    std::vector<Held> buckets;
+    Memory state;
+    /// For whole buckets in transit.
+    int64_t gatheredBytes = 0, unscatteredBytes = 0;
+  };
+
+  void addParts();
+  void addZeroTraffic(Part &part, Stage &stage, Phase phase) const;
+  void addBuckets();
+  Memory memoryOf(int64_t stage, const SlottedTimetable &timetable) const;
+  double finish(std::vector<double> clocks, std::vector<Price> &totals) const;
+
+  const Chain &chain;
+  const PriceList &prices;
+  Layout layout;
+  Pipeline pipeline;
+  const std::vector<const BucketCost *> &bucketCosts;
+  std::vector<const Chain::Link *> links;
+  std::vector<Part> parts;
+  std::vector<Stage> stages;
+  /// The trained buckets that several stages hold, and those stages.
+  std::map<int, std::vector<int64_t>> ties;
+};
 
 } // namespace kerf::planner
 

@@ -1,40 +1,63 @@
 #include "passes/planner/search/Choices.h"
+#include "passes/planner/search/Propagation.h"
 
 #include <algorithm>
 #include <functional>
 #include <numeric>
 
 namespace kerf::planner {
-namespace {
 
-/// A choice, and the part of the tensor axis that it leaves over.
-struct Split {
-  Strategy choice;
-  Axes unused;
-};
-
-bool has(const std::string &factors, char name) {
-  return factors.find(name) != std::string::npos;
+bool allows(const PriceList &prices, const Decision &decision,
+            const Strategy &choice) {
+  return std::ranges::none_of(
+             choice.splits,
+             [&](auto &split) { return has(decision.barred, split.first); }) &&
+         std::ranges::all_of(decision.ops, [&](int index) {
+           const Op &op = prices.program.ops[index];
+           return op.rule.allows(prices.strategyOf(op, choice));
+         });
 }
 
-std::vector<Split> listSplits(int64_t tp, const Decision &decision) {
-  Axes all = join({{kTensorAxis, 1, tp}});
-  std::vector<Split> splits = {{{}, all}};
+Axes unusedAxes(const PriceList &prices, const Strategy &choice) {
+  Axes unused = join({{kTensorAxis, 1, prices.layout.tp}});
+  for (const auto &[factor, axes] : choice.splits)
+    unused = without(unused, axes);
+  return unused;
+}
+
+namespace {
+
+/// The factor that `sp=on` splits: the sequence, or else the rows.
+char tokenFactorOf(const Decision &decision) {
+  if (decision.weightOp >= 0)
+    return 0;
+  char sequence = decision.tagged[Sequence];
+  if (sequence && !has(decision.barred, sequence))
+    return sequence;
+  return decision.sequence.empty() ? decision.tagged[Batch] : 0;
+}
+
+/// The choices that treat the tensor axis as one line of devices.
+std::vector<Strategy> listSplits(const PriceList &prices,
+                                 const Decision &decision) {
+  int64_t tp = prices.layout.tp;
+  std::vector<Strategy> splits(1);
   if (tp == 1 || decision.isOutput)
     return splits;
+  Axes all = {{kTensorAxis, 1, tp}};
+  if (char tokens = tokenFactorOf(decision); tokens && prices.layout.sp)
+    splits.push_back({{{tokens, all}}, {}});
 
-  // The batch and the sequence have layout keys of their own. A statistic stays
-  // whole: to split it would be to split the activations between GEMMs, which
-  // `sp=off` rules out.
+  // The batch and the sequence have layout keys of their own.
   std::vector<Factor> factors;
   std::ranges::copy_if(
       decision.factors, std::back_inserter(factors), [&](const Factor &factor) {
         return factor.kind != FactorKind::Whole && factor.size > 1 &&
-               !has(decision.sequence + decision.statistics, factor.name) &&
-               factor.name != decision.batch;
+               !has(decision.sequence + decision.reserved, factor.name) &&
+               factor.name != decision.tagged[Batch];
       });
   for (const Factor &factor : factors)
-    splits.push_back({{{{factor.name, all}}, {}}, {}});
+    splits.push_back({{{factor.name, all}}, {}});
 
   // A factor that the axis does not divide can take the part of it that does,
   // as two key heads take half of four devices.
@@ -44,69 +67,88 @@ std::vector<Split> listSplits(int64_t tp, const Decision &decision) {
       continue;
     Axes major = {{kTensorAxis, 1, part}},
          minor = {{kTensorAxis, part, tp / part}};
-    splits.push_back({{{{factor.name, major}}, {}}, minor});
+    splits.push_back({{{factor.name, major}}, {}});
     for (const Factor &other : factors)
       if (other.name != factor.name)
-        splits.push_back(
-            {{{{factor.name, major}, {other.name, minor}}, {}}, {}});
+        splits.push_back({{{factor.name, major}, {other.name, minor}}, {}});
   }
   return splits;
 }
 
-/// Whether a split takes only `factors`, and takes all devices unless there is
+/// Whether a choice takes only `factors`, and takes all devices unless there is
 /// nothing more to split: with fewer key heads than devices, each head's
 /// weights are copied.
-bool splitsFully(const Decision &decision, const Split &split,
-                 const std::string &factors) {
-  if (!std::ranges::all_of(split.choice.splits, [&](auto &entry) {
+bool splitsFully(const PriceList &prices, const Decision &decision,
+                 const Strategy &choice, const std::string &factors) {
+  if (!std::ranges::all_of(choice.splits, [&](auto &entry) {
         return has(factors, entry.first);
       }))
     return false;
   auto isExhausted = [&](const Factor &factor) {
     return !has(factors, factor.name) ||
            has(decision.wholeElsewhere, factor.name) ||
-           factor.size == sizeOf(split.choice.axesOf(factor.name));
+           factor.size == sizeOf(choice.axesOf(factor.name));
   };
-  return split.unused.empty() ||
-         (!split.choice.splits.empty() && factors.size() > 1 &&
+  return unusedAxes(prices, choice).empty() ||
+         (!choice.splits.empty() && factors.size() > 1 &&
           std::ranges::all_of(decision.factors, isExhausted));
 }
 
-bool isByColumnsOrRows(const Decision &decision, const Split &split) {
-  return splitsFully(decision, split, decision.columns) ||
-         splitsFully(decision, split, decision.rows);
+/// Keeps the choices that pass `test`, if any do.
+template <typename Test>
+void prefer(std::vector<Strategy> &choices, Test test) {
+  if (std::ranges::any_of(choices, test))
+    std::erase_if(choices, std::not_fn(test));
+}
+
+void keepToLayout(const PriceList &prices, const Decision &decision,
+                  std::vector<Strategy> &choices) {
+  if (prices.layout.scheme == Scheme::OneD && decision.weightOp >= 0)
+    prefer(choices, [&](const Strategy &choice) {
+      return splitsFully(prices, decision, choice, decision.columns) ||
+             splitsFully(prices, decision, choice, decision.rows);
+    });
+  // Under `sp`, only a value on its way into GEMMs is whole on every device.
+  if (prices.layout.sp && tokenFactorOf(decision) && isActivation(decision) &&
+      !std::ranges::count(decision.factors, FactorKind::Whole, &Factor::kind))
+    prefer(choices, [](auto &choice) { return !choice.splits.empty(); });
+}
+
+/// A sum may instead stay partial over what it does not split.
+void addPartialSums(const PriceList &prices, const Decision &decision,
+                    std::vector<Strategy> &choices) {
+  if (std::ranges::none_of(decision.ops, [&](int op) {
+        return prices.program.ops[op].takesPartial;
+      }))
+    return;
+  for (size_t i = 0, count = choices.size(); i < count; ++i)
+    if (Axes unused = unusedAxes(prices, choices[i]); !unused.empty())
+      choices.push_back({choices[i].splits, unused});
 }
 
 } // namespace
 
-std::vector<Strategy> listChoices(const PriceList &prices,
-                                  const Decision &decision) {
+Choices listChoices(const PriceList &prices) {
   const Program &program = prices.program;
-  std::vector<Split> splits = listSplits(prices.layout.tp, decision);
-  std::erase_if(splits, [&](const Split &split) {
-    return !std::ranges::all_of(decision.ops, [&](int index) {
-      const Op &op = program.ops[index];
-      return op.rule.allows(prices.strategyOf(op, split.choice));
+  bool isPinned = prices.layout.tp > 1 && !program.mesh.empty();
+  bool isGrid = prices.layout.tp > 1 && hasGrid(prices.layout.scheme);
+  Choices all(program.decisions.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Decision &decision = program.decisions[i];
+    all[i] = isGrid ? std::vector<Strategy>(1) : listSplits(prices, decision);
+    std::erase_if(all[i], [&](const Strategy &choice) {
+      return !allows(prices, decision, choice);
     });
-  });
-  auto conforms = [&](const Split &split) {
-    return isByColumnsOrRows(decision, split);
-  };
-  if (prices.layout.scheme == Scheme::OneD &&
-      std::ranges::any_of(splits, conforms))
-    std::erase_if(splits, std::not_fn(conforms));
-
-  std::vector<Strategy> choices;
-  choices.reserve(2 * splits.size());
-  for (const Split &split : splits)
-    choices.push_back(split.choice);
-  // A sum may instead stay partial over what it does not split.
-  if (std::ranges::any_of(decision.ops,
-                          [&](int op) { return program.ops[op].takesPartial; }))
-    for (const Split &split : splits)
-      if (!split.unused.empty())
-        choices.push_back({split.choice.splits, split.unused});
-  return choices;
+  }
+  if (isPinned || isGrid)
+    propagate(prices, all);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Decision &decision = program.decisions[i];
+    keepToLayout(prices, decision, all[i]);
+    if (!isPinned || !decision.pin)
+      addPartialSums(prices, decision, all[i]);
+  }
+  return all;
 }
 
 } // namespace kerf::planner

@@ -1,4 +1,4 @@
-// The ways in which a decision may use the tensor axis.
+// The ways in which each decision may use the tensor axis.
 
 #ifndef KERF_PASSES_PLANNER_SEARCH_CHOICES_H
 #define KERF_PASSES_PLANNER_SEARCH_CHOICES_H
@@ -7,10 +7,24 @@
 
 namespace kerf::planner {
 
-/// Those that the decision's rules and the layout's scheme allow, simplest
-/// first. There are none if the layout cannot split the decision's batch.
-std::vector<Strategy> listChoices(const PriceList &prices,
-                                  const Decision &decision);
+/// For each decision.
+using Choices = std::vector<std::vector<Strategy>>;
+
+/// Those that the decisions' rules, the model's pins and the layout's scheme
+/// allow, simplest first. A decision has none if the layout cannot split its
+/// batch.
+Choices listChoices(const PriceList &prices);
+
+/// Whether each of the decision's ops can be cut so.
+bool allows(const PriceList &prices, const Decision &decision,
+            const Strategy &choice);
+
+/// What a choice leaves of the tensor axis.
+Axes unusedAxes(const PriceList &prices, const Strategy &choice);
+
+inline bool has(const std::string &factors, char name) {
+  return factors.find(name) != std::string::npos;
+}
 
 } // namespace kerf::planner
 

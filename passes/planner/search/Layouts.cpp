@@ -6,13 +6,8 @@
 #include <numeric>
 
 namespace kerf::planner {
-namespace {
 
-/// A timetable has two entries for each, on each stage.
-constexpr int64_t kMostMicroBatches = 65536;
-
-std::vector<int64_t> divisorsOf(int64_t number,
-                                std::optional<int64_t> pin = std::nullopt) {
+std::vector<int64_t> divisorsOf(int64_t number, std::optional<int64_t> pin) {
   std::vector<int64_t> divisors;
   for (int64_t d = 1; d * d <= number; ++d)
     if (number % d == 0)
@@ -23,103 +18,77 @@ std::vector<int64_t> divisorsOf(int64_t number,
   return divisors;
 }
 
-/// The divisors of `number` on either side of `wanted`, as pins of `key`.
-std::string nearestDivisors(std::string_view key, int64_t wanted,
-                            int64_t number) {
-  std::vector<int64_t> divisors = divisorsOf(number);
-  auto above = std::ranges::upper_bound(divisors, wanted);
-  std::string text = std::format("{}={}", key, *(above - 1));
-  return above == divisors.end()
-             ? text
-             : std::format("{} or {}={}", text, key, *above);
-}
-
-void checkAgainstModel(const Program &program, const Pins &pins) {
-  int64_t layers = program.layers(), dp = pins.dp.value_or(1);
-  if (pins.stages) {
-    int64_t sum = std::reduce(pins.stages->begin(), pins.stages->end());
-    if (pins.pp != std::ssize(*pins.stages))
-      throw InputError(std::format("stages= lists {} stages, but pp={}",
-                                   pins.stages->size(), *pins.pp));
-    if (sum != layers || std::ranges::min(*pins.stages) < 1)
-      throw InputError(std::format(
-          "stages= must share out the model's {} layers, at least one "
-          "to each stage, but it adds up to {}",
-          layers, sum));
+std::vector<int64_t> depthsOf(Scheme scheme, int64_t tp,
+                              std::optional<int64_t> pin) {
+  auto isSquare = [](int64_t n) { return rootOf(n, 2) * rootOf(n, 2) == n; };
+  if (scheme != Scheme::TwoAndAHalfD) {
+    int64_t q = rootOf(tp, 3);
+    bool fits = scheme == Scheme::TwoD     ? isSquare(tp)
+                : scheme == Scheme::ThreeD ? q * q * q == tp
+                                           : true;
+    return fits ? std::vector<int64_t>{1} : std::vector<int64_t>();
   }
-  if (pins.pp > layers)
-    throw InputError(std::format(
-        "pp={} needs a layer for each stage, but the model has {}; try pp={}",
-        *pins.pp, layers, layers));
-  if (program.batch % dp != 0)
-    throw InputError(std::format(
-        "dp={} does not divide the batch of {}; try {}, or another --batch", dp,
-        program.batch, nearestDivisors("dp", dp, program.batch)));
-  if (int64_t rows = program.batch / dp; pins.micro && rows % *pins.micro != 0)
-    throw InputError(std::format(
-        "micro={} does not divide the {} rows of a replica; try {}",
-        *pins.micro, rows, nearestDivisors("micro", *pins.micro, rows)));
+  // One layer is 2D, and layers of one device are data parallelism; neither
+  // comes unless it is asked for, or there is nothing else.
+  std::vector<int64_t> depths = divisorsOf(tp, pin);
+  std::erase_if(depths, [&](int64_t depth) {
+    return !isSquare(tp / depth) || (!pin && depth == tp && tp > 1);
+  });
+  if (depths.size() > 1)
+    std::erase(depths, 1);
+  return depths;
 }
 
-void checkAgainstCluster(int64_t devices, const Pins &pins) {
-  int64_t used = devices - pins.idle.value_or(0);
-  if (used < 1)
-    throw InputError(std::format("idle={} leaves none of the {} devices",
-                                 *pins.idle, devices));
-  double product = 1;
-  std::string factors;
-  for (auto [key, pin] :
-       {std::pair("dp", pins.dp), {"tp", pins.tp}, {"pp", pins.pp}})
-    if (pin) {
-      product *= static_cast<double>(*pin);
-      factors += std::format("{}{}={}", factors.empty() ? "" : ",", key, *pin);
+/// Adds `layout` under each scheme that its tensor axis can take.
+static void addSchemes(Layout layout, const Program &program, const Pins &pins,
+                       std::vector<Layout> &layouts) {
+  using enum Scheme;
+  std::vector<Scheme> schemes = {OneD, Auto, TwoD, TwoAndAHalfD, ThreeD};
+  if (pins.scheme || layout.tp == 1)
+    schemes = {layout.scheme};
+  for (Scheme scheme : schemes) {
+    if (hasGrid(scheme) && (pins.sp == true || (layout.tp == 1 && !pins.tp)))
+      continue;
+    layout.scheme = scheme;
+    for (int64_t depth : depthsOf(scheme, layout.tp, pins.depth)) {
+      if (scheme == TwoAndAHalfD && depth == 1 && !pins.scheme)
+        continue;
+      layout.depth = depth;
+      layouts.push_back(layout);
+      if (!pins.sp && !hasGrid(scheme) && layout.tp > 1 && program.sequence > 1)
+        layouts.emplace_back(layout).sp = true;
     }
-  if (product > static_cast<double>(used))
-    throw InputError(std::format(
-        "{} needs {} devices, but the cluster has {}{}; pin less, or use "
-        "a larger cluster",
-        factors, product, used, used < devices ? " in use" : ""));
-  auto pinned = static_cast<int64_t>(product);
-  if (int64_t rest =
-          pins.dp && pins.tp && pins.pp ? used - pinned : used % pinned;
-      rest != 0)
-    throw InputError(std::format(
-        "{} leaves {} of the {} devices over; change one of them, or say "
-        "idle={}",
-        factors, rest, used, rest + devices - used));
+  }
 }
 
-std::vector<Layout> listUsing(int64_t used, int64_t devices,
-                              const Program &program, const Pins &pins) {
+static std::vector<Layout> listUsing(int64_t used, int64_t devices,
+                                     const Program &program, const Pins &pins) {
   std::vector<Layout> layouts;
+  Layout layout = layoutOf(pins);
+  layout.idle = devices - used;
   for (int64_t dp : divisorsOf(std::gcd(used, program.batch), pins.dp))
-    for (int64_t pp : divisorsOf(used / dp, pins.pp))
-      for (int64_t micro : divisorsOf(program.batch / dp, pins.micro))
-        if (int64_t tp = used / dp / pp;
-            pp <= program.layers() && pins.tp.value_or(tp) == tp &&
-            program.batch / dp / micro <= kMostMicroBatches)
-          layouts.push_back({dp, tp, pp, devices - used, micro,
-                             pins.scheme.value_or(Scheme::OneD),
-                             pins.schedule.value_or(ScheduleKind::OneFOneB),
-                             pins.stages.value_or(std::vector<int64_t>())});
+    for (int64_t cp : divisorsOf(used / dp, pins.cp))
+      for (int64_t pp : divisorsOf(used / dp / cp, pins.pp)) {
+        layout.dp = dp;
+        layout.cp = cp;
+        layout.pp = pp;
+        layout.tp = used / dp / cp / pp;
+        if (layout.parts() > program.layers() ||
+            (pp == 1 && layout.chunks > 1) || dp % layout.replicas != 0 ||
+            cp > std::max<int64_t>(program.sequence, 1) ||
+            pins.tp.value_or(layout.tp) != layout.tp)
+          continue;
+        for (int64_t micro : divisorsOf(program.batch / dp, pins.micro)) {
+          layout.micro = micro;
+          if (program.batch / dp / micro <= kMostMicroBatches)
+            addSchemes(layout, program, pins, layouts);
+        }
+      }
   return layouts;
 }
 
-} // namespace
-
 std::vector<Layout> listLayouts(const Program &program, int64_t devices,
-                                const Pins &given) {
-  Pins pins = given;
-  if (pins.stages && !pins.pp)
-    pins.pp = std::ssize(*pins.stages);
-  checkAgainstModel(program, pins);
-  checkAgainstCluster(devices, pins);
-  if (pins.dp && pins.micro &&
-      program.batch / *pins.dp / *pins.micro > kMostMicroBatches)
-    throw InputError(std::format(
-        "micro={} makes more than {} micro-batches; use a larger one",
-        *pins.micro, kMostMicroBatches));
-
+                                const Pins &pins) {
   int64_t used = devices - pins.idle.value_or(0);
   for (int64_t fewest = pins.idle ? used : 1; used >= fewest; --used)
     if (std::vector<Layout> layouts = listUsing(used, devices, program, pins);

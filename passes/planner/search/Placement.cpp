@@ -1,5 +1,5 @@
 #include "passes/planner/search/Placement.h"
-#include "passes/planner/search/Choices.h"
+#include "passes/planner/cost/Buckets.h"
 
 #include <algorithm>
 #include <limits>
@@ -110,8 +110,7 @@ private:
           usesByTensorAndDecision[{op.operands[i], op.decision}].emplace_back(
               index, i);
     }
-    auto inFlight =
-        static_cast<double>(std::min(prices.microBatches, prices.layout.pp));
+
     for (const auto &[key, uses] : usesByTensorAndDecision) {
       const auto &[id, decision] = key;
       addEdge(id, uses, calls);
@@ -120,9 +119,9 @@ private:
       if (program.ops[op].backward && !program.ops[tensor.op].backward &&
           tensor.role == Tensor::Role::Stored)
         for (size_t choice = 0; choice < choicesOf(decision).size(); ++choice)
-          placement.bytes[decision][choice] +=
-              calls * inFlight *
-              static_cast<double>(PriceList::bytesOf(
+          placement.savedBytes[decision][choice] +=
+              calls *
+              real(PriceList::bytesOf(
                   tensor, *shardings[operandLayouts[op][operand][choice]]));
     }
   }
@@ -135,11 +134,16 @@ private:
     const ReshardPrice &price = entry->second;
     if (price.isImpossible && !std::exchange(isBlocked, true))
       placement.obstacle = user.decision;
-    // Under `1d`, activations are whole between a row GEMM and the next column
-    // GEMM.
-    bool breaksScheme = price.scatters && prices.layout.scheme == Scheme::OneD;
-    if (price.isImpossible ||
-        (!user.backward && (breaksScheme || price.makesPartial)))
+    placement.mixesRows |= price.crossesReplicas;
+    if (price.isImpossible)
+      return kForbidden;
+    // Under `1d` without `sp`, activations are whole between a row GEMM and the
+    // next column GEMM. A pin overrules that.
+    bool breaksScheme = price.scatters && !prices.layout.sp &&
+                        prices.layout.scheme == Scheme::OneD &&
+                        program.mesh.empty();
+    if (!user.backward && !program.decisions[user.decision].pin &&
+        (breaksScheme || price.makesPartial))
       return kForbidden;
     return price.seconds();
   }
@@ -167,27 +171,16 @@ private:
   }
 
   void addParameters() {
-    std::map<int, std::pair<const Parameter *, double>> countByDecision;
+
     std::set<std::pair<int, int>> ties;
     for (const Parameter &parameter : program.parameters) {
       if (parameter.uses.empty())
         continue;
       int first = program.ops[parameter.uses.front().op].decision;
-      ++countByDecision.try_emplace(first, &parameter, 0).first->second.second;
+      ++placement.parameters.try_emplace(first, &parameter, 0)
+            .first->second.second;
       for (const Parameter::Use &use : parameter.uses)
         ties.emplace(first, program.ops[use.op].decision);
-    }
-    for (const auto &[decision, entry] : countByDecision) {
-      const auto &[parameter, count] = entry;
-      for (size_t c = 0; c < choicesOf(decision).size(); ++c) {
-        const Strategy &choice = choicesOf(decision)[c];
-        cost(decision, c) += count *
-                             prices.updatePrice(*parameter, choice).seconds() /
-                             static_cast<double>(prices.microBatches);
-        placement.bytes[decision][c] +=
-            count * static_cast<double>(
-                        prices.memoryOf(*parameter, choice).totalBytes());
-      }
     }
     // A parameter lies one way, whichever block uses it.
     for (auto [first, second] : ties)
@@ -208,33 +201,72 @@ private:
   bool isBlocked = false;
 };
 
-Placement::Placement(const PriceList &prices) {
-  for (const Decision &decision : prices.program.decisions) {
-    choices.push_back(listChoices(prices, decision));
-    if (choices.back().empty()) {
-      obstacle = static_cast<int>(choices.size()) - 1;
+Placement::Placement(const PriceList &prices)
+    : leastSeconds(kForbidden), choices(listChoices(prices)) {
+  for (const std::vector<Strategy> &some : choices) {
+    if (some.empty()) {
+      obstacle = static_cast<int>(savedBytes.size());
+      mixesRows = true;
       return;
     }
-    bytes.emplace_back(choices.back().size());
+    savedBytes.emplace_back(some.size());
   }
   Builder(*this, prices).build();
+  std::optional<std::vector<int>> picked = minimize(seconds);
+  if (!picked)
+    return;
+  leastSeconds = 0;
+  for (const CostTable &table : seconds) {
+    size_t entry = 0;
+    for (int decision : table.variables)
+      entry = entry * choices[decision].size() + (*picked)[decision];
+    leastSeconds += table.costs[entry];
+  }
+}
+
+std::optional<std::vector<int>>
+Placement::minimize(std::vector<CostTable> tables) const {
+  std::vector<int> sizes;
+  sizes.reserve(choices.size());
+  for (const std::vector<Strategy> &some : choices)
+    sizes.push_back(static_cast<int>(some.size()));
+  return planner::minimize(sizes, std::move(tables));
 }
 
 std::optional<std::vector<Strategy>>
-Placement::solve(double secondsPerByte) const {
-  if (bytes.size() != choices.size())
+Placement::solve(const PriceList &prices, double secondsPerByte) const {
+  if (leastSeconds == kForbidden)
     return std::nullopt;
-  std::vector<int> sizes;
   std::vector<CostTable> tables = seconds;
-  for (int decision = 0; decision < std::ssize(choices); ++decision) {
-    sizes.push_back(static_cast<int>(choices[decision].size()));
-    if (secondsPerByte > 0) {
-      tables.push_back({{decision}, bytes[decision]});
-      for (double &cost : tables.back().costs)
-        cost *= secondsPerByte;
+  double inFlight = real(std::min(prices.microBatches, prices.layout.pp));
+  for (int decision = 0; decision < std::ssize(choices) && secondsPerByte > 0;
+       ++decision) {
+    tables.push_back({{decision}, savedBytes[decision]});
+    for (double &cost : tables.back().costs)
+      cost *= inFlight * secondsPerByte;
+  }
+
+  // Ops are placed alike under every ZeRO stage.
+  Layout plain = prices.layout;
+  plain.zero = 0;
+  for (const auto &[decision, entry] : parameters) {
+    const auto &[parameter, count] = entry;
+    CostTable &table = tables.emplace_back(CostTable{{decision}, {}});
+    for (const Strategy &choice : choices[decision]) {
+      BucketKind alone{.elementBytes = parameter->elementBytes,
+                       .isTrained = parameter->isTrained,
+                       .partial = choice.partial};
+      alone.add(parameter->shape,
+                shardingOf(prices.program, *parameter, choice));
+      BucketCost cost = priceBucket(prices, plain, alone);
+      table.costs.push_back(count *
+                            ((cost.reduce.seconds() + cost.update.seconds()) /
+                                 real(prices.microBatches) +
+                             secondsPerByte * real(cost.memory.totalBytes())));
     }
   }
-  std::optional<std::vector<int>> picked = minimize(sizes, std::move(tables));
+
+  std::optional<std::vector<int>> picked = minimize(std::move(tables));
   if (!picked)
     return std::nullopt;
   std::vector<Strategy> strategies;

@@ -1,9 +1,9 @@
-// The inner search: every op's strategy, for one mesh and micro-batch size.
+// The inner search: every op's strategy, for one tensor axis and micro-batch.
 
 #ifndef KERF_PASSES_PLANNER_SEARCH_PLACEMENT_H
 #define KERF_PASSES_PLANNER_SEARCH_PLACEMENT_H
 
-#include "passes/planner/cost/PriceList.h"
+#include "passes/planner/search/Choices.h"
 #include "passes/planner/search/Elimination.h"
 
 namespace kerf::planner {
@@ -16,21 +16,32 @@ public:
   explicit Placement(const PriceList &prices);
 
   /// The choices with the least `seconds + secondsPerByte · bytes`, where the
-  /// seconds are one micro-batch's through all blocks and the bytes are what
-  /// all stages hold. There are none if the layout cannot split the model's
-  /// batch.
-  std::optional<std::vector<Strategy>> solve(double secondsPerByte = 0) const;
+  /// seconds are one micro-batch's through all blocks, with its share of the
+  /// updates, and the bytes are what all stages hold. There are none if the
+  /// layout cannot split the model's batch.
+  std::optional<std::vector<Strategy>> solve(const PriceList &prices,
+                                             double secondsPerByte = 0) const;
 
+  /// The least that one micro-batch takes through all blocks; infinite if there
+  /// are no choices.
+  double leastSeconds = 0;
   /// If there are none, a decision that needs the batch whole.
   int obstacle = 0;
+  /// Unless rows mix, the number of replicas and stages makes no difference,
+  /// and `solve` takes the prices of any.
+  bool mixesRows = false;
 
 private:
   class Builder;
 
-  std::vector<std::vector<Strategy>> choices;
+  std::optional<std::vector<int>> minimize(std::vector<CostTable> tables) const;
+
+  Choices choices;
   std::vector<CostTable> seconds;
-  /// For each decision and choice.
-  std::vector<std::vector<double>> bytes;
+  /// What one micro-batch saves, for each decision and choice.
+  std::vector<std::vector<double>> savedBytes;
+  /// A parameter that each decision takes in, and how many it does.
+  std::map<int, std::pair<const Parameter *, double>> parameters;
 };
 
 } // namespace kerf::planner

@@ -4,230 +4,243 @@
 #include "passes/planner/cost/Simulation.h"
 #include "passes/planner/search/Layouts.h"
 #include "passes/planner/search/Placement.h"
+#include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/search/StageCut.h"
+#include "passes/planner/search/Variants.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
-#include <cmath>
 #include <format>
+#include <limits>
+#include <queue>
+#include <set>
+#include <utility>
 
 namespace kerf::planner {
 namespace {
 
-double real(int64_t count) { return static_cast<double>(count); }
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
-/// Fitting comes first; then the faster of two that fit, or the smaller of two
-/// that do not.
-bool isBetter(const Plan &a, const Plan &b) {
-  if (a.fits != b.fits)
-    return a.fits;
-  return a.fits ? a.stepSeconds * (1 + 1e-9) < b.stepSeconds
-                : a.peakBytes() < b.peakBytes();
-}
-
-void keepBetter(std::optional<Plan> &best, Plan plan) {
-  if (!best || isBetter(plan, *best))
-    best = std::move(plan);
-}
-
-[[noreturn]] void refuseBatchSplit(const Program &program,
-                                   const Cluster &cluster,
-                                   const Layout &layout) {
-  int obstacle = Placement(PriceList(program, cluster, layout)).obstacle;
+[[noreturn]] void refuseBatchSplit(const PriceList &prices) {
   throw InputError(std::format(
       "dp={},micro={} splits the batch, but {} mixes rows or needs them "
       "all; try dp=1,micro={}",
-      layout.dp, layout.micro, program.decisions[obstacle].source,
-      program.batch));
+      prices.layout.dp, prices.layout.micro,
+      prices.program.decisions[Placement(prices).obstacle].source,
+      prices.program.batch));
 }
 
-/// What any plan under a layout needs at the least.
-class Bounds {
+/// Makes each placement once, for all the layouts that can share it.
+class Placements {
 public:
-  Bounds(const Program &program, const Cluster &cluster)
-      : program(program), cluster(cluster) {
-    PriceList whole(program, cluster, {.micro = program.batch});
-    std::vector<Strategy> unsplit(program.decisions.size());
-    for (const BlockCost &block : priceBlocks(whole, unsplit).blocks)
-      savedBytes += real(block.savedBytes);
-    for (const Parameter &parameter : program.parameters)
-      parameterBytes += real(whole.memoryOf(parameter, {}).totalBytes());
-    const Device &device = cluster.device;
-    bool usesBf16 = std::ranges::any_of(
-        program.tensors, [](auto &t) { return t.elementBytes == 2; });
-    seconds =
-        flopsOf(program) / std::max(device.f32FlopsPerSecond,
-                                    usesBf16 ? device.bf16FlopsPerSecond : 0);
-  }
-
-  /// Stage s cannot start before those ahead of it have each done one
-  /// micro-batch, and then has all m to do. The least maximum of that over the
-  /// stages has this form.
-  double leastSeconds(const Layout &layout) const {
-    double m = microBatches(layout);
-    return seconds / real(layout.dp * layout.tp) / m /
-           (1 - std::pow(1 - 1 / m, real(layout.pp)));
-  }
-
-  /// An even share of the parameters, and of what one micro-batch saves.
-  double leastBytes(const Layout &layout) const {
-    double saved = savedBytes / real(layout.dp) / microBatches(layout);
-    return real(cluster.device.reservedBytes) +
-           (parameterBytes + saved) / real(layout.tp * layout.pp);
+  const Placement &of(const PriceList &prices) {
+    const Layout &layout = prices.layout;
+    Key key{layout.tp,    layout.cp, layout.micro,  layout.scheme,
+            layout.depth, layout.sp, layout.dp > 1, prices.microBatches > 1};
+    const Placement &shared = known.try_emplace({key, 0}, prices).first->second;
+    return shared.mixesRows
+               ? known.try_emplace({key, layout.dp}, prices).first->second
+               : shared;
   }
 
 private:
-  double microBatches(const Layout &layout) const {
-    return real(program.batch) / real(layout.dp * layout.micro);
-  }
-
-  const Program &program;
-  const Cluster &cluster;
-  double seconds = 0, parameterBytes = 0, savedBytes = 0;
+  using Key =
+      std::tuple<int64_t, int64_t, int64_t, Scheme, int64_t, bool, bool, bool>;
+  std::map<std::pair<Key, int64_t>, Placement> known;
 };
 
-/// The best plans for one mesh, micro-batch size and scheme.
-class LayoutSearch {
+class Search {
 public:
-  LayoutSearch(const Program &program, const Cluster &cluster,
-               const Layout &layout, const Pins &pins)
-      : prices(program, cluster, layout), placement(prices) {
-    for (ScheduleKind kind : {ScheduleKind::OneFOneB, ScheduleKind::GPipe})
-      if (pins.schedule ? kind == *pins.schedule
-                        : kind == ScheduleKind::OneFOneB ||
-                              (program.train && layout.pp > 1))
-        timetables.emplace_back(
-            kind, Timetable({kind, layout.pp, 1, prices.microBatches,
-                             program.train}));
+  Search(const Program &program, const Cluster &cluster, const Pins &pins,
+         size_t count)
+      : program(program), cluster(cluster), pins(pins), count(count),
+        layouts(listLayouts(program, cluster.devices, pins)) {
+    const Device &device = cluster.device;
+    bool usesBf16 = std::ranges::any_of(
+        program.tensors, [](auto &t) { return t.elementBytes == 2; });
+    arithmeticSeconds =
+        flopsOf(program) / std::max(device.f32FlopsPerSecond,
+                                    usesBf16 ? device.bf16FlopsPerSecond : 0);
+    for (const Parameter &parameter : program.parameters)
+      parameterElements[{parameter.elementBytes, parameter.isTrained}] +=
+          elementsOf(parameter.shape);
   }
 
-  std::optional<Plan> fastest(double secondsPerByte = 0) const {
-    std::optional<std::vector<Strategy>> choices =
-        placement.solve(secondsPerByte);
-    if (!choices)
-      return std::nullopt;
-    ChainCost chain = priceBlocks(prices, *choices);
-    std::optional<Plan> best;
-    for (const auto &[kind, timetable] : timetables) {
-      std::vector<std::vector<int64_t>> cuts = {prices.layout.stages};
-      if (cuts.front().empty())
-        cuts = {cutEvenly(prices.program.layers(), prices.layout.pp),
-                cutByCost(prices, timetable, *choices, chain)};
-      cuts.erase(std::ranges::unique(cuts).begin(), cuts.end());
-      for (const std::vector<int64_t> &cut : cuts) {
-        Layout layout = prices.layout;
-        layout.schedule = kind;
-        layout.stages = cut;
-        keepBetter(best, simulate(prices, layout, timetable, *choices, chain));
-      }
+  /// Each layout waits in a queue under a bound on its time. The first comes
+  /// from its FLOPs alone, and the second from its placement.
+  std::vector<Plan> fastest() {
+    struct Entry {
+      double leastSeconds;
+      size_t layout;
+      bool isPlaced;
+      auto operator<=>(const Entry &) const = default;
+    };
+    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      const Layout &layout = layouts[i];
+      if (leastBytes(layout) <= real(cluster.device.memoryBytes))
+        queue.push(
+            {leastSeconds(layout,
+                          arithmeticSeconds * real(layout.micro) /
+                              real(program.batch * layout.tp * layout.cp)),
+             i, false});
     }
-    return best;
+    while (!queue.empty() && queue.top().leastSeconds < limitSeconds()) {
+      Entry entry = queue.top();
+      queue.pop();
+      PriceList prices(program, cluster, layouts[entry.layout]);
+      const Placement &placement = placements.of(prices);
+      if (entry.isPlaced)
+        tryLayout(prices, placement);
+      else
+        queue.push({leastSeconds(prices.layout, placement.leastSeconds),
+                    entry.layout, true});
+    }
+    return std::move(ranked);
+  }
+
+  Plan smallest() {
+    std::ranges::stable_sort(layouts, {}, [&](const Layout &layout) {
+      return std::pair(leastBytes(layout), layout.micro);
+    });
+    std::optional<Plan> best;
+    // A larger micro-batch only adds to what a mesh must hold.
+    std::set<std::tuple<int64_t, int64_t, int64_t, Scheme, int64_t, bool>>
+        tried;
+    for (const Layout &layout : layouts) {
+      if (best && leastBytes(layout) >= real(best->peakBytes()))
+        break;
+      std::tuple mesh(layout.dp, layout.cp, layout.tp, layout.scheme,
+                      layout.depth, layout.sp);
+      if (tried.contains(mesh))
+        continue;
+      PriceList prices(program, cluster, layout);
+      const Placement &placement = placements.of(prices);
+      if (placement.leastSeconds == kNever)
+        continue;
+      tried.insert(mesh);
+      Chain chain(prices,
+                  *placement.solve(prices, 1000 * evenPrice(placement)));
+      if (Plan plan = findSmallestVariant(chain, pins, timetables);
+          !best || plan.peakBytes() < best->peakBytes())
+        best = std::move(plan);
+    }
+    if (!best)
+      refuseBatchSplit(PriceList(program, cluster, layouts.front()));
+    return std::move(*best);
+  }
+
+private:
+  double leastSeconds(const Layout &layout, double microBatchSeconds) const {
+    bool isPlain = pins.schedule == ScheduleKind::OneFOneB ||
+                   pins.schedule == ScheduleKind::GPipe;
+    return leastPipelineSeconds(layout,
+                                program.batch / (layout.dp * layout.micro),
+                                microBatchSeconds, isPlain ? 1 : 0);
+  }
+
+  /// An even share of the parameters, under the highest ZeRO stage.
+  double leastBytes(Layout layout) const {
+    layout.zero = pins.zero.value_or(3);
+    PriceList prices(program, cluster, layout);
+    double bytes = 0;
+    for (const auto &[kind, elements] : parameterElements)
+      bytes += real(priceBucket(prices, layout,
+                                {.elements = elements,
+                                 .elementBytes = kind.first,
+                                 .isTrained = kind.second,
+                                 .partial = {}})
+                        .memory.totalBytes());
+    return real(cluster.device.reservedBytes) +
+           bytes / real(layout.tp * layout.pp);
+  }
+
+  double limitSeconds() const {
+    return ranked.size() < count ? kNever : ranked.back().stepSeconds;
+  }
+
+  /// At this price, all of the memory is worth as much as all of the time.
+  double evenPrice(const Placement &placement) const {
+    return placement.leastSeconds / real(cluster.device.memoryBytes);
   }
 
   /// If the fastest placement does not fit, memory is given a rising price
   /// until one does.
-  std::optional<Plan> fastestThatFits() const {
-    std::optional<Plan> best = fastest();
-    if (!best || best->fits || prices.layout.tp == 1)
-      return best;
-    // At this price, all of the memory is worth as much as all of the time.
-    double even =
-        best->stepSeconds / real(prices.microBatches) / real(best->peakBytes());
-    keepBetter(best, *fastest(1000 * even));
-    if (!best->fits)
-      return best;
-    for (double share : {0.01, 0.04, 0.16, 0.64, 2.56, 10.24})
-      if (Plan plan = *fastest(share * even); plan.fits) {
-        keepBetter(best, std::move(plan));
+  void tryLayout(const PriceList &prices, const Placement &placement) {
+    const Layout &layout = prices.layout;
+    auto rival = std::ranges::find_if(ranked, [&](const Plan &plan) {
+      return plan.layout.mesh() == layout.mesh() &&
+             plan.layout.micro == layout.micro;
+    });
+    double limit = rival == ranked.end() ? limitSeconds() : rival->stepSeconds;
+    std::optional<Plan> best;
+    std::vector<Strategy> tried;
+    for (double share : {0.0, 0.04, 0.64, 10.0, 1000.0}) {
+      std::vector<Strategy> choices =
+          *placement.solve(prices, share * evenPrice(placement));
+      if (choices == std::exchange(tried, choices))
+        continue;
+      Chain chain(prices, std::move(choices));
+      VariantResult result = findFastestVariant(chain, pins, timetables, limit);
+      best = std::move(result.fastest);
+      if (best || !result.lacksMemory || layout.tp == 1)
         break;
-      }
-    return best;
+    }
+    if (!best)
+      return;
+    if (rival != ranked.end())
+      ranked.erase(rival);
+    auto place = std::ranges::upper_bound(ranked, *best, isBetter);
+    ranked.insert(place, std::move(*best));
+    ranked.resize(std::min(ranked.size(), count));
   }
 
-private:
-  PriceList prices;
-  Placement placement;
-  std::vector<std::pair<ScheduleKind, Timetable>> timetables;
+  const Program &program;
+  const Cluster &cluster;
+  const Pins &pins;
+  size_t count;
+  std::vector<Layout> layouts;
+  /// Of the whole step, on one device at its best rate.
+  double arithmeticSeconds = 0;
+  /// By their element's bytes, and whether they are trained.
+  std::map<std::pair<int64_t, bool>, int64_t> parameterElements;
+  Placements placements;
+  Timetables timetables;
+  std::vector<Plan> ranked;
 };
-
-std::optional<Plan> bestUnder(const Program &program, const Cluster &cluster,
-                              Layout layout, const Pins &pins) {
-  std::optional<Plan> best =
-      LayoutSearch(program, cluster, layout, pins).fastestThatFits();
-  if (best && !pins.scheme && !pins.tp && layout.tp > 1) {
-    layout.scheme = Scheme::Auto;
-    if (std::optional<Plan> plan =
-            LayoutSearch(program, cluster, layout, pins).fastestThatFits())
-      keepBetter(best, std::move(*plan));
-  }
-  return best;
-}
 
 } // namespace
 
 std::vector<Plan> search(const Program &program, const Cluster &cluster,
-                         const Pins &pins, size_t count) {
-  std::vector<Layout> layouts = listLayouts(program, cluster.devices, pins);
-  Bounds bounds(program, cluster);
-  auto leastSeconds = [&](const Layout &layout) {
-    return bounds.leastSeconds(layout);
-  };
-  auto leastBytes = [&](const Layout &layout) {
-    return bounds.leastBytes(layout);
-  };
-
-  std::vector<Plan> ranked;
-  std::optional<Plan> closest;
-  std::vector<Layout> tooLarge;
-  std::ranges::stable_sort(layouts, {}, leastSeconds);
-  for (const Layout &layout : layouts) {
-    if (ranked.size() >= count &&
-        leastSeconds(layout) >= ranked.back().stepSeconds)
-      break;
-    if (leastBytes(layout) > real(cluster.device.memoryBytes)) {
-      tooLarge.push_back(layout);
-    } else if (std::optional<Plan> plan =
-                   bestUnder(program, cluster, layout, pins)) {
-      if (!plan->fits) {
-        keepBetter(closest, std::move(*plan));
-        continue;
-      }
-      auto place = std::ranges::upper_bound(ranked, *plan, isBetter);
-      ranked.insert(place, std::move(*plan));
-      ranked.resize(std::min(ranked.size(), count));
-    }
-  }
-  if (!ranked.empty())
-    return ranked;
-
-  std::ranges::stable_sort(tooLarge, {}, leastBytes);
-  for (const Layout &layout : tooLarge) {
-    if (closest && leastBytes(layout) >= real(closest->peakBytes()))
-      break;
-    if (std::optional<Plan> plan = bestUnder(program, cluster, layout, pins))
-      keepBetter(closest, std::move(*plan));
-  }
-  if (!closest)
-    refuseBatchSplit(program, cluster, layouts.front());
-  return {std::move(*closest)};
+                         const Pins &given, size_t count) {
+  Pins pins = resolvePins(program, cluster.devices, given);
+  Search search(program, cluster, pins, count);
+  std::vector<Plan> ranked = search.fastest();
+  return ranked.empty() ? std::vector{search.smallest()} : ranked;
 }
 
 Plan estimate(const Program &program, const Cluster &cluster,
               const Pins &given) {
-  Pins pins = given;
-  pins.pp = pins.pp.value_or(pins.stages ? std::ssize(*pins.stages) : 1);
-  for (std::optional<int64_t> *pin : {&pins.dp, &pins.tp, &pins.micro})
-    *pin = pin->value_or(1);
-  pins.idle = pins.idle.value_or(0);
-  pins.schedule = pins.schedule.value_or(ScheduleKind::OneFOneB);
-  Layout layout = listLayouts(program, cluster.devices, pins).front();
+  Pins pins = addImpliedPins(program, given);
+  Layout first = layoutOf(pins);
+  if (first.schedule == ScheduleKind::Interleaved && first.pp > 1 &&
+      !pins.chunks)
+    first.chunks = 2;
+  Pins all = pinAll(first);
+  all.depth = pins.depth;
+  Layout layout = listLayouts(program, cluster.devices,
+                              resolvePins(program, cluster.devices, all))
+                      .front();
   if (layout.stages.empty())
-    layout.stages = cutEvenly(program.layers(), layout.pp);
-  std::optional<Plan> plan =
-      LayoutSearch(program, cluster, layout, pins).fastest();
-  if (!plan)
-    refuseBatchSplit(program, cluster, layout);
-  return std::move(*plan);
+    layout.stages = cutEvenly(program.layers(), layout.parts());
+  PriceList prices(program, cluster, layout);
+  std::optional<std::vector<Strategy>> choices =
+      Placement(prices).solve(prices);
+  if (!choices)
+    refuseBatchSplit(prices);
+  Chain chain(prices, std::move(*choices));
+  return Simulation(chain, layout)
+      .play(SlottedTimetable(pipelineOf(prices, layout)));
 }
 
 Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {

@@ -10,7 +10,7 @@
 namespace kerf::planner {
 
 /// The fastest plans that fit and keep to `pins`, best first: at most `count`,
-/// and one for each of dp × tp × pp and micro-batch size. If none fits, the one
+/// and one for each mesh and micro-batch size. If none fits, the one
 /// plan that needs the least memory. Throws `InputError` if the pins are
 /// impossible.
 std::vector<Plan> search(const Program &program, const Cluster &cluster,

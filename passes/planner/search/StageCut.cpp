@@ -19,13 +19,17 @@ namespace {
 /// A layer with the blocks that stay with it, or a run of such layers.
 struct Span {
   double seconds = 0;
-  int64_t fixedBytes = 0, savedBytes = 0, temporaryBytes = 0;
+  int64_t fixedBytes = 0, temporaryBytes = 0;
+  /// As in `BlockCost`.
+  int64_t savedBytes = 0, passedBytes = 0, savedLongerBytes = 0;
 
   void add(const Span &other) {
     seconds += other.seconds;
     fixedBytes += other.fixedBytes;
-    savedBytes += other.savedBytes;
     temporaryBytes = std::max(temporaryBytes, other.temporaryBytes);
+    savedBytes += other.savedBytes;
+    passedBytes += other.passedBytes;
+    savedLongerBytes += other.savedLongerBytes;
   }
 };
 
@@ -38,44 +42,45 @@ struct Score {
   auto operator<=>(const Score &) const = default;
 };
 
-std::vector<Span> measureLayers(const PriceList &prices,
-                                const std::vector<Strategy> &choices,
-                                const ChainCost &chain) {
-  const Program &program = prices.program;
-  std::vector<int64_t> layerOf =
-      stagesOfBlocks(program, std::vector<int64_t>(program.layers(), 1));
+std::vector<Span> measureLayers(const Chain &chain, Layout layout,
+                                bool defersWeights) {
+  const Program &program = chain.prices.program;
+  const std::vector<const BucketCost *> &buckets = chain.bucketCosts(layout);
+  const std::vector<Chain::Link> &kept = chain.links(Recompute::None,
+                                                     defersWeights),
+                                 &replayed = chain.links(layout.recompute,
+                                                         defersWeights);
   std::vector<Span> layers(program.layers());
-  for (size_t i = 0; i < chain.blocks.size(); ++i) {
-    const BlockCost &block = chain.blocks[i];
-    layers[layerOf[i]].add({block.forward.seconds() + block.backward.seconds(),
-                            block.portBytes, block.savedBytes,
-                            block.temporaryBytes});
-  }
-  std::map<int, int64_t> bytesByOp;
-  for (const Parameter &parameter : program.parameters)
-    for (const Parameter::Use &use : parameter.uses) {
-      auto [bytes, isNew] = bytesByOp.try_emplace(use.op);
-      if (isNew)
-        bytes->second =
-            prices.memoryOf(parameter, choiceOf(program, parameter, choices))
-                .totalBytes();
-      layers[layerOf[use.block]].fixedBytes += bytes->second;
+  layout.stages.assign(layers.size(), 1);
+  layout.kept = 0;
+  size_t block = 0;
+  for (auto [layer, recompute] : placeBlocks(program, layout)) {
+    const auto &[cost, uses] =
+        (recompute == Recompute::None ? kept : replayed)[block++];
+    Span span{cost.seconds(),  cost.portBytes,   cost.temporaryBytes,
+              cost.savedBytes, cost.passedBytes, cost.savedLongerBytes};
+    for (const BucketUse &use : uses) {
+      const BucketCost &bucket = *buckets[use.bucket];
+      span.fixedBytes += bucket.memory.totalBytes();
+      span.temporaryBytes +=
+          2 * (bucket.gatheredBytes + bucket.unscatteredBytes);
     }
+    layers[layer].add(span);
+  }
   return layers;
 }
 
 } // namespace
 
-std::vector<int64_t> cutByCost(const PriceList &prices,
-                               const Timetable &timetable,
-                               const std::vector<Strategy> &choices,
-                               const ChainCost &chain) {
-  std::vector<Span> layers = measureLayers(prices, choices, chain);
-  int64_t count = std::ssize(layers), stages = timetable.stages();
-  const Device &device = prices.cluster.device;
-  int64_t messageBytes = 0;
-  for (const Boundary &boundary : chain.boundaries)
-    messageBytes = std::max(messageBytes, boundary.forwardBytes);
+std::vector<int64_t> cutByCost(const Chain &chain, const Layout &layout,
+                               const SlottedTimetable &timetable) {
+  const Pipeline &pipeline = timetable.timetable.pipeline();
+  std::vector<Span> layers =
+      measureLayers(chain, layout, pipeline.lastPhase() == Phase::Weights);
+  int64_t count = std::ssize(layers), stages = pipeline.parts();
+  const Device &device = chain.prices.cluster.device;
+  Boundary widest =
+      std::ranges::max(chain.boundaries, {}, &Boundary::forwardBytes);
 
   // best[n] is the best way to put the first n layers into the stages so far.
   constexpr Score kNone{std::numeric_limits<int64_t>::max()};
@@ -84,20 +89,20 @@ std::vector<int64_t> cutByCost(const PriceList &prices,
   std::vector<std::vector<int64_t>> taken(stages,
                                           std::vector<int64_t>(count + 1));
   for (int64_t stage = 0; stage < stages; ++stage) {
-    int64_t inFlight =
-        prices.program.train
-            ? timetable.inFlight(stage, Timetable::Event::Forward,
-                                 Timetable::Event::Backward)
-            : 1;
-    int64_t room = device.memoryBytes - device.reservedBytes -
-                   prices.program.setupBytes - (inFlight + 4) * messageBytes;
+    const Slots &slots = timetable.slots[stage];
+    int64_t room = (device.memoryBytes - device.reservedBytes -
+                    overheadBytes(chain.prices)) /
+                       pipeline.chunks -
+                   slots.bytesOf(widest, widest);
     std::vector<Score> next(count + 1, kNone);
     for (int64_t end = stage + 1; end <= count - (stages - 1 - stage); ++end) {
       Span span;
       for (int64_t begin = end - 1; begin >= stage; --begin) {
         span.add(layers[begin]);
         int64_t bytes =
-            span.fixedBytes + inFlight * span.savedBytes + span.temporaryBytes;
+            span.fixedBytes + span.temporaryBytes / pipeline.chunks +
+            slots.saved * span.savedBytes + slots.passed * span.passedBytes +
+            slots.savedLonger * span.savedLongerBytes;
         Score alone{std::max<int64_t>(0, bytes - room), span.seconds, 0};
         if (next[end] < alone)
           break;

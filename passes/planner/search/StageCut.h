@@ -3,7 +3,7 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_STAGECUT_H
 #define KERF_PASSES_PLANNER_SEARCH_STAGECUT_H
 
-#include "passes/planner/cost/BlockCost.h"
+#include "passes/planner/cost/Timetables.h"
 
 namespace kerf::planner {
 
@@ -12,12 +12,11 @@ namespace kerf::planner {
 /// get more.
 std::vector<int64_t> cutEvenly(int64_t layers, int64_t stages);
 
-/// Layers for each stage, so that the fullest stage is over the device's memory
-/// by as little as possible, and then the slowest is as fast as possible.
-std::vector<int64_t> cutByCost(const PriceList &prices,
-                               const Timetable &timetable,
-                               const std::vector<Strategy> &choices,
-                               const ChainCost &chain);
+/// Layers for each part of the pipeline, so that the fullest is over its share
+/// of the device's memory by as little as possible, and then the slowest is as
+/// fast as possible. It takes every layer as recomputed in the way of `layout`.
+std::vector<int64_t> cutByCost(const Chain &chain, const Layout &layout,
+                               const SlottedTimetable &timetable);
 
 } // namespace kerf::planner
 

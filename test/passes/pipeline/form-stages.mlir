@@ -22,14 +22,15 @@ func.func @main() {
   return
 }
 
+// The loss is reduced here. An update says over what its gradient still has to be.
 // CHECK-LABEL: func.func @end0
-// CHECK: dist.all_reduce sum %{{.*}} over <dp:2> stages [0, 2] : tensor<64xf32>
-// CHECK: dist.update "adamw"
+// CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2> stages [0, 2]
 // CHECK-LABEL: func.func @end1
-// CHECK: dist.all_reduce sum %{{.*}} over <dp:2> : tensor<64xf32>
+// CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2>{{$}}
 // CHECK-LABEL: func.func @end2
 // CHECK: dist.all_reduce sum %{{.*}} over <dp:2> : tensor<1xf32>
-// CHECK: dist.all_reduce sum %{{.*}} over <dp:2> stages [0, 2] : tensor<64xf32>
+// CHECK-NEXT: dist.store
+// CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2> stages [0, 2]
 
 // The middle stage holds what arrives for two micro-batches, of 500.
 // CHECK: dist.variable @[[SKIP:private.[0-9]+]] private : memref<8xf32> stage 1 slots 2

@@ -1,0 +1,57 @@
+// The variables that all of a stage's parts share, and what the start and the
+// end of a step do to them.
+
+#ifndef KERF_PASSES_PIPELINE_STAGEVARIABLES_H
+#define KERF_PASSES_PIPELINE_STAGEVARIABLES_H
+
+#include "dialects/dist/DistDialect.h"
+#include "dialects/graph/GraphDialect.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace kerf {
+
+struct Stage {
+  int64_t index = 0;
+  /// Before the first micro-batch, and after the last.
+  mlir::func::FuncOp begin, end;
+  /// Inputs, weights and set-up values by the value of `@main` that each holds,
+  /// and gradients by their parameter's.
+  llvm::DenseMap<mlir::Value, dist::VariableOp> variables, gradients;
+};
+
+inline mlir::OpBuilder atEndOf(mlir::func::FuncOp function) {
+  return mlir::OpBuilder::atBlockTerminator(&function.front());
+}
+
+class StageVariables {
+public:
+  StageVariables(mlir::ModuleOp module, mlir::SymbolTable &symbols);
+
+  dist::VariableOp declare(const Stage &stage, dist::Role role,
+                           mlir::Type tensor, int64_t slots = 1);
+  /// Has the stage hold its piece of an input or a parameter.
+  void hold(Stage &stage, dist::ShardOp shard);
+  dist::VariableOp gradientOf(Stage &stage, dist::ShardOp parameter);
+  /// A sum over the micro-batches, which the end of the step completes.
+  dist::VariableOp declareLoss(Stage &stage, mlir::Type tensor);
+  dist::VariableOp declareOutput(const Stage &stage, graph::OutputOp output);
+
+  /// Gives a parameter its master copy and its update, in each stage that holds
+  /// it.
+  void finishParameter(llvm::MutableArrayRef<Stage> stages,
+                       dist::ShardOp parameter, bool train);
+
+private:
+  dist::VariableOp declareShard(const Stage &stage, dist::Role role,
+                                dist::ShardOp shard);
+
+  mlir::SymbolTable &symbols;
+  Mesh mesh;
+  llvm::DenseMap<mlir::Value, int64_t> parameterIndices;
+  int64_t declared = 0;
+};
+
+} // namespace kerf
+
+#endif // KERF_PASSES_PIPELINE_STAGEVARIABLES_H

@@ -1,0 +1,137 @@
+#include "passes/planner/cost/Buckets.h"
+#include "passes/lower/Arena.h"
+#include "passes/state/BucketLayout.h"
+
+namespace kerf::planner {
+
+using Kind = ReshardStep::Kind;
+
+const Strategy &choiceOf(const Program &program, const Parameter &parameter,
+                         const std::vector<Strategy> &choices) {
+  static const Strategy kWhole;
+  return parameter.uses.empty()
+             ? kWhole
+             : choices[program.ops[parameter.uses.front().op].decision];
+}
+
+Sharding shardingOf(const Program &program, const Parameter &parameter,
+                    const Strategy &choice) {
+  if (parameter.uses.empty())
+    return Sharding::replicated(parameter.shape.size());
+  const Op &op = program.ops[parameter.uses.front().op];
+  return op.rule.operandSharding({choice.splits, {}}, 0);
+}
+
+void BucketKind::add(const Shape &shape, const Sharding &sharding) {
+  int64_t local = elementsOf(sharding.localShape(shape));
+  elements = nextMemberStart(elements) + local;
+  ++members;
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    if (sharding.isPadded(shape, dim)) {
+      paddedElements += local;
+      break;
+    }
+}
+
+std::vector<Bucket> formBuckets(const Program &program,
+                                const std::vector<Strategy> &choices) {
+  std::vector<Bucket> buckets;
+  // By the first block that uses them. Those that none uses come first.
+  std::vector<std::vector<size_t>> candidates(program.blocks.size() + 1);
+  std::map<int, Sharding> shardings;
+  std::vector<int> blocks;
+  for (int index = 0; index < std::ssize(program.parameters); ++index) {
+    const Parameter &parameter = program.parameters[index];
+    const Strategy &choice = choiceOf(program, parameter, choices);
+    blocks.clear();
+    for (const Parameter::Use &use : parameter.uses)
+      blocks.push_back(use.block);
+    blocks.erase(std::ranges::unique(blocks).begin(), blocks.end());
+
+    std::vector<size_t> &near = candidates[blocks.empty() ? 0 : blocks[0] + 1];
+    auto found = std::ranges::find_if(near, [&](size_t i) {
+      const BucketKind &kind = buckets[i].kind;
+      return buckets[i].blocks == blocks && kind.partial == choice.partial &&
+             kind.elementBytes == parameter.elementBytes &&
+             kind.isTrained == parameter.isTrained;
+    });
+    if (found == near.end()) {
+      found = near.insert(near.end(), buckets.size());
+      buckets.push_back({{.elementBytes = parameter.elementBytes,
+                          .isTrained = parameter.isTrained,
+                          .partial = choice.partial},
+                         {},
+                         blocks});
+    }
+    auto [sharding, isNew] = shardings.try_emplace(
+        blocks.empty() ? ~index : parameter.uses.front().op);
+    if (isNew)
+      sharding->second = shardingOf(program, parameter, choice);
+    buckets[*found].members.push_back(index);
+    buckets[*found].kind.add(parameter.shape, sharding->second);
+  }
+  return buckets;
+}
+
+BucketCost priceBucket(const PriceList &prices, const Layout &layout,
+                       const BucketKind &bucket,
+                       const std::vector<int64_t> &stages) {
+  const Program &program = prices.program;
+  Axes owners =
+      layout.zero == 3 || bucket.isTrained ? layout.zeroAxes() : Axes();
+  int64_t zero = owners.empty() ? 0 : layout.zero;
+  int64_t chunk = chunkElements(bucket.elements, sizeOf(owners)),
+          whole = chunk * sizeOf(owners);
+
+  BucketCost cost;
+  Memory &memory = cost.memory;
+  memory.weightBytes =
+      alignedBytes(bucket.elementBytes * (zero == 3 ? chunk : whole));
+  // In training, even a frozen parameter is saved with every bit that it came
+  // with.
+  memory.optimizerBytes = alignedBytes(4 * chunk) *
+                          ((program.train && bucket.elementBytes < 4) +
+                           (bucket.isTrained ? program.optimizerStates : 0));
+  Price gather = prices.collectivePrice(Kind::AllGather, owners,
+                                        bucket.elementBytes * whole);
+  if (zero == 3) {
+    cost.gather = gather;
+    cost.gatheredBytes = bucket.elementBytes * whole;
+  }
+  if (!bucket.isTrained)
+    return cost;
+
+  memory.gradientBytes = alignedBytes(4 * (zero >= 2 ? chunk : whole));
+  Price scatter =
+      prices.collectivePrice(Kind::ReduceScatter, owners, 4 * whole);
+  if (zero > 0 && bucket.paddedElements > 0)
+    scatter += prices.streamPrice(8 * bucket.paddedElements);
+  if (zero >= 2) {
+    // It starts from zeros, and its chunk is added to the step's.
+    cost.scatter = scatter;
+    cost.scatter += prices.streamPrice(4 * whole);
+    cost.scatter += prices.streamPrice(12 * chunk);
+    cost.unscatteredBytes = 4 * whole;
+  } else {
+    cost.reduce = scatter;
+  }
+  Axes partial =
+      unite({{kDataAxis, 1, layout.dp}, {kContextAxis, 1, layout.cp}},
+            bucket.partial);
+  (stages.size() > 1 ? cost.reduceAcrossStages : cost.reduce) +=
+      prices.collectivePrice(Kind::AllReduce, without(partial, owners),
+                             4 * chunk, stages);
+
+  // The gradient is zeroed, and then read by a kernel that reads and writes the
+  // state: one for the bucket under ZeRO, and else one for each member.
+  cost.update = prices.streamPrice(memory.gradientBytes);
+  cost.update += prices.streamPrice((4 + 2 * bucket.elementBytes) * chunk +
+                                    2 * memory.optimizerBytes);
+  if (zero == 0)
+    cost.update += prices.streamPrice(0) * (bucket.members - 1);
+  if (zero < 3)
+    cost.publish = gather;
+  return cost;
+}
+
+} // namespace kerf::planner

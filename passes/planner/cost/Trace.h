@@ -1,0 +1,62 @@
+// A routine as one device will run it: its ops and collectives in order, and
+// the values between them. It mirrors the partitioning passes.
+
+#ifndef KERF_PASSES_PLANNER_COST_TRACE_H
+#define KERF_PASSES_PLANNER_COST_TRACE_H
+
+#include "passes/planner/cost/PriceList.h"
+
+namespace kerf::planner {
+
+struct Trace {
+  struct Value {
+    enum class Kind : uint8_t {
+      Stored,
+      /// It is what its step reads, or is computed from that where it is used.
+      View,
+      Fused,
+      Parameter,
+    };
+    Kind kind = Kind::Stored;
+    int64_t bytes = 0;
+    /// For a parameter, the op that takes it into the routine.
+    int entry = -1;
+    /// The caller holds it for as long as the routine runs.
+    bool isArgument = false;
+  };
+
+  struct Step {
+    Phase phase = Phase::Forward;
+    Price price;
+    std::vector<int> reads, writes;
+    /// The buffers that it needs only while it runs.
+    std::vector<int64_t> scratchBytes;
+    /// Selective recomputation saves what it writes.
+    bool isCostly = false;
+    /// A GEMM or a scatter of the backward pass.
+    bool isProduct = false;
+    /// It adds to the gradient of the parameter that this op takes in.
+    int accumulatesFor = -1;
+  };
+
+  std::vector<Value> values;
+  /// Phase by phase.
+  std::vector<Step> steps;
+  /// What the forward and the backward pass return.
+  std::vector<int> results, gradients;
+};
+
+/// `strategies` has one for each of the program's ops.
+Trace traceRoutine(const PriceList &prices, const Routine &routine,
+                   const std::vector<Strategy> &strategies);
+
+/// Repeats forward steps in the backward pass, as `--dist-close-pullbacks`
+/// does.
+void replayForward(Trace &trace, Recompute recompute);
+
+/// Moves steps to the weights phase, as `--dist-split-weight-gradients` does.
+void deferWeightGradients(Trace &trace);
+
+} // namespace kerf::planner
+
+#endif // KERF_PASSES_PLANNER_COST_TRACE_H

@@ -1,0 +1,21 @@
+// What a user's pins imply, and why some cannot be.
+
+#ifndef KERF_PASSES_PLANNER_SEARCH_RESOLVEPINS_H
+#define KERF_PASSES_PLANNER_SEARCH_RESOLVEPINS_H
+
+#include "passes/planner/Layout.h"
+#include "passes/planner/Program.h"
+
+namespace kerf::planner {
+
+/// Adds the keys that the given ones and the model's own mesh settle, as
+/// `depth=2` settles the scheme.
+Pins addImpliedPins(const Program &program, Pins pins);
+
+/// That, and then throws `InputError`, with the reason and the nearest pins
+/// that would work, if no layout can have them.
+Pins resolvePins(const Program &program, int64_t devices, const Pins &given);
+
+} // namespace kerf::planner
+
+#endif // KERF_PASSES_PLANNER_SEARCH_RESOLVEPINS_H
