@@ -45,3 +45,13 @@ func.func @f(%x: tensor<4x4xf32>) {
   graph.einsum "bm,bn->bmn" %x, %x {dist.strategy = #batch} : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4x4xf32>
   return
 }
+
+// -----
+
+#summa = #dist.strategy<a {tp:2}, v {step:2}, w {tp:(2)2}, grid {tp:2, tp:(2)2}>
+
+func.func @f(%table: tensor<8x4xf32>, %ids: tensor<2xi32>) {
+  // expected-error @+1 {{cannot be taken in steps}}
+  graph.embedding %table, %ids {dist.strategy = #summa} : (tensor<8x4xf32>, tensor<2xi32>) -> tensor<2x4xf32>
+  return
+}
