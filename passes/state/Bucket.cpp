@@ -79,8 +79,8 @@ static LogicalResult pack(Bucket &bucket, ModuleOp module,
   return success();
 }
 
-FailureOr<std::vector<StageBuckets>> formBuckets(ModuleOp module,
-                                                 SymbolTable &symbols) {
+FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
+                                               SymbolTable &symbols) {
   // A parameter without a number is a bucket of its own.
   SmallVector<int64_t> numbers;
   for (auto parameter : graph::getMain(module).getOps<graph::ParameterOp>()) {
@@ -108,7 +108,7 @@ FailureOr<std::vector<StageBuckets>> formBuckets(ModuleOp module,
     updates[update.getGradientAttr().getAttr()] = update;
   });
 
-  std::vector<StageBuckets> stages;
+  std::list<StageBuckets> stages;
   for (auto stage : llvm::to_vector(module.getOps<dist::StageOp>())) {
     StageBuckets &all = stages.emplace_back();
     all.stage = stage;

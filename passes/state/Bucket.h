@@ -8,6 +8,8 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
+#include <list>
+
 namespace kerf {
 
 struct Bucket {
@@ -30,6 +32,7 @@ struct Bucket {
   int64_t elements() const { return chunk * sizeOf(owners); }
 };
 
+/// It points into itself, so it must stay where it is.
 struct StageBuckets {
   dist::StageOp stage;
   /// In an order that all stages agree on.
@@ -44,7 +47,7 @@ struct StageBuckets {
 
 /// Declares each stage's buckets, and moves its parameters' variables into
 /// them.
-mlir::FailureOr<std::vector<StageBuckets>>
+mlir::FailureOr<std::list<StageBuckets>>
 formBuckets(mlir::ModuleOp module, mlir::SymbolTable &symbols);
 
 } // namespace kerf

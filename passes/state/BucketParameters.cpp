@@ -198,7 +198,7 @@ private:
 struct BucketParameters : impl::BucketParametersBase<BucketParameters> {
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    FailureOr<std::vector<StageBuckets>> stages =
+    FailureOr<std::list<StageBuckets>> stages =
         formBuckets(getOperation(), symbols);
     if (failed(stages))
       return signalPassFailure();

@@ -89,7 +89,7 @@ public:
     for (size_t i = 0; i < recipe->states; ++i)
       variables.push_back(dist::declareVariable(
           symbols, update.getWeight() + ".state" + Twine(i), Role::Private,
-          local, variables[0].getStage()));
+          local.clone(builder.getF32Type()), variables[0].getStage()));
     if (update.getMaster())
       variables.push_back(symbols.lookup<VariableOp>(update.getWeight()));
 

@@ -122,7 +122,7 @@ def random_graph(seed, batch, mesh=None):
 
     def skip(x):
         earlier = rng.choice(history)
-        if earlier.shape[:-1] != x.shape[:-1]:
+        if earlier.shape[:-1] != x.shape[:-1] or earlier.tensor.equal(x.tensor):
             return x
         other = earlier if earlier.shape == x.shape else g.linear(earlier, x.shape[-1])
         return g.map(rng.choice(["add", "sub", "mul", "max"]), x, other)
