@@ -7,6 +7,7 @@ kerf_library(KerfPlanner
   planner/TaggedSums.cpp
   planner/cost/BlockCost.cpp
   planner/cost/Buckets.cpp
+  planner/cost/Network.cpp
   planner/cost/PriceList.cpp
   planner/cost/Simulation.cpp
   planner/cost/Timetables.cpp

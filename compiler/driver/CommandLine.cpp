@@ -106,12 +106,17 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
   command
       ->add_option("--framework", flags.framework, "Only kerf is supported yet")
       ->type_name("NAME");
-  if (name != "estimate")
+  if (name != "estimate") {
     command
         ->add_option("--top", flags.top,
                      "The number of plans to keep (default: 5)")
         ->transform(wholeNumber(1, 1000))
         ->type_name("K");
+    command
+        ->add_option("--time-limit", flags.timeLimit,
+                     "Stop searching after this long, as in 0.5s")
+        ->type_name("TIME");
+  }
   command->add_flag("--json", flags.json,
                     "Print one JSON object and nothing else");
   return command;

@@ -19,6 +19,7 @@ struct Flags {
   std::string layout;
   /// The number of plans to show, the best among them.
   int64_t top = 5;
+  std::optional<std::string> timeLimit;
   std::string output;
   bool json = false;
 

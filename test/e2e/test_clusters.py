@@ -10,7 +10,10 @@ from harness import EXAMPLES, example, kerf, kerf_json, refused, write_json
 
 PLAN = f"plan {example('mlp')} --top 1"
 HEADER = {"format": "kerf-cluster", "version": 1}
-PRESETS = json.loads((EXAMPLES.parent / "passes/planner/cost/Presets.json").read_text())
+PRESETS, DEVICES = (
+    json.loads((EXAMPLES.parent / "passes/planner/cost" / name).read_text())
+    for name in ("Presets.json", "Devices.json")
+)
 
 
 def cluster(flags):
@@ -24,19 +27,24 @@ def test_a_preset_survives_being_written_to_a_file(preset):
     assert cluster(write_json("cluster.json", described)) == described
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_constant_of_a_preset_has_a_source(preset):
-    entry = base = PRESETS[preset]
-    sources = set(entry.get("sources", {}))
-    while "preset" in base:
-        base = PRESETS[base["preset"]]
-        sources |= set(base.get("sources", {}))
-    constants = {
-        f"{part}.{key}"
-        for part in ("device", "node_link", "network")
-        for key in entry.get(part, {})
-    }
-    assert constants - sources <= {"device.name", "device.architecture"}
+def constants_of(entry, prefix=""):
+    for key, value in entry.items():
+        if key in ("preset", "aliases", "driver_name", "sources", "name", "architecture"):
+            continue
+        if isinstance(value, dict):
+            yield from constants_of(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key
+
+
+@pytest.mark.parametrize("table", [PRESETS, DEVICES], ids=["clusters", "devices"])
+def test_every_constant_of_a_preset_has_a_source(table):
+    for name, entry in table.items():
+        base, sources = entry, set(entry.get("sources", {}))
+        while "preset" in base:
+            base = table[base["preset"]]
+            sources |= set(base.get("sources", {}))
+        assert set(constants_of(entry)) <= sources, name
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@
 #include "passes/planner/cost/Cluster.h"
 
 #include "passes/planner/input/Host.h"
-#include "passes/planner/input/JsonObject.h"
+#include "passes/planner/input/Presets.h"
 #include "runtime/format/Error.h"
 
 #include <nlohmann/json.hpp>
@@ -17,41 +17,11 @@ namespace kerf::planner {
 static constexpr int64_t kClusterVersion = 1;
 static constexpr int64_t kMostDevices = int64_t{1} << 20;
 
-static const Json &presets() {
-  static const Json kPresets = Json::parse(
+static const Presets &presets() {
+  static const Presets kPresets(
 #include "Presets.json.inc"
   );
   return kPresets;
-}
-
-static Words presetNames() { return JsonObject(presets(), "").keys(); }
-
-/// `H100_SXM` is `h100-sxm`, which is an alias of `h100`.
-static std::optional<std::string> findPreset(const std::string &typed) {
-  std::string name = lowercase(typed);
-  std::ranges::replace(name, '_', '-');
-  for (const auto &[key, preset] : presets().items())
-    if (key == name ||
-        std::ranges::count(preset.value("aliases", Words()), name) > 0)
-      return key;
-  return std::nullopt;
-}
-
-/// `json` over the preset that it starts from, if it names one.
-static Json withPreset(Json json, const std::string &source) {
-  JsonObject fields(json, source);
-  if (!fields.has("preset"))
-    return json;
-  std::optional<std::string> name = findPreset(fields.text("preset"));
-  if (!name)
-    fields.refuse("preset",
-                  "; " + suggest(fields.text("preset"), presetNames()));
-  Json merged = withPreset(presets().at(*name), *name);
-  merged.erase("aliases");
-  merged.erase("driver_name");
-  json.erase("preset");
-  merged.merge_patch(json);
-  return merged;
 }
 
 static Json presetCluster(const std::string &preset, int64_t devices,
@@ -75,20 +45,19 @@ static Json localCluster() {
     throw InputError(
         "--cluster local: this machine's GPUs differ; choose those of one "
         "kind with CUDA_VISIBLE_DEVICES");
-  for (const auto &[key, preset] : presets().items()) {
+  for (const auto &[key, preset] : presets().json().items()) {
     Words parts = preset.value("driver_name", Words());
     if (parts.empty() ||
         !std::ranges::all_of(parts, [&](const std::string &part) {
           return gpu.name.find(part) != std::string::npos;
         }))
       continue;
-    Json json = withPreset(presetCluster(key, std::ssize(gpus), "local"), key);
+    Json json = presetCluster(key, std::ssize(gpus), "local");
     json["devices_per_node"] = gpus.size();
     // The driver's total includes what it keeps for itself; the preset's does
     // not.
-    double usable =
-        JsonObject(json, key).object("device").quantity("memory", Unit::Bytes);
-    if (gpu.memoryBytes > 0 && static_cast<double>(gpu.memoryBytes) < usable)
+    int64_t usable = clusterFromJson(json, key).device.memoryBytes;
+    if (gpu.memoryBytes > 0 && gpu.memoryBytes < usable)
       json["device"]["memory"] = gpu.memoryBytes;
     return json;
   }
@@ -100,7 +69,7 @@ static Json describeCluster(const std::string &spec) {
   if (spec == "local")
     return localCluster();
   Words parts = split(spec, ':');
-  std::optional<std::string> preset = findPreset(parts[0]);
+  std::optional<std::string> preset = presets().find(parts[0]);
   std::error_code error;
   if (!preset &&
       (std::filesystem::exists(spec, error) || spec.ends_with(".json") ||
@@ -110,7 +79,7 @@ static Json describeCluster(const std::string &spec) {
     throw InputError(
         "--cluster " + spec +
         " is not PRESET:COUNT, local or a JSON file; for the preset, " +
-        suggest(parts[0], presetNames()));
+        suggest(parts[0], presets().names()));
   std::optional<int64_t> count =
       parts.size() == 2 ? parseInteger(parts[1]) : std::nullopt;
   if (!count || *count < 1 || *count > kMostDevices)
@@ -120,69 +89,18 @@ static Json describeCluster(const std::string &spec) {
   return presetCluster(*preset, *count, *preset + ":" + std::to_string(*count));
 }
 
-/// A bare `400` is a forgotten unit, not 400 bytes a second.
-static constexpr double kLeastMagnitude = 1e4;
-
-static double readMagnitude(JsonObject &fields, const std::string &key,
-                            Unit unit, std::optional<double> fallback = {}) {
-  double value = fields.quantity(key, unit, fallback);
-  if (value < kLeastMagnitude)
-    fields.refuse(key, ", which is too little; it needs " + describe(unit));
-  return value;
-}
-
-static double readLatency(JsonObject &fields, const std::string &key) {
-  double seconds = fields.quantity(key, Unit::Seconds, 0);
-  if (seconds >= 1)
-    fields.refuse(key, ", which is a second or more; it needs " +
-                           describe(Unit::Seconds));
-  return seconds;
-}
-
-static Device readDevice(JsonObject fields) {
-  Device device;
-  device.name = fields.text("name");
-  device.architecture = fields.text("architecture", "");
-  const std::string &architecture = device.architecture;
-  if (device.isGpu() &&
-      !(architecture.starts_with("sm_") &&
-        parseInteger(architecture.substr(3)).value_or(0) >= 80))
-    fields.refuse("architecture",
-                  ", but needs sm_80 or later; leave it out for a CPU");
-  device.f32FlopsPerSecond =
-      readMagnitude(fields, "f32_rate", Unit::FlopsPerSecond);
-  device.bf16FlopsPerSecond = readMagnitude(
-      fields, "bf16_rate", Unit::FlopsPerSecond, device.f32FlopsPerSecond);
-  device.peakFlopsPerSecond = readMagnitude(
-      fields, "peak_rate", Unit::FlopsPerSecond, device.bf16FlopsPerSecond);
-  device.gemmHalfRateSize = fields.number("gemm_half_rate_size", 0, 65536, 0);
-  device.attentionEfficiency =
-      fields.number("attention_efficiency", 0.001, 1, 1);
-  device.memoryBytesPerSecond =
-      readMagnitude(fields, "memory_bandwidth", Unit::BytesPerSecond) *
-      fields.number("memory_efficiency", 0.001, 1, 1);
-  device.launchSeconds = readLatency(fields, "launch_time");
-  device.memoryBytes =
-      std::llround(readMagnitude(fields, "memory", Unit::Bytes));
-  device.reservedBytes =
-      std::llround(fields.quantity("reserved", Unit::Bytes, 0));
-  fields.refuseUnreadKeys();
-  return device;
-}
-
 static Link readLink(JsonObject fields) {
   Link link;
-  link.bytesPerSecond =
-      readMagnitude(fields, "bandwidth", Unit::BytesPerSecond) *
-      fields.number("efficiency", 0.001, 1, 1);
-  link.startSeconds = readLatency(fields, "start_time");
-  link.hopSeconds = readLatency(fields, "hop_time");
+  link.bytesPerSecond = fields.magnitude("bandwidth", Unit::BytesPerSecond) *
+                        fields.number("efficiency", 0.001, 1, 1);
+  link.startSeconds = fields.latency("start_time");
+  link.hopSeconds = fields.latency("hop_time");
   fields.refuseUnreadKeys();
   return link;
 }
 
 Cluster clusterFromJson(const Json &json, const std::string &source) {
-  JsonObject fields(withPreset(json, source), source);
+  JsonObject fields = presets().expand({json, source});
   fields.expectFormat("kerf-cluster", kClusterVersion);
   Cluster cluster;
   cluster.name = fields.text("name", source);
@@ -190,8 +108,7 @@ Cluster clusterFromJson(const Json &json, const std::string &source) {
   cluster.devicesPerNode =
       fields.integer("devices_per_node", 1, kMostDevices, cluster.devices);
   // A misspelt key explains a missing one, so it is reported first.
-  for (const char *key :
-       {"preset", "device", "node_link", "network", "sources"})
+  for (const char *key : {"device", "node_link", "network"})
     fields.has(key);
   fields.refuseUnreadKeys();
 
@@ -244,23 +161,12 @@ static Json toJson(const Link &link) {
 }
 
 Json toJson(const Cluster &cluster) {
-  const Device &device = cluster.device;
   Json json = {{"format", "kerf-cluster"},
                {"version", kClusterVersion},
                {"name", cluster.name},
                {"devices", cluster.devices},
                {"devices_per_node", cluster.devicesPerNode}};
-  json["device"] = {{"name", device.name},
-                    {"architecture", device.architecture},
-                    {"f32_rate", device.f32FlopsPerSecond},
-                    {"bf16_rate", device.bf16FlopsPerSecond},
-                    {"peak_rate", device.peakFlopsPerSecond},
-                    {"gemm_half_rate_size", device.gemmHalfRateSize},
-                    {"attention_efficiency", device.attentionEfficiency},
-                    {"memory_bandwidth", device.memoryBytesPerSecond},
-                    {"launch_time", device.launchSeconds},
-                    {"memory", device.memoryBytes},
-                    {"reserved", device.reservedBytes}};
+  json["device"] = toJson(cluster.device);
   json["node_link"] = toJson(cluster.nodeLink);
   json["network"] = toJson(cluster.network);
   json["network"]["cards"] = cluster.networkCards;

@@ -3,33 +3,13 @@
 #ifndef KERF_PASSES_PLANNER_COST_CLUSTER_H
 #define KERF_PASSES_PLANNER_COST_CLUSTER_H
 
-#include <nlohmann/json_fwd.hpp>
+#include "passes/planner/cost/Device.h"
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
 namespace kerf::planner {
-
-struct Device {
-  std::string name;
-  /// `sm_90` for a GPU, and empty for a CPU.
-  std::string architecture;
-  /// What a large GEMM achieves, and the data sheet's bf16 figure.
-  double f32FlopsPerSecond = 0, bf16FlopsPerSecond = 0, peakFlopsPerSecond = 0;
-  /// The size of m, n or k at which a GEMM reaches half of that rate.
-  double gemmHalfRateSize = 0;
-  /// Attention's rate as a share of a large GEMM's.
-  double attentionEfficiency = 1;
-  /// What a streaming kernel achieves, reads and writes together.
-  double memoryBytesPerSecond = 0;
-  double launchSeconds = 0;
-  int64_t memoryBytes = 0;
-  /// Taken by the driver and the libraries' workspaces.
-  int64_t reservedBytes = 0;
-
-  bool isGpu() const { return !architecture.empty(); }
-};
 
 struct Link {
   /// What a large collective achieves, one way.

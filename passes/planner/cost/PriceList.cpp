@@ -25,7 +25,8 @@ PriceList::PriceList(const Program &program, const Cluster &cluster,
                      const Layout &layout)
     : program(program), cluster(cluster), layout(layout),
       microBatches(program.batch / (layout.dp * layout.micro)),
-      mesh(layout.mesh()), taggedAxes(taggedAxesOf(program, layout)) {}
+      network(cluster, layout.mesh()),
+      taggedAxes(taggedAxesOf(program, layout)) {}
 
 Strategy PriceList::strategyOf(const Op &op, const Strategy &choice) const {
   return planner::strategyOf(program, op, choice, taggedAxes);
@@ -81,10 +82,8 @@ Price PriceList::summaPrice(const std::vector<Axes> &moves,
     if (moves[i].empty())
       continue;
     steps = sizeOf(moves[i]);
-    // A broadcast or a reduce passes the whole block once along a ring, and
-    // each device has one turn as the ring's end.
-    laneSeconds +=
-        collectiveSeconds(Kind::AllGather, groupOf(moves[i]), blockBytes[i]);
+    // Each device has one turn as the end of a broadcast's or a reduce's ring.
+    laneSeconds += network.broadcastSeconds(moves[i], blockBytes[i]);
     price.sentBytes += (steps - 1) * blockBytes[i];
   }
   price.computeSeconds = real(steps) * gemmSeconds;
@@ -154,73 +153,13 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
 // Communication
 //===----------------------------------------------------------------------===//
 
-PriceList::Group PriceList::groupOf(const Axes &axes) const {
-  Group group{sizeOf(axes), 1};
-  int64_t perNode = cluster.devicesPerNode, inNode = 1;
-  if (layout.devices() <= perNode)
-    return group;
-  bool straddles = false;
-  for (const AxisPart &part : axes) {
-    int64_t stride = mesh.strideOf(part);
-    inNode *= std::clamp<int64_t>(perNode / stride, 1, part.size);
-    straddles |= perNode % (stride * part.size) != 0;
-  }
-  group.nodes =
-      std::max<int64_t>(ceilDiv(group.ranks, inNode), straddles ? 2 : 1);
-  return group;
-}
-
-bool PriceList::spansNodes(int64_t firstStage, int64_t lastStage) const {
-  int64_t perStage = layout.devicesPerStage(), perNode = cluster.devicesPerNode;
-  return firstStage * perStage / perNode !=
-         ((lastStage + 1) * perStage - 1) / perNode;
-}
-
-double PriceList::collectiveSeconds(Kind kind, Group group,
-                                    int64_t sent) const {
-  double rounds = kind == Kind::AllReduce ? 2 : 1;
-  double hops = kind == Kind::Permute ? 1 : real(group.ranks - 1);
-  const Link &inner = cluster.nodeLink, &network = cluster.network;
-  if (group.nodes == 1)
-    return inner.startSeconds + rounds * hops * inner.hopSeconds +
-           real(sent) / inner.bytesPerSecond;
-
-  // A node's cards are shared among the groups that cross it together. A ring
-  // enters and leaves each node once, whereas in an all-to-all or a permute
-  // every rank sends its own data.
-  double inNode = real(group.ranks) / real(group.nodes);
-  double perDevice = network.bytesPerSecond * real(cluster.networkCards) /
-                     real(cluster.devicesPerNode);
-  double bandwidth = kind == Kind::AllToAll || kind == Kind::Permute
-                         ? perDevice
-                         : perDevice * inNode;
-  if (inNode > 1)
-    bandwidth = std::min(bandwidth, inner.bytesPerSecond);
-  // Over many nodes an all-reduce takes a tree, and with it fewer hops.
-  double networkHops = std::min(hops, real(group.nodes - 1)),
-         innerHops = hops - networkHops;
-  if (kind == Kind::AllReduce) {
-    networkHops = std::ceil(std::log2(real(group.nodes)));
-    innerHops = inNode - 1;
-  }
-  return network.startSeconds +
-         rounds *
-             (networkHops * network.hopSeconds + innerHops * inner.hopSeconds) +
-         real(sent) / bandwidth;
-}
-
 Price PriceList::collectivePrice(Kind kind, const Axes &axes, int64_t bytes,
                                  const std::vector<int64_t> &stages) const {
-  Group group = groupOf(axes);
-  if (stages.size() > 1) {
-    group.ranks *= std::ssize(stages);
-    if (spansNodes(stages.front(), stages.back()))
-      group.nodes *= std::ssize(stages);
-  }
-  if (group.ranks == 1)
+  int64_t ranks = sizeOf(axes) * std::max<int64_t>(std::ssize(stages), 1);
+  if (ranks == 1)
     return {};
-  int64_t sent = sentBytes(kind, group.ranks, bytes);
-  return {0, collectiveSeconds(kind, group, sent), sent};
+  return {0, network.collectiveSeconds(kind, axes, bytes, stages),
+          sentBytes(kind, ranks, bytes)};
 }
 
 ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
@@ -271,17 +210,7 @@ Price PriceList::sendPrice(int64_t fromStage, int64_t toStage,
                            int64_t bytes) const {
   if (bytes == 0)
     return {};
-  // The slowest pair of ranks sets the pace.
-  bool crosses =
-      spansNodes(std::min(fromStage, toStage), std::max(fromStage, toStage));
-  const Link &link = crosses ? cluster.network : cluster.nodeLink;
-  int64_t senders = std::min(layout.devicesPerStage(), cluster.devicesPerNode);
-  double share =
-      crosses ? std::min(1.0, real(cluster.networkCards) / real(senders)) : 1;
-  return {0,
-          link.startSeconds + link.hopSeconds +
-              real(bytes) / (link.bytesPerSecond * share),
-          bytes};
+  return {0, network.messageSeconds(fromStage, toStage, bytes), bytes};
 }
 
 } // namespace kerf::planner

@@ -7,7 +7,7 @@
 #include "dialects/layout/Reshard.h"
 #include "passes/planner/Plan.h"
 #include "passes/planner/Program.h"
-#include "passes/planner/cost/Cluster.h"
+#include "passes/planner/cost/Network.h"
 
 namespace kerf::planner {
 
@@ -66,20 +66,12 @@ public:
   const int64_t microBatches;
 
 private:
-  /// The ranks of a collective, and the nodes that they lie in.
-  struct Group {
-    int64_t ranks = 1, nodes = 1;
-  };
-  Group groupOf(const Axes &axes) const;
-  bool spansNodes(int64_t firstStage, int64_t lastStage) const;
-  double collectiveSeconds(ReshardStep::Kind kind, Group group,
-                           int64_t sent) const;
   double arithmeticSeconds(const Op &op, const Strategy &strategy) const;
   Price summaPrice(const std::vector<Axes> &moves,
                    const std::array<int64_t, 3> &blockBytes,
                    double gemmSeconds) const;
 
-  Mesh mesh;
+  Network network;
   ByTag<Axes> taggedAxes;
 };
 

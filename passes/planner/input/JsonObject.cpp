@@ -136,6 +136,22 @@ double JsonObject::quantity(const std::string &key, Unit unit,
   return *parsed;
 }
 
+double JsonObject::magnitude(const std::string &key, Unit unit,
+                             std::optional<double> fallback) {
+  double amount = quantity(key, unit, fallback);
+  if (amount < kLeastMagnitude)
+    refuse(key, ", which is too little; it needs " + describe(unit));
+  return amount;
+}
+
+double JsonObject::latency(const std::string &key) {
+  double seconds = quantity(key, Unit::Seconds, 0);
+  if (seconds >= 1)
+    refuse(key,
+           ", which is a second or more; it needs " + describe(Unit::Seconds));
+  return seconds;
+}
+
 bool JsonObject::flag(const std::string &key, std::optional<bool> fallback) {
   const Json *found = find(key, !fallback, "true or false");
   if (found && !found->is_boolean())
@@ -183,6 +199,13 @@ JsonObject JsonObject::object(const std::string &key) {
   JsonObject inner(*found, name);
   inner.path = path + key + ".";
   return inner;
+}
+
+JsonObject JsonObject::over(Json base) const {
+  base.merge_patch(*value);
+  JsonObject merged = *this;
+  merged.value = std::make_shared<Json>(std::move(base));
+  return merged;
 }
 
 void JsonObject::expectFormat(const std::string &format, int64_t version) {

@@ -39,6 +39,11 @@ public:
                 std::optional<double> fallback = {});
   double quantity(const std::string &key, Unit unit,
                   std::optional<double> fallback = {});
+  /// A size or a rate of at least `kLeastMagnitude`.
+  double magnitude(const std::string &key, Unit unit,
+                   std::optional<double> fallback = {});
+  /// Less than a second; 0 if the key is absent.
+  double latency(const std::string &key);
   bool flag(const std::string &key, std::optional<bool> fallback = {});
   std::string text(const std::string &key,
                    std::optional<std::string> fallback = {});
@@ -48,6 +53,9 @@ public:
   Words texts(const std::string &key);
   std::vector<int64_t> integers(const std::string &key);
   JsonObject object(const std::string &key);
+
+  /// These fields on top of those of `base`, with objects merged key by key.
+  JsonObject over(Json base) const;
 
   /// Checks the `format` and `version` of one of Kerf's own files.
   void expectFormat(const std::string &format, int64_t version);

@@ -12,6 +12,10 @@ namespace kerf {
 
 enum class Unit : uint8_t { Bytes, BytesPerSecond, FlopsPerSecond, Seconds };
 
+/// The least size or rate: a bare `400` is a forgotten unit, not 400 bytes a
+/// second.
+inline constexpr double kLeastMagnitude = 1e4;
+
 /// Reads `80GB`, `80 GiB`, `400Gb/s`, `50 GB/s`, `989 TFLOP/s` or `4 us`. A
 /// bare number is in `unit` itself.
 std::optional<double> parseQuantity(std::string_view text, Unit unit);
