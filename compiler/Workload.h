@@ -21,6 +21,8 @@ struct Workload {
   std::string mode = "train", dtype = "f32", optimizer = "adamw";
   /// Whether attention heeds `attention_mask`.
   bool padded = false;
+  /// Whose runtime the step is predicted for, as `--framework` names it.
+  std::string framework = "kerf";
 
   bool trains() const { return mode == "train"; }
 };

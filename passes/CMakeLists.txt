@@ -7,6 +7,8 @@ kerf_library(KerfPlanner
   planner/TaggedSums.cpp
   planner/cost/BlockCost.cpp
   planner/cost/Buckets.cpp
+  planner/cost/FrameworkRules.cpp
+  planner/cost/Habits.cpp
   planner/cost/Network.cpp
   planner/cost/PriceList.cpp
   planner/cost/Simulation.cpp

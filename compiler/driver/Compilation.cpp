@@ -1,9 +1,11 @@
 #include "compiler/driver/Compilation.h"
 
+#include "compiler/driver/Request.h"
 #include "compiler/emit/Emit.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/Pipelines.h"
 #include "passes/planner/ModuleProgram.h"
+#include "passes/planner/cost/Habits.h"
 #include "passes/planner/input/JsonObject.h"
 #include "runtime/format/Error.h"
 
@@ -104,6 +106,7 @@ void Compilation::State::prepare() {
   FailureOr<ModuleProgram> program = readProgram(*module);
   check(program);
   read = std::move(*program);
+  adoptHabits(read.program, planner::readFramework(workload.framework));
 
   workload.batch = read.program.batch;
   module->walk([&](graph::InputOp input) {
@@ -139,6 +142,7 @@ const std::vector<report::ParameterView> &Compilation::parameters() const {
 }
 
 void Compilation::lower(const planner::Plan &plan, Phase last) {
+  requireKerf(state->workload.framework, "the plan");
   if (plan.choices.size() != program().decisions.size())
     throw Failure(state->source +
                   ": the plan is for other ops; this is a bug in Kerf");

@@ -1,6 +1,7 @@
 #include "compiler/driver/Request.h"
 
 #include "compiler/driver/Console.h"
+#include "passes/planner/cost/Framework.h"
 #include "passes/planner/input/Quantity.h"
 #include "passes/planner/input/Words.h"
 #include "runtime/format/Error.h"
@@ -13,9 +14,6 @@ import::Model readModel(const Flags &flags) {
   if (flags.dropout != "off")
     throw InputError("--dropout " + flags.dropout +
                      " is not supported yet; use --dropout off");
-  if (flags.framework != "kerf")
-    throw InputError("--framework " + flags.framework +
-                     " is not supported yet; use --framework kerf");
   return import::findModel(flags.model);
 }
 
@@ -25,6 +23,21 @@ planner::Pins readPins(const Flags &flags) {
   } catch (const InputError &error) {
     throw InputError(std::string("--layout: ") + error.what());
   }
+}
+
+std::string readFrameworkName(const Flags &flags) {
+  try {
+    return planner::readFramework(flags.framework).name;
+  } catch (const InputError &error) {
+    throw InputError(std::string("--framework: ") + error.what());
+  }
+}
+
+void requireKerf(const std::string &framework, const std::string &subject) {
+  if (framework != Workload().framework)
+    throw InputError(subject + " is for " + framework +
+                     ", and Kerf compiles only for its own runtime; use "
+                     "--framework kerf");
 }
 
 void completeWorkload(Workload &workload, const import::Model &model) {
@@ -70,6 +83,7 @@ Request readRequest(const Flags &flags) {
       flags.dtype.value_or(request.cluster.device.isGpu() ? "bf16" : "f32");
   workload.optimizer = flags.optimizer.value_or(workload.optimizer);
   workload.padded = flags.padded;
+  workload.framework = readFrameworkName(flags);
   completeWorkload(workload, request.model);
   return request;
 }

@@ -27,6 +27,10 @@ Request readRequest(const Flags &flags);
 /// The model, if the flags ask nothing of it that Kerf cannot do.
 import::Model readModel(const Flags &flags);
 planner::Pins readPins(const Flags &flags);
+/// With only those settings that change it.
+std::string readFrameworkName(const Flags &flags);
+/// For what is to be compiled. `subject` starts the error.
+void requireKerf(const std::string &framework, const std::string &subject);
 /// Checks `workload` against `model`, and gives it a default sequence length.
 void completeWorkload(Workload &workload, const import::Model &model);
 

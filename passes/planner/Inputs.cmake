@@ -14,6 +14,7 @@ kerf_library(KerfPlannerInputs
   ${CMAKE_CURRENT_LIST_DIR}/Layout.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Cluster.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Device.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/cost/Framework.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Host.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/JsonObject.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Presets.cpp
@@ -22,5 +23,6 @@ kerf_library(KerfPlannerInputs
   LINK KerfLayout KerfSchedule nlohmann_json::nlohmann_json)
 kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Devices.json)
 kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Presets.json)
+kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Frameworks.json)
 # Optimising the JSON library would take far longer than it ever runs.
 target_compile_options(KerfPlannerInputs PRIVATE -O0)

@@ -5,6 +5,7 @@
 #define KERF_PASSES_PLANNER_PROGRAM_H
 
 #include "dialects/layout/FactorRule.h"
+#include "passes/planner/cost/Framework.h"
 
 #include <array>
 
@@ -63,6 +64,14 @@ struct Op {
   bool copiesOperands = false;
   /// Whether selective recomputation saves its results.
   bool isCostly = false;
+  /// Under another framework, the kernels that it accounts for: less than one
+  /// for a GEMM that is that share of a wider one.
+  double launches = 1;
+  /// Its traffic over the least possible: 0 if another op's kernel does it.
+  double passes = 1;
+  /// For each point of these factors.
+  Spill spill;
+  std::string spillFactors;
 };
 
 /// The ops that share one strategy: a forward op's decomposition and
@@ -163,6 +172,15 @@ struct Program {
   bool train = false;
   /// The f32 tensors that the optimizer keeps for each parameter.
   int64_t optimizerStates = 0;
+
+  /// `adoptHabits` sets these.
+  Framework framework;
+  struct Heads {
+    int64_t queries = 1, keys = 1;
+  };
+  /// Of each attention.
+  std::vector<Heads> heads;
+  bool hasTiedParameter = false;
 
   int64_t layers() const;
 };

@@ -1,0 +1,19 @@
+// Which layouts a framework can run. `plan` recommends only those, whereas
+// `estimate` prices any.
+
+#ifndef KERF_PASSES_PLANNER_COST_FRAMEWORKRULES_H
+#define KERF_PASSES_PLANNER_COST_FRAMEWORKRULES_H
+
+#include "passes/planner/Program.h"
+
+namespace kerf::planner {
+
+/// What the program's framework has against the layout, if anything. It does
+/// not read `stages`. No rule objects to the first value of a key, so a layout
+/// that is refused before its other keys are chosen is refused after.
+std::optional<std::string> whyCannotRun(const Program &program,
+                                        const Layout &layout);
+
+} // namespace kerf::planner
+
+#endif // KERF_PASSES_PLANNER_COST_FRAMEWORKRULES_H
