@@ -12,6 +12,7 @@ kerf_library(KerfPlanner
   planner/cost/Network.cpp
   planner/cost/PriceList.cpp
   planner/cost/Simulation.cpp
+  planner/cost/Spread.cpp
   planner/cost/Timetables.cpp
   planner/cost/Trace.cpp
   planner/search/Choices.cpp

@@ -1,6 +1,7 @@
 kerf_library(KerfCompilation Compilation.cpp MLIR LINK KerfImport KerfPasses KerfEmit)
 
 kerf_library(KerfDriver
+  Collective.cpp
   CommandLine.cpp
   Commands.cpp
   Console.cpp

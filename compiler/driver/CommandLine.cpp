@@ -1,5 +1,6 @@
 #include "compiler/driver/CommandLine.h"
 
+#include "compiler/driver/Collective.h"
 #include "compiler/driver/Commands.h"
 #include "compiler/driver/Compilation.h"
 #include "compiler/driver/Console.h"
@@ -42,7 +43,7 @@ static void addChoice(CLI::App &command, const std::string &name, Value &value,
       ->type_name(joinWords(choices, "|"));
 }
 
-static void addClusterOptions(CLI::App &command, Flags &flags) {
+static CLI::Option *addClusterOptions(CLI::App &command, Flags &flags) {
   CLI::Option *cluster =
       command
           .add_option("--cluster", flags.cluster,
@@ -54,11 +55,12 @@ static void addClusterOptions(CLI::App &command, Flags &flags) {
                   "A node's network cards, as in 8x200Gb/s")
       ->type_name("CARDS")
       ->needs(cluster);
-  command
-      .add_option("--memory", flags.memory,
-                  "Lowers what a device may use, as in 40GiB")
-      ->type_name("SIZE")
-      ->needs(cluster);
+  return cluster;
+}
+
+static void addJsonFlag(CLI::App &command, Flags &flags) {
+  command.add_flag("--json", flags.json,
+                   "Print one JSON object and nothing else");
 }
 
 static void addWorkloadOptions(CLI::App &command, Flags &flags) {
@@ -97,7 +99,12 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
               joinWords(import::builtInModels(), ", "))
       ->type_name("")
       ->required();
-  addClusterOptions(*command, flags);
+  CLI::Option *cluster = addClusterOptions(*command, flags);
+  command
+      ->add_option("--memory", flags.memory,
+                   "Lowers what a device may use, as in 40GiB")
+      ->type_name("SIZE")
+      ->needs(cluster);
   addWorkloadOptions(*command, flags);
   command
       ->add_option("--layout", flags.layout,
@@ -117,8 +124,7 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                      "Stop searching after this long, as in 0.5s")
         ->type_name("TIME");
   }
-  command->add_flag("--json", flags.json,
-                    "Print one JSON object and nothing else");
+  addJsonFlag(*command, flags);
   return command;
 }
 
@@ -175,20 +181,51 @@ static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
       ->type_name("N");
 }
 
+static void addCollectiveCommand(CLI::App &app, Flags &flags) {
+  CLI::App *command = app.add_subcommand(
+      "collective", "Predict the time of a collective or a message");
+  command->footer("Example:\n  kerf collective all-reduce 1MiB 1GiB --cluster "
+                  "h100:64 --ranks 8 --stride 8");
+  command->add_option("KIND", flags.collective, either(kCollectiveNames))
+      ->check(oneOf(kCollectiveNames))
+      ->type_name("")
+      ->required();
+  command->add_option("SIZE", flags.sizes, "Of the larger buffer, as in 16MiB")
+      ->type_name("")
+      ->required();
+  addClusterOptions(*command, flags)->required();
+  command
+      ->add_option("--ranks", flags.ranks,
+                   "In a group (default: as many as fit, or 2 for send)")
+      ->transform(wholeNumber(2, planner::kMostDevices))
+      ->type_name("N");
+  command
+      ->add_option("--stride", flags.stride,
+                   "From one rank of a group to the next (default: 1)")
+      ->transform(wholeNumber(1, planner::kMostDevices))
+      ->type_name("N");
+  addJsonFlag(*command, flags);
+}
+
+static Words commandNames(const CLI::App &app) {
+  Words names;
+  for (const CLI::App *command : app.get_subcommands({}))
+    names.push_back(command->get_name());
+  return names;
+}
+
 /// What is wrong with the first argument that nothing took.
 static std::string explainExtra(const CLI::App &app,
                                 const std::string &argument) {
   std::vector<CLI::App *> chosen = app.get_subcommands();
-  Words known;
-  if (chosen.empty()) {
-    for (const CLI::App *command : app.get_subcommands({}))
-      known.push_back(command->get_name());
-    return "unknown command '" + argument + "'; " + suggest(argument, known);
-  }
+  if (chosen.empty())
+    return "unknown command '" + argument + "'; " +
+           suggest(argument, commandNames(app));
   const CLI::App &command = *chosen.front();
   if (!argument.starts_with('-'))
     return "unexpected argument '" + argument + "'; see kerf " +
            command.get_name() + " --help";
+  Words known;
   for (const CLI::Option *option : command.get_options())
     for (const std::string &name : option->get_lnames())
       known.push_back("--" + name);
@@ -209,6 +246,7 @@ static int dispatch(int argc, const char *const *argv) {
   Flags flags;
   runtime::RunOptions run;
   addCommands(app, flags, run);
+  addCollectiveCommand(app, flags);
 
   try {
     app.parse(argc, argv);
@@ -227,11 +265,12 @@ static int dispatch(int argc, const char *const *argv) {
   for (auto [name, command] : {std::pair{"plan", &planCommand},
                                {"estimate", &estimateCommand},
                                {"compile", &compileCommand},
-                               {"verify", &verifyCommand}})
+                               {"verify", &verifyCommand},
+                               {"collective", &collectiveCommand}})
     if (app.got_subcommand(name))
       return command(flags);
-  throw InputError("give a command: plan, estimate, compile, run or verify; "
-                   "see kerf --help");
+  throw InputError("give a command: " + either(commandNames(app)) +
+                   "; see kerf --help");
 }
 
 int runCommandLine(int argc, const char *const *argv) {

@@ -1,4 +1,4 @@
-// The flags of the commands that take a model, as they were given.
+// The flags of every command but `run`, as they were given.
 
 #ifndef KERF_COMPILER_DRIVER_FLAGS_H
 #define KERF_COMPILER_DRIVER_FLAGS_H
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace kerf::driver {
 
@@ -28,6 +29,12 @@ struct Flags {
   // Of `verify`.
   std::string weights, inputs;
   uint64_t seed = 0;
+  // Of `collective`.
+  std::string collective;
+  std::vector<std::string> sizes;
+  int64_t stride = 1;
+  // Of `collective` and `calibrate`.
+  std::optional<int64_t> ranks;
 };
 
 } // namespace kerf::driver

@@ -15,6 +15,7 @@ kerf_library(KerfPlannerInputs
   ${CMAKE_CURRENT_LIST_DIR}/cost/Cluster.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Device.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Framework.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/cost/Link.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Host.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/JsonObject.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Presets.cpp

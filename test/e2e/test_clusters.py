@@ -69,7 +69,7 @@ def test_memory_only_lowers_the_limit_and_says_so():
 
 def test_a_network_in_bits_bytes_or_a_file_is_the_same():
     expected = cluster("h100:16 --network 4x200Gb/s")["network"]
-    assert (expected["cards"], expected["bandwidth"]) == (4, 0.9 * 25e9)
+    assert (expected["cards"], expected["bandwidth"]) == (4, 0.93 * 25e9)
     assert cluster("H100:16 --network '4 x 25 GB/s'")["network"] == expected
     network = {"cards": 4, "bandwidth": "200 Gbps"}
     write_json("c.json", HEADER | {"preset": "h100", "devices": 16, "network": network})

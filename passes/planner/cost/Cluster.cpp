@@ -15,7 +15,6 @@
 namespace kerf::planner {
 
 static constexpr int64_t kClusterVersion = 1;
-static constexpr int64_t kMostDevices = int64_t{1} << 20;
 
 static const Presets &presets() {
   static const Presets kPresets(
@@ -89,14 +88,15 @@ static Json describeCluster(const std::string &spec) {
   return presetCluster(*preset, *count, *preset + ":" + std::to_string(*count));
 }
 
-static Link readLink(JsonObject fields) {
-  Link link;
-  link.bytesPerSecond = fields.magnitude("bandwidth", Unit::BytesPerSecond) *
-                        fields.number("efficiency", 0.001, 1, 1);
-  link.startSeconds = fields.latency("start_time");
-  link.hopSeconds = fields.latency("hop_time");
+static Pod readPod(JsonObject fields) {
+  Pod pod;
+  pod.hopSeconds = fields.latency("hop_time");
+  fields.has("nodes");
+  fields.has("oversubscription");
   fields.refuseUnreadKeys();
-  return link;
+  pod.nodes = fields.integer("nodes", 1, kMostDevices);
+  pod.oversubscription = fields.number("oversubscription", 1, 1000);
+  return pod;
 }
 
 Cluster clusterFromJson(const Json &json, const std::string &source) {
@@ -104,22 +104,25 @@ Cluster clusterFromJson(const Json &json, const std::string &source) {
   fields.expectFormat("kerf-cluster", kClusterVersion);
   Cluster cluster;
   cluster.name = fields.text("name", source);
-  cluster.devices = fields.integer("devices", 1, kMostDevices);
-  cluster.devicesPerNode =
-      fields.integer("devices_per_node", 1, kMostDevices, cluster.devices);
   // A misspelt key explains a missing one, so it is reported first.
-  for (const char *key : {"device", "node_link", "network"})
+  for (const char *key :
+       {"devices", "devices_per_node", "device", "node_link", "network", "pod"})
     fields.has(key);
   fields.refuseUnreadKeys();
 
+  cluster.devices = fields.integer("devices", 1, kMostDevices);
+  cluster.devicesPerNode =
+      fields.integer("devices_per_node", 1, kMostDevices, cluster.devices);
   cluster.device = readDevice(fields.object("device"));
-  cluster.nodeLink = readLink(fields.object("node_link"));
-  cluster.network = cluster.nodeLink;
+  cluster.nodeLink = readNodeLink(fields.object("node_link"));
+  cluster.network = static_cast<const Link &>(cluster.nodeLink);
   if (fields.has("network") || cluster.devices > cluster.devicesPerNode) {
     JsonObject network = fields.object("network");
     cluster.networkCards = network.integer("cards", 1, 1024, 1);
     cluster.network = readLink(network);
   }
+  if (fields.has("pod"))
+    cluster.pod = readPod(fields.object("pod"));
   return cluster;
 }
 
@@ -154,12 +157,6 @@ Cluster readCluster(const std::string &spec,
   return cluster;
 }
 
-static Json toJson(const Link &link) {
-  return {{"bandwidth", link.bytesPerSecond},
-          {"start_time", link.startSeconds},
-          {"hop_time", link.hopSeconds}};
-}
-
 Json toJson(const Cluster &cluster) {
   Json json = {{"format", "kerf-cluster"},
                {"version", kClusterVersion},
@@ -170,6 +167,10 @@ Json toJson(const Cluster &cluster) {
   json["node_link"] = toJson(cluster.nodeLink);
   json["network"] = toJson(cluster.network);
   json["network"]["cards"] = cluster.networkCards;
+  if (cluster.pod)
+    json["pod"] = {{"nodes", cluster.pod->nodes},
+                   {"oversubscription", cluster.pod->oversubscription},
+                   {"hop_time", cluster.pod->hopSeconds}};
   return json;
 }
 
