@@ -1,10 +1,10 @@
 // Left to itself, the planner finds that column, GeLU, row needs one all-reduce.
 // RUN: kerf-opt %examples/mlp.mlir --kerf-prepare \
-// RUN:   --graph-plan='cluster=cpu:2 layout=tp=2,scheme=auto' -o %t
+// RUN:   --graph-plan='cluster=cpu:2 layout=tp=2,scheme=auto,micro=16' -o %t
 // RUN: FileCheck %s --check-prefix=PLAN < %t
 // RUN: kerf-opt %t --kerf-partition | FileCheck %s --implicit-check-not='dist.{{all|reduce}}'
 
-// PLAN: dist.mesh = #dist.axes<pp:1, dp:1, tp:2, micro:1>
+// PLAN: dist.mesh = #dist.axes<pp:1, dp:1, cp:1, tp:2, micro:1>
 // PLAN: graph.einsum "bi,ih->bh" {{.*}} #dist.strategy<h {tp:2}>
 // PLAN: graph.einsum "bh,ho->bo" {{.*}} #dist.strategy<h {tp:2}>
 
