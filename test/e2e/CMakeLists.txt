@@ -10,4 +10,5 @@ foreach(file ${files})
   set_tests_properties(${name} PROPERTIES COST 1
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endforeach()
-set_tests_properties(test_real_models test_tiny_models PROPERTIES COST 2)
+set_tests_properties(test_real_models test_schemes test_tiny_models
+  PROPERTIES COST 2)

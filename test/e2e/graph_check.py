@@ -8,19 +8,24 @@ from harness import kerf, run_as_planned, write_json
 from op_cases import TOLERANCE
 
 
-def eager_cluster(devices):
-    """Devices so slow beside their links that the planner splits whatever it can."""
+# Beside these links the devices are so slow that the planner splits whatever it can, or so fast
+# that it sends as little as it can.
+FAST_LINKS, SLOW_LINKS = 1e13, 1e6
+
+
+def write_cluster(devices, bandwidth):
     slow = {"f32_rate": 1e9, "memory_bandwidth": 1e8, "launch_time": 0}
-    link = {"bandwidth": 1e13, "start_time": 0, "hop_time": 0}
+    link = {"bandwidth": bandwidth, "start_time": 0, "hop_time": 0}
     cluster = {"format": "kerf-cluster", "version": 1, "preset": "cpu", "devices": devices}
     return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
 
 
-def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE):
+def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE, links=FAST_LINKS):
     graph.save("model")
+    cluster = write_cluster(devices, links)
     kerf(
-        f"plan model --cluster {eager_cluster(devices)} --batch {graph.batch} --layout {layout} "
-        f"--mode {mode} --dtype {dtype} -o plan.json"
+        f"plan model --cluster {cluster} --batch {graph.batch} --layout {layout} "
+        f"--mode {mode} --dtype {dtype} --top 1 -o plan.json"
     )
     kerf("compile model --plan plan.json -o model.kerf")
     files = "--weights model --inputs model/inputs.safetensors"

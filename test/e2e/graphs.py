@@ -212,6 +212,15 @@ class Graph:
         return folder
 
 
+def assert_tensors_close(actual, expected, tolerance):
+    """Each tensor against its own largest element."""
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert actual[name].shape == wanted.shape, name
+        error = (actual[name].float() - wanted).abs().max() / wanted.abs().max()
+        assert error <= tolerance, name
+
+
 def assert_matches(actual, expected, tolerance):
     """Each tensor against its own size, or against the others' if it is all but zero."""
     assert expected.keys() <= actual.keys()

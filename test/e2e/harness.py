@@ -80,12 +80,16 @@ def refused(arguments, *fragments):
 
 
 def on_cpus(layout):
-    """The flags for a layout on as many CPU ranks as it needs."""
-    pins = dict(pin.split("=") for pin in layout.split(","))
+    """The flags for a layout on as many CPU ranks as it needs, with nothing else switched on."""
     axes = {"dp": 1, "tp": 1, "pp": 1, "cp": 1}
-    pins = axes | pins
+    plain = {"sp": "off", "zero": 0, "recompute": "none", "schedule": "1f1b"}
+    pins = axes | plain | pins_of(layout)
     ranks = math.prod(int(pins[axis]) for axis in axes) + int(pins.get("idle", 0))
     return f"--cluster cpu:{ranks} --layout {as_pins(pins)}"
+
+
+def pins_of(layout):
+    return dict(pin.split("=") for pin in layout.split(","))
 
 
 def as_pins(layout):

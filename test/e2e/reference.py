@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from graphs import assert_tensors_close
 from harness import kerf, losses_of, run_as_planned
 
 STEPS = 3
@@ -50,15 +51,6 @@ def load(folder):
 
 def snapshot(model):
     return {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
-
-
-def assert_tensors_close(actual, expected, tolerance):
-    """Each tensor against its own largest element."""
-    assert actual.keys() == expected.keys()
-    for name, wanted in expected.items():
-        assert actual[name].shape == wanted.shape, name
-        error = (actual[name].float() - wanted).abs().max() / wanted.abs().max()
-        assert error <= tolerance, name
 
 
 @dataclass
@@ -113,9 +105,9 @@ class Reference:
             assert loss.item() == pytest.approx(result.loss.item(), rel=1e-4)
             loss.backward()
             self.losses.append(result.loss.item())
+            self.last_gradients = {name: p.grad for name, p in model.named_parameters()}
             if step == 0:
-                self.logits = result.logits.detach()
-                self.gradients = {name: p.grad.clone() for name, p in model.named_parameters()}
+                self.logits, self.gradients = result.logits.detach(), self.last_gradients
             for name, parameter in model.named_parameters():
                 if optimizer == "adamw":
                     self.noisy[name] |= is_rounding_noise(parameter.grad, noise)
@@ -140,12 +132,13 @@ class Reference:
             {"logits": logits[self.mask]}, {"logits": self.logits[self.mask]}, tolerances.tensor
         )
 
-    def check_steps(self, flags, tolerances=None):
+    def check_steps(self, flags, tolerances=None, run_flags=""):
         """Each step's loss, and the weights that transformers loads afterwards."""
         tolerances = tolerances or Tolerances()
-        kerf(f"plan {self.folder} {self.flags} {flags} -o plan.json")
+        kerf(f"plan {self.folder} {self.flags} {flags} --top 1 -o plan.json")
         kerf(f"compile {self.folder} --plan plan.json -o model.kerf")
-        losses = run_as_planned(f"{self.files} --steps {STEPS} --save saved {self.settings}")
+        run_flags += f" --steps {STEPS} --save saved {self.settings}"
+        losses = run_as_planned(f"{self.files} {run_flags}")
         assert losses == pytest.approx(self.losses, rel=tolerances.loss)
         for name, saved in load("saved").named_parameters():
             assert self.distance(name, saved) / self.update_norms[name] <= tolerances.update, name
@@ -153,8 +146,8 @@ class Reference:
         Path("saved/model.safetensors").unlink()
 
     def check_training(self, flags, tolerances=None):
-        """The steps, and every gradient of the first."""
+        """The steps, and every gradient of the last."""
         tolerances = tolerances or Tolerances()
-        self.check_steps(flags, tolerances)
-        self.run("--gradients gradients.safetensors")
-        assert_tensors_close(load_file("gradients.safetensors"), self.gradients, tolerances.tensor)
+        self.check_steps(flags, tolerances, "--gradients gradients.safetensors")
+        gradients = load_file("gradients.safetensors")
+        assert_tensors_close(gradients, self.last_gradients, tolerances.tensor)

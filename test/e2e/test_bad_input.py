@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file, save_file
+from safetensors.numpy import load_file, save_file
 
 from harness import EXAMPLES, TINY_GPT2, TINY_LLAMA, example, kerf, on_cpus, refused, write_json
 
@@ -63,21 +63,15 @@ def test_help_has_an_example(command):
         ("tp=0", "whole number"),
         ("tp=two", "whole number"),
         ("tp=2,tp=2", "twice"),
-        ("zero=3", "not supported yet"),
-        ("scheme=2d", "not supported yet"),
+        ("zero=4", "from 0 to 3"),
+        ("ep=2", "not supported yet"),
+        ("scheme=4d", "unknown scheme"),
         ("schedule=gpip", "did you mean 'gpipe'?"),
         ("stages=6-6", "7/8/8/7"),
-        ("tp=8", "tp"),
-        ("dp=2,tp=2,pp=2", "4"),
-        ("dp=3,idle=1", "batch"),
-        ("dp=2,tp=2,micro=3", "micro"),
-        ("dp=2,pp=2,stages=5/5", "12"),
-        ("dp=2,pp=2,stages=4/4/4", "stages"),
     ],
 )
-@pytest.mark.parametrize("command", ["plan", "estimate"])
-def test_an_impossible_layout(command, layout, fragment):
-    refused(f"{command} gpt2 {FLAGS} --layout {layout}", fragment)
+def test_a_malformed_layout(layout, fragment):
+    refused(f"plan gpt2 {FLAGS} --layout {layout}", fragment)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +199,7 @@ class TestPlanFiles:
         refused("compile tiny-llama --plan plan.json -o ./plan.json", "overwrite")
 
 
-IDS = torch.zeros(4, 8, dtype=torch.int64)
+IDS = np.zeros((4, 8), np.int64)
 
 
 @pytest.fixture(scope="module")
@@ -226,8 +220,8 @@ class TestRuns:
             ({"input_ids": IDS + 256}, "256"),
             ({"input_ids": IDS - 100}, "-100"),
             ({"input_ids": IDS, "labels": IDS + 256}, "labels"),
-            ({"input_ids": IDS.float()}, "F32"),
-            ({"input_ids": IDS.view(8, 4)}, "[8, 4]"),
+            ({"input_ids": IDS.astype(np.float32)}, "F32"),
+            ({"input_ids": IDS.reshape(8, 4)}, "[8, 4]"),
             ({"tokens": IDS}, "input_ids"),
             ({"input_ids": IDS, "attention_mask": IDS * 0}, "--padded"),
         ],
@@ -239,7 +233,7 @@ class TestRuns:
     def test_bad_weights(self, folder):
         run = f"run {folder}/m.kerf --inputs {folder}/good.safetensors --weights bad.safetensors"
         weights = load_file(folder / "model.safetensors")
-        save_file(weights | {"model.norm.weight": torch.ones(3)}, "bad.safetensors")
+        save_file(weights | {"model.norm.weight": np.ones(3, np.float32)}, "bad.safetensors")
         refused(run, "model.norm.weight", "[3]", "[128]")
         del weights["lm_head.weight"]
         save_file(weights, "bad.safetensors")

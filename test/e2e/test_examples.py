@@ -9,11 +9,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from graphs import assert_tensors_close
 from harness import EXAMPLES, example, kerf, kerf_json, losses_of, on_cpus, refused
-from reference import assert_tensors_close
 
 
-@pytest.mark.parametrize(("width", "layout"), [(1024, "dp=1"), (1024, "dp=2,pp=2"), (5, "tp=2")])
+@pytest.mark.parametrize(
+    ("width", "layout"), [(1024, "dp=2,pp=2"), (5, "tp=2"), (5, "tp=4,scheme=2d")]
+)
 def test_the_mlp_matches_pytorch(width, layout):
     Path("mlp").mkdir()
     text = (EXAMPLES / "mlp.mlir").read_text()
@@ -44,15 +46,18 @@ def test_the_mlp_matches_pytorch(width, layout):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("mlp", on_cpus("tp=2")),
         ("mlp", on_cpus("dp=2,tp=2,pp=2") + " --batch 12"),
         ("mlp", on_cpus("tp=3") + " --mode forward"),
         ("mlp", on_cpus("tp=2") + " --dtype bf16"),
         ("transformer", on_cpus("tp=2,pp=2,micro=1")),
         ("transformer", on_cpus("dp=3,tp=2") + " --batch 6 --seq 9"),
-        ("transformer", on_cpus("tp=3")),
+        ("transformer", on_cpus("tp=3,sp=on")),
+        ("transformer", on_cpus("cp=2,tp=4,scheme=2d")),
         ("classifier", on_cpus("pp=3,micro=2")),
+        ("classifier", on_cpus("dp=2,pp=3,micro=1,zero=3,schedule=zero-bubble")),
         ("classifier", on_cpus("dp=2,tp=4")),
+        ("pinned", "--cluster cpu:4"),
+        ("pinned", on_cpus("dp=2,tp=4,scheme=auto,zero=1")),
         ("classifier", on_cpus("pp=3,tp=2") + " --mode forward"),
     ],
 )

@@ -5,9 +5,9 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-import torch
-from safetensors.torch import save_file
+from safetensors.numpy import save_file
 
 from harness import kerf, on_cpus
 
@@ -28,7 +28,7 @@ def has_ended(pid):
 
 @pytest.mark.parametrize(("layout", "victim"), [("dp=2", 0), ("tp=2,pp=2", 2)])
 def test_a_killed_rank_is_named_and_the_rest_stop(layout, victim):
-    save_file({"input_ids": torch.zeros(4, 8, dtype=torch.int64)}, "inputs.safetensors")
+    save_file({"input_ids": np.zeros((4, 8), np.int64)}, "inputs.safetensors")
     kerf(f"compile tiny-llama --batch 4 --seq 8 {on_cpus(layout)} -o model.kerf")
     command = ["kerf", "run", "model.kerf", "--inputs=inputs.safetensors", "--steps=1000000"]
     with subprocess.Popen(

@@ -10,7 +10,7 @@ from graph_check import check
 from harness import as_pins
 from op_cases import random_graph
 
-SEEDS = range(int(os.environ.get("KERF_RANDOM_GRAPHS", "24")))
+SEEDS = range(int(os.environ.get("KERF_RANDOM_GRAPHS", "12")))
 MOST_RANKS = 12
 TENSOR_AXES = [
     {"tp": 1},

@@ -1,6 +1,4 @@
-"""Small random GPT-2s and Llamas, under every kind of layout, against PyTorch."""
-
-import functools
+"""Small random GPT-2s and Llamas, their options, inputs and saved weights, against PyTorch."""
 
 import pytest
 import torch
@@ -8,67 +6,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from harness import TINY_GPT2, TINY_LLAMA, kerf, losses_of, on_cpus, write_json
-from reference import Reference, Tolerances, random_ids, save_random_model
-
-# With so short an original context, some frequencies are kept, some slowed and some blended.
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 100.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 32,
-}
-MODELS = {
-    "gpt2": TINY_GPT2,
-    "gpt2-untied": TINY_GPT2
-    | {
-        "tie_word_embeddings": False,
-        "n_inner": 37,
-        "activation_function": "gelu",
-        "scale_attn_weights": False,
-        "layer_norm_epsilon": 1e-3,
-    },
-    "llama": TINY_LLAMA | {"rope_parameters": LLAMA3_ROPE},
-    "llama-tied": TINY_LLAMA
-    | {
-        "tie_word_embeddings": True,
-        "vocab_size": 11,
-        "hidden_size": 36,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-        "pad_token_id": 3,
-    },
-    "llama-biased": TINY_LLAMA
-    | {
-        "attention_bias": True,
-        "mlp_bias": True,
-        "head_dim": 6,
-        "num_key_value_heads": 8,
-        "hidden_act": "gelu_pytorch_tanh",
-        "pad_token_id": 52,
-        "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 50.0},
-    },
-}
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    return functools.cache(
-        lambda name: save_random_model(tmp_path_factory.mktemp(name), MODELS[name])
-    )
-
-
-@pytest.fixture(scope="module")
-def reference(saved, tmp_path_factory):
-    @functools.cache
-    def make(name):
-        # Ten rows in batches of four: the third step wraps around.
-        inputs = {"input_ids": random_ids(MODELS[name]["vocab_size"], 10, 17)}
-        return Reference(saved(name), tmp_path_factory.mktemp("inputs"), inputs, batch=4)
-
-    return make
-
+from reference import Reference, Tolerances, random_ids
+from tiny_models import LLAMA3_ROPE, MODELS
 
 CASES = [
     *((name, "dp=1") for name in MODELS),
@@ -76,16 +15,14 @@ CASES = [
         (name, layout)
         for name in ("gpt2", "llama")
         for layout in (
-            "dp=2",
-            "tp=2",
             "tp=4",
-            "pp=2,micro=1",
             "pp=3,micro=2",
             "pp=2,micro=1,schedule=gpipe",
             "dp=2,tp=2,pp=2,micro=1",
         )
     ),
     ("gpt2", "micro=1"),
+    ("gpt2", "dp=2"),
     ("gpt2", "tp=3"),
     ("gpt2-untied", "tp=2,pp=2,stages=1/2"),
     ("llama", "tp=2,scheme=auto"),
@@ -102,8 +39,19 @@ def test_training_matches(reference, name, layout):
     reference(name).check_training(on_cpus(layout))
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama"])
-@pytest.mark.parametrize("layout", ["dp=1", "dp=2,micro=1", "tp=4", "dp=2,tp=2,pp=2,micro=1"])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("gpt2", "tp=4"),
+        ("gpt2", "dp=2,tp=2,pp=2,micro=1"),
+        ("gpt2", "tp=8,scheme=3d"),
+        ("gpt2", "cp=3,zero=3"),
+        ("llama", "dp=1"),
+        ("llama", "tp=4,scheme=2d"),
+        ("llama", "cp=2,tp=2,sp=on"),
+        ("llama", "dp=2,pp=2,micro=1,zero=3"),
+    ],
+)
 def test_logits_match(reference, name, layout):
     reference(name).check_logits(on_cpus(layout))
 
@@ -128,7 +76,7 @@ def test_optimizers_match(saved, tmp_path, optimizer, settings):
     reference.check_training(on_cpus("dp=2,tp=2"), tolerances)
 
 
-@pytest.mark.parametrize("layout", ["micro=1", "dp=2,micro=1", "dp=4", "tp=2,pp=2,micro=1"])
+@pytest.mark.parametrize("layout", ["dp=2,micro=1", "dp=4", "tp=2,pp=2,micro=1", "cp=4,micro=2"])
 def test_the_loss_is_a_mean_over_the_counted_tokens_of_the_global_batch(saved, tmp_path, layout):
     ids = random_ids(11, 4, 8)
     labels = ids.clone()
@@ -137,7 +85,10 @@ def test_the_loss_is_a_mean_over_the_counted_tokens_of_the_global_batch(saved, t
     Reference(saved("gpt2"), tmp_path, inputs, 4).check_training(on_cpus(layout))
 
 
-@pytest.mark.parametrize(("name", "layout"), [("gpt2", "dp=1"), ("llama", "dp=2,tp=2,pp=2")])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [("gpt2", "dp=1"), ("llama", "dp=2,tp=2,pp=2"), ("gpt2", "cp=2"), ("llama", "cp=4")],
+)
 def test_padded_rows_match(saved, tmp_path, name, layout):
     ids = random_ids(11, 4, 12)
     mask = torch.ones_like(ids)
@@ -150,7 +101,15 @@ def test_padded_rows_match(saved, tmp_path, name, layout):
     reference.check_logits(on_cpus(layout))
 
 
-@pytest.mark.parametrize(("name", "layout"), [("gpt2", "dp=1"), ("llama", "dp=2,tp=2,pp=2")])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("gpt2", "dp=1"),
+        ("llama", "dp=2,tp=2,pp=2"),
+        ("gpt2", "dp=2,pp=2,zero=1"),
+        ("llama", "dp=2,cp=2,zero=3,micro=2"),
+    ],
+)
 def test_bf16_follows_f32(saved, tmp_path, name, layout):
     # bf16 rounds by up to 2^-9, and a gradient has passed through dozens of roundings.
     tolerances = Tolerances(loss=1e-2, tensor=1e-1, update=1e-1)
@@ -172,8 +131,9 @@ def assert_identical(actual, expected):
         assert torch.equal(actual[name], tensor), name
 
 
-def test_padding_is_never_saved(saved):
-    weights = save_without_training(saved("gpt2"), "tp=4", f"--weights {saved('gpt2')}", "out")
+@pytest.mark.parametrize("layout", ["tp=4", "dp=2,tp=2,zero=1", "cp=3,tp=2,zero=3"])
+def test_padding_is_never_saved(saved, layout):
+    weights = save_without_training(saved("gpt2"), layout, f"--weights {saved('gpt2')}", "out")
     assert_identical(weights, load_file(saved("gpt2") / "model.safetensors"))
 
 
@@ -186,11 +146,15 @@ def test_a_sharded_bf16_checkpoint_is_saved_so_that_it_loads_in_f32(saved):
     assert_identical(loaded.state_dict(), model.float().state_dict())
 
 
-@pytest.mark.parametrize("config", [TINY_GPT2, TINY_LLAMA], ids=["gpt2", "llama"])
-def test_drawn_weights_are_those_of_transformers_under_any_layout(config):
+@pytest.mark.parametrize(
+    ("config", "layout"),
+    [(TINY_GPT2, "tp=4,scheme=2d"), (TINY_LLAMA, "dp=2,tp=2,pp=2,zero=3")],
+    ids=["gpt2", "llama"],
+)
+def test_drawn_weights_are_those_of_transformers_under_any_layout(config, layout):
     write_json("config.json", config)
     whole = save_without_training(".", "dp=1", "--seed 7", "whole")
-    assert_identical(save_without_training(".", "tp=2,pp=2", "--seed 7", "cut"), whole)
+    assert_identical(save_without_training(".", layout, "--seed 7", "cut"), whole)
 
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
