@@ -7,7 +7,6 @@ from graphs import assert_matches
 from harness import kerf, run_as_planned, write_json
 from op_cases import TOLERANCE
 
-
 # Beside these links the devices are so slow that the planner splits whatever it can, or so fast
 # that it sends as little as it can.
 FAST_LINKS, SLOW_LINKS = 1e13, 1e6

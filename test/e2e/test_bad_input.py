@@ -36,7 +36,6 @@ FLAGS = "--cluster cpu:4 --batch 4"
         (f"plan gpt2 {FLAGS} --memory 40", "80GB"),
         (f"plan gpt2 {FLAGS} --network fast", "8x200Gb/s"),
         (f"plan gpt2 {FLAGS} --dropout config", "not supported yet"),
-        (f"estimate gpt2 {FLAGS} --framework megatron", "not supported yet"),
         (f"plan gpt2 {FLAGS} -o no/such/plan.json", "no/such/plan.json"),
         (f"compile gpt2 {FLAGS}", "-o"),
         ("compile gpt2 -o model.kerf", "--plan"),

@@ -36,9 +36,13 @@ def test_an_imported_model_is_a_model():
 @pytest.mark.parametrize(
     ("flags", "architecture"),
     [
-        ("llama3-70b --cluster h100:64 --batch 128 --seq 4096", "sm_90"),
+        (
+            "llama3-70b --cluster h100:64 --batch 128 --seq 4096 "
+            "--layout dp=2,cp=2,tp=4,pp=4,sp=on,zero=3,micro=1",
+            "sm_90",
+        ),
         ("gpt2 --cluster a100-80gb:8 --batch 16 --padded --layout dp=2,tp=2,pp=2", "sm_80"),
-        ("tiny-llama --cluster l40s:4 --batch 4 --dtype f32 --layout tp=4", "sm_89"),
+        ("tiny-llama --cluster l40s:4 --batch 4 --dtype f32 --layout tp=4,scheme=2d", "sm_89"),
         (f"{example('classifier')} --cluster b200:2 --mode forward --layout tp=2", "sm_100"),
     ],
     ids=["llama3-70b", "gpt2", "tiny-llama", "classifier"],

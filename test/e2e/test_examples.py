@@ -98,7 +98,8 @@ def test_verify_never_calls_nan_equal(tmp_path, monkeypatch):
 
 def test_verify_refuses_what_cannot_run_here():
     refused("verify tiny-llama --batch 128 --cluster h100:128 --layout dp=128", "128 CPU ranks")
-    refused("verify llama3-70b --batch 64 --seq 4096 --cluster h100:64", "would need")
+    flags = "--batch 64 --seq 4096 --cluster h100:64 --layout tp=8,pp=8,micro=1"
+    refused(f"verify llama3-70b {flags}", "would need")
 
 
 def test_the_demo_learns():

@@ -91,12 +91,13 @@ def test_key_heads_are_copied_when_there_are_fewer_than_devices():
     assert shapes["model.layers.0.self_attn.k_proj.weight"] == [128, 4096]
 
 
-def test_every_layer_is_placed_once():
+@pytest.mark.parametrize("command", ["plan", "estimate"])
+@pytest.mark.parametrize("chunks", [1, 2])
+def test_every_layer_is_placed_once(command, chunks):
     write_json("config.json", TINY_LLAMA | {"num_hidden_layers": 30})
-    for command in ("plan", "estimate"):
-        plan = kerf_json(f"{command} . --cluster cpu:4 --batch 8 --layout pp=4")
-        stages = [int(layers) for layers in plan["layout"]["stages"].split("/")]
-        assert (len(stages), sum(stages)) == (4, 30)
+    plan = kerf_json(f"{command} . --cluster cpu:4 --batch 8 --layout pp=4,chunks={chunks}")
+    stages = [int(layers) for layers in plan["layout"]["stages"].split("/")]
+    assert (len(stages), sum(stages)) == (4 * chunks, 30)
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +108,7 @@ def big_plan():
 def test_a_plans_terms_add_up(big_plan):
     layout = big_plan["layout"]
     assert (big_plan["format"], big_plan["version"], big_plan["fits"]) == ("kerf-plan", 1, True)
-    assert layout["dp"] * layout["tp"] * layout["pp"] + layout["idle"] == 64
+    assert layout["dp"] * layout["tp"] * layout["pp"] * layout["cp"] + layout["idle"] == 64
     assert sum(big_plan["time"].values()) == pytest.approx(big_plan["step_seconds"])
     assert sum(big_plan["memory"].values()) == big_plan["peak_bytes"] <= 79.1 * GIB
     assert 0.2 < big_plan["utilisation"] < 0.8
@@ -125,7 +126,7 @@ def test_a_layout_can_be_given_back_as_pins(big_plan):
 
 
 def test_the_table_has_what_a_person_acts_on():
-    table = kerf(f"plan {LLAMA_70B}").stdout
+    table = kerf(f"plan {LLAMA_70B} --layout tp=8,pp=4").stdout
     assert "70,553,706,496 parameters" in table
     for word in ("compute", "communication", "bubble", "tokens/s", "weights", "gradients"):
         assert word in table
