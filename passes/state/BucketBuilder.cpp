@@ -43,7 +43,7 @@ int64_t BucketBuilder::startScatter(const Bucket &bucket, Value gradients) {
           return sharding.isPadded(global.getShape(), dim);
         }))
       clearPadding(view(gradients, 4 * member.start, member.gradient.getType()),
-                   global);
+                   global.clone(getF32Type()));
   }
   return start("reduce_scatter", gradients, chunkOf(bucket, gradients),
                bucket.owners);

@@ -106,7 +106,7 @@ def test_padded_rows_match(saved, tmp_path, name, layout):
     [
         ("gpt2", "dp=1"),
         ("llama", "dp=2,tp=2,pp=2"),
-        ("gpt2", "dp=2,pp=2,zero=1"),
+        ("gpt2", "dp=2,tp=2,pp=2,zero=1"),
         ("llama", "dp=2,cp=2,zero=3,micro=2"),
     ],
 )
