@@ -124,6 +124,10 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                      "Stop searching after this long, as in 0.5s")
         ->type_name("TIME");
   }
+  if (name == "plan")
+    command->add_flag(
+        "--front", flags.front,
+        "Follow the front of time against memory down to the smallest plan");
   addJsonFlag(*command, flags);
   return command;
 }

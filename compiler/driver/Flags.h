@@ -24,6 +24,8 @@ struct Flags {
   std::string output;
   bool json = false;
 
+  // Of `plan`.
+  bool front = false;
   // Of `compile`.
   std::optional<std::string> plan, stopAfter;
   // Of `verify`.
