@@ -15,12 +15,16 @@ kerf_library(KerfPlanner
   planner/cost/Spread.cpp
   planner/cost/Timetables.cpp
   planner/cost/Trace.cpp
+  planner/search/Bounds.cpp
+  planner/search/Candidate.cpp
   planner/search/Choices.cpp
+  
   planner/search/Elimination.cpp
   planner/search/Grids.cpp
   planner/search/Layouts.cpp
   planner/search/Placement.cpp
   planner/search/Propagation.cpp
+  planner/search/Relaxations.cpp
   planner/search/ResolvePins.cpp
   planner/search/Search.cpp
   planner/search/StageCut.cpp

@@ -53,7 +53,7 @@ int planCommand(const Flags &flags) {
   Request request = readRequest(flags);
   checkOutput(flags, request);
   PlanReport report = searchPlans(
-      request, Compilation(request.model, request.workload), flags.top);
+      flags, request, Compilation(request.model, request.workload), flags.top);
   requireFit(flags, report);
   return deliver(flags, request, report);
 }
@@ -66,10 +66,11 @@ int estimateCommand(const Flags &flags) {
       estimatePlan(request, Compilation(request.model, request.workload)));
 }
 
-static PlanReport replan(const PlanFile &file, const Compilation &compilation) {
+static PlanReport replan(const Flags &flags, const PlanFile &file,
+                         const Compilation &compilation) {
   checkWeights(file, weightsOf(compilation.parameters()));
   try {
-    return searchPlans(file.request, compilation, 1);
+    return searchPlans(flags, file.request, compilation, 1);
   } catch (const InputError &error) {
     throw InputError(file.path + ": " + error.what());
   }
@@ -138,8 +139,9 @@ int compileCommand(const Flags &flags) {
 
   Compilation compilation(request.model, request.workload, last);
   if (last >= Phase::Plan) {
-    PlanReport report = file ? replan(*file, compilation)
-                             : searchPlans(request, compilation, flags.top);
+    PlanReport report =
+        file ? replan(flags, *file, compilation)
+             : searchPlans(flags, request, compilation, flags.top);
     requireFit(flags, report);
     compilation.lower(report.plan, last);
     if (!flags.stopAfter)

@@ -17,6 +17,7 @@ static Workload readWorkload(JsonObject fields) {
   workload.dtype = fields.choice("dtype", kDtypes);
   workload.optimizer = fields.choice("optimizer", kOptimizers);
   workload.padded = fields.flag("padded", false);
+  workload.framework = fields.text("framework", "kerf");
   fields.refuseUnreadKeys();
   return workload;
 }
@@ -79,6 +80,7 @@ PlanFile readPlanFile(const std::string &path, const Flags &flags) {
   fields.expectFormat(report::kPlanFormat, report::kPlanVersion);
   file.request.pins = readLayout(fields.object("layout"));
   file.request.workload = readWorkload(fields.object("request"));
+  requireKerf(file.request.workload.framework, path);
   file.request.cluster =
       planner::clusterFromJson(fields.object("cluster").json(), path);
   JsonObject weights = fields.object("parameters");

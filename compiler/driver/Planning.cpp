@@ -11,6 +11,7 @@ namespace kerf::driver {
 
 using planner::Plan;
 using report::PlanReport;
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 static PlanReport reportOn(const Request &request,
                            const Compilation &compilation, const Plan &plan) {
@@ -31,6 +32,7 @@ static PlanReport reportOn(const Request &request,
           .plan = plan,
           .weights = weightsOf(parameters),
           .alternatives = {},
+          .front = {},
           .remedies = {}};
 }
 
@@ -41,8 +43,8 @@ namespace {
 class RemedySearch {
 public:
   RemedySearch(const Request &request, const planner::Program &program,
-               PlanReport &report)
-      : request(request), program(program), report(report),
+               Deadline deadline, PlanReport &report)
+      : request(request), program(program), deadline(deadline), report(report),
         closest(report.plan.fullest().memory) {}
 
   void run() {
@@ -61,7 +63,8 @@ private:
   bool attempt(const std::string &change, const planner::Program &changed,
                const planner::Cluster &cluster, const planner::Pins &pins) {
     try {
-      Plan plan = search(changed, cluster, pins, 1).front();
+      Plan plan =
+          search(changed, cluster, pins, {.deadline = deadline}).ranked.front();
       if (plan.fits)
         report.remedies.push_back({change, plan});
       return plan.fits;
@@ -142,20 +145,40 @@ private:
 
   const Request &request;
   const planner::Program &program;
+  Deadline deadline;
   PlanReport &report;
   planner::Memory closest;
 };
 
 } // namespace
 
-PlanReport searchPlans(const Request &request, const Compilation &compilation,
-                       int64_t count) {
-  std::vector<Plan> plans =
-      search(compilation.program(), request.cluster, request.pins, count);
+static Deadline deadlineOf(const Flags &flags) {
+  if (!flags.timeLimit)
+    return std::nullopt;
+  constexpr double kLongestSeconds = 1e6;
+  std::optional<double> seconds =
+      parseQuantity(*flags.timeLimit, Unit::Seconds);
+  if (!seconds || *seconds < 0)
+    throw InputError("--time-limit " + *flags.timeLimit + " needs " +
+                     describe(Unit::Seconds));
+  std::chrono::duration<double> limit(std::min(*seconds, kLongestSeconds));
+  return std::chrono::steady_clock::now() +
+         std::chrono::duration_cast<std::chrono::nanoseconds>(limit);
+}
+
+PlanReport searchPlans(const Flags &flags, const Request &request,
+                       const Compilation &compilation, int64_t count) {
+  Deadline deadline = deadlineOf(flags);
+  planner::SearchResult result =
+      search(compilation.program(), request.cluster, request.pins,
+             {static_cast<size_t>(count), false, deadline});
+  std::vector<Plan> &plans = result.ranked;
   PlanReport report = reportOn(request, compilation, plans.front());
   report.alternatives.assign(plans.begin() + 1, plans.end());
+  report.front = std::move(result.front);
+  report.isComplete = result.isComplete;
   if (!report.plan.fits)
-    RemedySearch(request, compilation.program(), report).run();
+    RemedySearch(request, compilation.program(), deadline, report).run();
   return report;
 }
 

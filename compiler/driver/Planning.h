@@ -9,8 +9,9 @@
 
 namespace kerf::driver {
 
-/// The best of `count` plans. If none fits: the closest, and what would fit.
-report::PlanReport searchPlans(const Request &request,
+/// The best of `count` plans, within any time limit in `flags`. If none fits:
+/// the closest, and what would fit.
+report::PlanReport searchPlans(const Flags &flags, const Request &request,
                                const Compilation &compilation, int64_t count);
 
 report::PlanReport estimatePlan(const Request &request,

@@ -210,8 +210,9 @@ static std::string toTable(const Verdict &verdict, const Plan &plan,
 
 int verifyCommand(const Flags &flags) {
   Request request = readRequest(flags);
+  requireKerf(request.workload.framework, "--framework");
   Compilation planned(request.model, request.workload);
-  report::PlanReport report = searchPlans(request, planned, 1);
+  report::PlanReport report = searchPlans(flags, request, planned, 1);
   requireFit(flags, report);
   const Plan &cut = report.plan;
   Plan whole = planWhole(planned.program(), request.cluster);

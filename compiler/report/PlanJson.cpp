@@ -12,7 +12,8 @@ static Json toJson(const Workload &workload) {
           {"mode", workload.mode},
           {"dtype", workload.dtype},
           {"optimizer", workload.optimizer},
-          {"padded", workload.padded}};
+          {"padded", workload.padded},
+          {"framework", workload.framework}};
 }
 
 static Json toJson(const planner::Memory &memory) {
@@ -58,6 +59,10 @@ Json toJson(const PlanReport &report) {
   json["alternatives"] = Json::array();
   for (const planner::Plan &alternative : report.alternatives)
     json["alternatives"].push_back(headline(alternative));
+  json["front"] = Json::array();
+  for (const planner::Plan &point : report.front)
+    json["front"].push_back(headline(point));
+  json["complete"] = report.isComplete;
   for (const Remedy &remedy : report.remedies) {
     json["would_fit"].push_back({{"change", remedy.change}});
     json["would_fit"].back().update(headline(remedy.plan));

@@ -30,6 +30,10 @@ struct PlanReport {
   planner::Plan plan;
   std::vector<Weight> weights;
   std::vector<planner::Plan> alternatives;
+  /// Time against memory, fastest first.
+  std::vector<planner::Plan> front;
+  /// False if the time limit cut the search short.
+  bool isComplete = true;
   /// Only if the plan does not fit.
   std::vector<Remedy> remedies;
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 namespace kerf::report {
 
@@ -18,7 +19,8 @@ static std::string describeWork(const Workload &workload) {
   text += " in " + workload.dtype + ", batch " + std::to_string(workload.batch);
   if (workload.sequence)
     text += " x " + counted(workload.sequence, "token");
-  return text;
+  return workload.framework == "kerf" ? text
+                                      : text + ", under " + workload.framework;
 }
 
 static std::string describeCluster(const planner::Cluster &cluster) {
@@ -49,6 +51,8 @@ static std::string requestSection(const PlanReport &report) {
                         " on each replica"}};
   if (plan.layout.idle > 0)
     rows.push_back({"", counted(plan.layout.idle, "device") + " left unused"});
+  if (!report.isComplete)
+    rows.push_back({"", "the best found before the time limit"});
   return formatTable(rows, "<<", "");
 }
 
@@ -160,14 +164,14 @@ static std::string withoutStages(const planner::Layout &layout) {
   return text.substr(0, text.find(",stages="));
 }
 
-static std::string alternativeSection(const PlanReport &report) {
+static std::string comparisonSection(const std::string &title, double best,
+                                     std::span<const Plan> plans) {
   Rows rows;
-  double best = report.plan.stepSeconds;
-  for (const Plan &plan : report.alternatives)
+  for (const Plan &plan : plans)
     rows.push_back({withoutStages(plan.layout), formatSeconds(plan.stepSeconds),
                     formatPercent(plan.stepSeconds - best, best) + " slower",
                     formatBytes(plan.peakBytes())});
-  return rows.empty() ? "" : "\nRunners-up\n" + formatTable(rows, "<>>>");
+  return rows.empty() ? "" : "\n" + title + "\n" + formatTable(rows, "<>>>");
 }
 
 static std::string remedySection(const PlanReport &report) {
@@ -180,9 +184,16 @@ static std::string remedySection(const PlanReport &report) {
 }
 
 std::string toTable(const PlanReport &report) {
+  double best = report.plan.stepSeconds;
+  auto smaller = std::ranges::find_if(report.front, [&](const Plan &plan) {
+    return plan.peakBytes() < report.plan.peakBytes();
+  });
   return requestSection(report) + timeSection(report) + memorySection(report) +
          weightSection(report) + stageSection(report.plan) +
-         alternativeSection(report) + remedySection(report);
+         comparisonSection("Runners-up", best, report.alternatives) +
+         comparisonSection("With less memory", best,
+                           {smaller, report.front.end()}) +
+         remedySection(report);
 }
 
 } // namespace kerf::report

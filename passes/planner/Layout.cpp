@@ -70,6 +70,33 @@ struct LayerCounts {
   }
 };
 
+constexpr std::array<const char *, 4> kAxisNames = {kStageAxis, kDataAxis,
+                                                    kContextAxis, kTensorAxis};
+
+struct AxisNames {
+  /// Axes that are left out come first, in their first order.
+  static AxisOrder read(const std::string &key, const std::string &text) {
+    OneOf<Axis> axes{{kAxisNames.begin(), kAxisNames.end()}};
+    AxisOrder order = Layout().order;
+    Words names = split(text, '/');
+    for (const std::string &name : names) {
+      auto *place = std::ranges::find(order, axes.read("axis", name));
+      std::rotate(place, place + 1, order.end());
+      if (std::ranges::count(names, name) > 1)
+        throw InputError(key + "=" + text + " names " + name +
+                         " twice; list the axes from the farthest links to the "
+                         "fastest, as in order=pp/dp/cp/tp");
+    }
+    return order;
+  }
+  static Json write(const AxisOrder &order) {
+    Words names;
+    for (Axis axis : order)
+      names.emplace_back(kAxisNames[static_cast<size_t>(axis)]);
+    return joinWords(names, "/");
+  }
+};
+
 OneOf<Scheme> schemes() { return {{"1d", "2d", "2.5d", "3d", "auto"}}; }
 
 OneOf<Recompute> recomputations() { return {{"none", "selective", "full"}}; }
@@ -91,6 +118,7 @@ void forEachKey(Visit visit) {
   visit("cp", &Layout::cp, &Pins::cp, Count());
   visit("ep", &Layout::ep, &Pins::ep, Count{1, 1});
   visit("idle", &Layout::idle, &Pins::idle, Count{0});
+  visit("order", &Layout::order, &Pins::order, AxisNames());
   visit("micro", &Layout::micro, &Pins::micro, Count());
   visit("scheme", &Layout::scheme, &Pins::scheme, schemes());
   visit("depth", &Layout::depth, &Pins::depth, Count());
@@ -130,6 +158,15 @@ std::string nameOf(Recompute recompute) {
 int64_t rootOf(int64_t number, int n) {
   return static_cast<int64_t>(
       std::pow(static_cast<double>(number) + 0.5, 1.0 / n));
+}
+
+Mesh Layout::mesh() const {
+  Mesh mesh;
+  mesh.axes.reserve(order.size());
+  for (Axis axis : order)
+    mesh.axes.push_back(
+        {kAxisNames[static_cast<size_t>(axis)], 1, sizeOf(axis)});
+  return mesh;
 }
 
 Axes Layout::zeroAxes() const {
@@ -194,6 +231,10 @@ std::string toString(const Layout &layout) {
   std::set<std::string> always = {"dp", "tp", "pp", "micro"};
   if (layout.tp > 1)
     always.insert("scheme");
+  if (layout.tp > 1 && !hasGrid(layout.scheme))
+    always.insert("sp");
+  if (layout.dp * layout.cp > 1)
+    always.insert("zero");
   if (layout.pp > 1)
     always.insert("schedule");
   Words items;

@@ -8,6 +8,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <array>
 #include <optional>
 #include <string_view>
 
@@ -45,6 +46,10 @@ inline bool hasGrid(Scheme scheme) {
 /// The n-th root of `number`, rounded down.
 int64_t rootOf(int64_t number, int n);
 
+enum class Axis : uint8_t { Stage, Data, Context, Tensor };
+/// The mesh's axes, from the farthest links to the fastest.
+using AxisOrder = std::array<Axis, 4>;
+
 struct Layout {
   int64_t dp = 1, tp = 1, pp = 1, cp = 1, idle = 0;
   /// Rows in one micro-batch of one data-parallel replica.
@@ -66,14 +71,13 @@ struct Layout {
   /// Layers in each part.
   std::vector<int64_t> stages;
   int64_t ep = 1;
+  /// At first, the axes that talk most get neighbouring devices.
+  AxisOrder order = {Axis::Stage, Axis::Data, Axis::Context, Axis::Tensor};
 
-  /// The axes that talk most get neighbouring devices.
-  Mesh mesh() const {
-    return {{{kStageAxis, 1, pp},
-             {kDataAxis, 1, dp},
-             {kContextAxis, 1, cp},
-             {kTensorAxis, 1, tp}}};
+  int64_t sizeOf(Axis axis) const {
+    return std::array{pp, dp, cp, tp}[static_cast<size_t>(axis)];
   }
+  Mesh mesh() const;
   int64_t devicesPerStage() const { return dp * cp * tp; }
   int64_t devices() const { return pp * devicesPerStage(); }
   int64_t parts() const { return pp * chunks; }
@@ -95,6 +99,7 @@ struct Pins {
   std::optional<int64_t> chunks;
   std::optional<std::vector<int64_t>> stages;
   std::optional<int64_t> ep;
+  std::optional<AxisOrder> order;
 
   bool operator==(const Pins &) const = default;
 };

@@ -27,8 +27,8 @@ struct PlanModel : impl::PlanModelBase<PlanModel> {
     try {
       planner::Plan plan =
           planner::search(read->program, planner::readCluster(cluster),
-                          planner::parsePins(layout), 1)
-              .front();
+                          planner::parsePins(layout))
+              .ranked.front();
       if (!plan.fits)
         return module.emitError() << "no layout fits; the smallest needs "
                                   << plan.peakBytes() << " bytes on a device";

@@ -18,7 +18,7 @@ Strategy strategyOf(const Program &program, const Op &op,
     Axes axes = choice.axesOf(factor.name);
     if (usesAxis(axes, kStepAxis))
       strategy.grid = choice.grid;
-    for (Tag tag : {Batch, Sequence})
+    for (Tag tag : {Sequence, Batch})
       if (factor.name == tagged[tag])
         axes = join(taggedAxes[tag], axes);
     if (!axes.empty())
@@ -39,8 +39,7 @@ static char findContextFactor(const Program &program,
                               const Decision &decision) {
   for (char name : decision.isWeight ? "" : decision.sequence) {
     Strategy strategy{{{name, {{kContextAxis, 1, 2}}}}, {}};
-    if (name != decision.tagged[Batch] &&
-        std::ranges::all_of(decision.ops, [&](int index) {
+    if (std::ranges::all_of(decision.ops, [&](int index) {
           const FactorRule &rule = program.ops[index].rule;
           return rule.allows(strategy) &&
                  (!rule.positions || rule.positions->factor != name);
@@ -73,8 +72,12 @@ static void followSum(const Program &program, Op &op, Tag tag,
 }
 
 void findTaggedSums(Program &program) {
-  for (Decision &decision : program.decisions)
+  for (Decision &decision : program.decisions) {
+    // Rows that attend to each other need the whole batch.
+    if (decision.barred.find(decision.tagged[Batch]) != std::string::npos)
+      decision.tagged[Batch] = 0;
     decision.tagged[Sequence] = findContextFactor(program, decision);
+  }
   for (Tag tag : {Batch, Sequence}) {
     std::vector<bool> isSum(program.tensors.size());
     for (bool changed = true; changed;) {

@@ -48,13 +48,16 @@ std::vector<Strategy> listSplits(const PriceList &prices,
   if (char tokens = tokenFactorOf(decision); tokens && prices.layout.sp)
     splits.push_back({{{tokens, all}}, {}});
 
-  // The batch and the sequence have layout keys of their own.
+  // The batch and the sequence have layout keys of their own, but a parameter
+  // that mixes positions has nothing else to split.
   std::vector<Factor> factors;
   std::ranges::copy_if(
       decision.factors, std::back_inserter(factors), [&](const Factor &factor) {
         return factor.kind != FactorKind::Whole && factor.size > 1 &&
-               !has(decision.sequence + decision.reserved, factor.name) &&
-               factor.name != decision.tagged[Batch];
+               !has(decision.reserved, factor.name) &&
+               factor.name != decision.tagged[Batch] &&
+               (!has(decision.sequence, factor.name) ||
+                has(decision.columns + decision.rows, factor.name));
       });
   for (const Factor &factor : factors)
     splits.push_back({{{factor.name, all}}, {}});
@@ -102,14 +105,21 @@ void prefer(std::vector<Strategy> &choices, Test test) {
 }
 
 void keepToLayout(const PriceList &prices, const Decision &decision,
-                  std::vector<Strategy> &choices) {
-  if (prices.layout.scheme == Scheme::OneD && decision.weightOp >= 0)
+                  bool isRelaxed, std::vector<Strategy> &choices) {
+  if (prices.layout.scheme == Scheme::OneD && decision.weightOp >= 0) {
     prefer(choices, [&](const Strategy &choice) {
       return splitsFully(prices, decision, choice, decision.columns) ||
              splitsFully(prices, decision, choice, decision.rows);
     });
+    prefer(choices, [&](const Strategy &choice) {
+      return std::ranges::none_of(choice.splits, [&](auto &split) {
+        return has(decision.wholeElsewhere, split.first);
+      });
+    });
+  }
   // Under `sp`, only a value on its way into GEMMs is whole on every device.
-  if (prices.layout.sp && tokenFactorOf(decision) && isActivation(decision) &&
+  if (prices.layout.sp && !isRelaxed && tokenFactorOf(decision) &&
+      isActivation(decision) &&
       !std::ranges::count(decision.factors, FactorKind::Whole, &Factor::kind))
     prefer(choices, [](auto &choice) { return !choice.splits.empty(); });
 }
@@ -128,7 +138,7 @@ void addPartialSums(const PriceList &prices, const Decision &decision,
 
 } // namespace
 
-Choices listChoices(const PriceList &prices) {
+Choices listChoices(const PriceList &prices, bool isRelaxed) {
   const Program &program = prices.program;
   bool isPinned = prices.layout.tp > 1 && !program.mesh.empty();
   bool isGrid = prices.layout.tp > 1 && hasGrid(prices.layout.scheme);
@@ -144,7 +154,7 @@ Choices listChoices(const PriceList &prices) {
     propagate(prices, all);
   for (size_t i = 0; i < all.size(); ++i) {
     const Decision &decision = program.decisions[i];
-    keepToLayout(prices, decision, all[i]);
+    keepToLayout(prices, decision, isRelaxed, all[i]);
     if (!isPinned || !decision.pin)
       addPartialSums(prices, decision, all[i]);
   }

@@ -12,8 +12,8 @@ using Choices = std::vector<std::vector<Strategy>>;
 
 /// Those that the decisions' rules, the model's pins and the layout's scheme
 /// allow, simplest first. A decision has none if the layout cannot split its
-/// batch.
-Choices listChoices(const PriceList &prices);
+/// batch. If `isRelaxed`, `sp` only allows what it would otherwise demand.
+Choices listChoices(const PriceList &prices, bool isRelaxed);
 
 /// Whether each of the decision's ops can be cut so.
 bool allows(const PriceList &prices, const Decision &decision,

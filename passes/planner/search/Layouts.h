@@ -5,6 +5,7 @@
 
 #include "passes/planner/Layout.h"
 #include "passes/planner/Program.h"
+#include "passes/planner/cost/Cluster.h"
 
 namespace kerf::planner {
 
@@ -19,12 +20,31 @@ std::vector<int64_t> divisorsOf(int64_t number,
 std::vector<int64_t> depthsOf(Scheme scheme, int64_t tp,
                               std::optional<int64_t> pin = std::nullopt);
 
-/// Every way to cut the ops: each mesh, micro-batch size, scheme and `sp`. The
-/// other keys have their pinned or first values. Unless that is pinned, devices
-/// stay idle only if no layout can use them all. `pins` have been through
-/// `resolvePins`. Throws `InputError` rather than return none.
-std::vector<Layout> listLayouts(const Program &program, int64_t devices,
-                                const Pins &pins);
+/// How many of the devices a plan may use, the most first. In a small cluster
+/// that is any number, and in a large one a round number.
+std::vector<int64_t> listDeviceCounts(const Cluster &cluster, const Pins &pins);
+
+/// Every way to cut the ops over `used` devices: each mesh and its order, and
+/// each micro-batch size, scheme and `sp`. The other keys have their pinned or
+/// first values. `pins` have been through `resolvePins`.
+std::vector<Layout> listLayouts(const Program &program, const Cluster &cluster,
+                                const Pins &pins, int64_t used);
+
+/// False if, say, `zero=3` is pinned and there is nothing for it to split over.
+bool givesEachPinEffect(const Layout &layout, const Pins &pins, int64_t layers);
+
+// The values that the pins leave open for a layout's other keys.
+
+/// Each with its number of chunks.
+std::vector<std::pair<ScheduleKind, int64_t>>
+listSchedules(const Program &program, const Layout &layout, const Pins &pins);
+/// Each with its number of `replicas`.
+std::vector<std::pair<int64_t, int64_t>> listZeroStages(const Program &program,
+                                                        const Cluster &cluster,
+                                                        const Layout &layout,
+                                                        const Pins &pins);
+std::vector<Recompute> listRecomputations(const Program &program,
+                                          const Pins &pins);
 
 } // namespace kerf::planner
 

@@ -201,8 +201,8 @@ private:
   bool isBlocked = false;
 };
 
-Placement::Placement(const PriceList &prices)
-    : leastSeconds(kForbidden), choices(listChoices(prices)) {
+Placement::Placement(const PriceList &prices, bool isRelaxed)
+    : least{kForbidden}, choices(listChoices(prices, isRelaxed)) {
   for (const std::vector<Strategy> &some : choices) {
     if (some.empty()) {
       obstacle = static_cast<int>(savedBytes.size());
@@ -212,16 +212,38 @@ Placement::Placement(const PriceList &prices)
     savedBytes.emplace_back(some.size());
   }
   Builder(*this, prices).build();
-  std::optional<std::vector<int>> picked = minimize(seconds);
+  least = {leastOf(seconds), leastLayerSeconds(prices.program)};
+}
+
+double Placement::leastOf(const std::vector<CostTable> &tables) const {
+  std::optional<std::vector<int>> picked = minimize(tables);
   if (!picked)
-    return;
-  leastSeconds = 0;
-  for (const CostTable &table : seconds) {
+    return kForbidden;
+  double sum = 0;
+  for (const CostTable &table : tables) {
     size_t entry = 0;
     for (int decision : table.variables)
       entry = entry * choices[decision].size() + (*picked)[decision];
-    leastSeconds += table.costs[entry];
+    sum += table.costs[entry];
   }
+  return sum;
+}
+
+double Placement::leastLayerSeconds(const Program &program) const {
+  int routine = std::ranges::find_if(program.blocks, &Block::isLayer)->routine;
+  if (std::ranges::any_of(program.blocks, [&](const Block &block) {
+        return block.isLayer != (block.routine == routine);
+      }))
+    return 0;
+  std::vector<bool> isInside(choices.size());
+  for (int op : program.routines[routine].ops)
+    isInside[program.ops[op].decision] = true;
+  std::vector<CostTable> inside;
+  std::ranges::copy_if(seconds, std::back_inserter(inside), [&](auto &table) {
+    return isInside[table.variables.front()] &&
+           isInside[table.variables.back()];
+  });
+  return leastOf(inside) / real(program.layers());
 }
 
 std::optional<std::vector<int>>
@@ -235,7 +257,7 @@ Placement::minimize(std::vector<CostTable> tables) const {
 
 std::optional<std::vector<Strategy>>
 Placement::solve(const PriceList &prices, double secondsPerByte) const {
-  if (leastSeconds == kForbidden)
+  if (least.seconds == kForbidden)
     return std::nullopt;
   std::vector<CostTable> tables = seconds;
   double inFlight = real(std::min(prices.microBatches, prices.layout.pp));

@@ -8,12 +8,26 @@
 
 namespace kerf::planner {
 
+/// The least that one micro-batch takes.
+struct LeastTimes {
+  /// Through all blocks; infinite if the layout cannot split the batch.
+  double seconds = 0;
+  /// Through a layer, if all layers are alike.
+  double layerSeconds = 0;
+
+  LeastTimes operator*(double scale) const {
+    return {seconds * scale, layerSeconds * scale};
+  }
+  auto operator<=>(const LeastTimes &) const = default;
+};
+
 /// All blocks are solved together, each distinct one once, weighted by its
 /// calls. So a split can run on from one block into the next, and tied weights
 /// agree.
 class Placement {
 public:
-  explicit Placement(const PriceList &prices);
+  /// `isRelaxed` is as for `listChoices`.
+  explicit Placement(const PriceList &prices, bool isRelaxed = false);
 
   /// The choices with the least `seconds + secondsPerByte · bytes`, where the
   /// seconds are one micro-batch's through all blocks, with its share of the
@@ -22,10 +36,8 @@ public:
   std::optional<std::vector<Strategy>> solve(const PriceList &prices,
                                              double secondsPerByte = 0) const;
 
-  /// The least that one micro-batch takes through all blocks; infinite if there
-  /// are no choices.
-  double leastSeconds = 0;
-  /// If there are none, a decision that needs the batch whole.
+  LeastTimes least;
+  /// If there are no choices, a decision that needs the batch whole.
   int obstacle = 0;
   /// Unless rows mix, the number of replicas and stages makes no difference,
   /// and `solve` takes the prices of any.
@@ -35,6 +47,8 @@ private:
   class Builder;
 
   std::optional<std::vector<int>> minimize(std::vector<CostTable> tables) const;
+  double leastOf(const std::vector<CostTable> &tables) const;
+  double leastLayerSeconds(const Program &program) const;
 
   Choices choices;
   std::vector<CostTable> seconds;

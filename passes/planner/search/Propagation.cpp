@@ -13,15 +13,15 @@ bool isActivation(const Decision &decision) {
     return factor.name == decision.tagged[Batch] ||
            has(decision.sequence, factor.name);
   };
-  return !decision.isJunction && !decision.isWeight &&
-         std::ranges::any_of(decision.factors, isToken) &&
+  return !decision.isJunction && !decision.isWeight && decision.tagged[Batch] &&
          !std::ranges::all_of(decision.factors, isToken);
 }
 
 namespace {
 
-/// Bounds the search's tables. The choices from the nearest pins come first.
-constexpr size_t kMostChoices = 24;
+/// Bounds the search's tables. The choices from the nearest pins come first,
+/// and guesses at where spare axes might go leave half of the room to them.
+constexpr size_t kMostChoices = 32;
 
 class Propagator {
 public:
@@ -155,7 +155,7 @@ private:
     const Op &op = program.ops[port.op];
     const Decision &decision = program.decisions[op.decision];
     Found &mine = found[op.decision];
-    if (mine.isSeed || (decision.isOutput && !isGrid))
+    if (mine.isSeed)
       return;
     // What the op cannot take in the same place may suit another factor.
     Axes spare = offer.sharding.partial;
@@ -223,7 +223,7 @@ private:
     for (const Factor &factor : decision.factors) {
       Strategy wider = choice;
       wider.splits[factor.name] = join(choice.axesOf(factor.name), {part});
-      if (factor.size > 1 && mine.offered.size() < kMostChoices &&
+      if (factor.size > 1 && mine.offered.size() < kMostChoices / 2 &&
           allows(prices, decision, wider))
         complete(decision, mine, wider, spare);
     }

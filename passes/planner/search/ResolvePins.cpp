@@ -25,6 +25,10 @@ std::string nearestDivisors(std::string_view key, int64_t wanted,
 void checkStages(int64_t layers, const Pins &pins) {
   const std::vector<int64_t> &stages = *pins.stages;
   int64_t sum = std::reduce(stages.begin(), stages.end());
+  if (pins.chunks > 1 && pins.pp == std::ssize(stages))
+    throw InputError(std::format(
+        "stages= must give each stage a layer for each of its {} chunks",
+        *pins.chunks));
   if (*pins.pp * *pins.chunks != std::ssize(stages))
     throw InputError(std::format(
         "stages= lists {} stages, but pp={}{}", stages.size(), *pins.pp,
@@ -159,6 +163,21 @@ void checkScheme(const Pins &pins) {
                                either(nearestSchemes(pins))));
 }
 
+/// For a grid whose size is left to the search.
+void checkRoomForGrid(int64_t devices, const Pins &pins) {
+  if (pins.tp || !pins.scheme || !hasGrid(*pins.scheme))
+    return;
+  int64_t room = (devices - pins.idle.value_or(0)) / pins.dp.value_or(1) /
+                 pins.pp.value_or(1) / pins.cp.value_or(1);
+  int64_t least =
+      pins.scheme == Scheme::ThreeD ? 8 : 4 * pins.depth.value_or(1);
+  if (room < least)
+    throw InputError(std::format(
+        "scheme={} needs at least {} devices for tp, but there are {}; use a "
+        "larger cluster, or try scheme={}",
+        nameOf(*pins.scheme), least, room, room >= 4 ? "2d" : "1d"));
+}
+
 void checkAmongThemselves(const Pins &pins) {
   checkScheme(pins);
   if (pins.chunks > 1 && pins.schedule != ScheduleKind::Interleaved)
@@ -187,10 +206,7 @@ void checkAmongThemselves(const Pins &pins) {
 void addPinsOfStages(Pins &pins) {
   std::vector<int64_t> &stages = *pins.stages;
   int64_t listed = std::ssize(stages);
-  if (!pins.pp)
-    pins.pp = listed % pins.chunks.value_or(1) == 0 && listed > pins.chunks
-                  ? listed / pins.chunks.value_or(1)
-                  : listed;
+  pins.pp = pins.pp.value_or(listed);
   if (!pins.chunks && pins.schedule == ScheduleKind::Interleaved && pins.pp > 1)
     pins.chunks = std::max<int64_t>(listed / *pins.pp, 2);
   pins.chunks = pins.chunks.value_or(1);
@@ -237,6 +253,7 @@ Pins resolvePins(const Program &program, int64_t devices, const Pins &given) {
         "larger cluster, or tp=1 to ignore its pins",
         *pins.tp, devices));
   checkAgainstCluster(devices, pins);
+  checkRoomForGrid(devices, pins);
   return pins;
 }
 

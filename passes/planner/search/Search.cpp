@@ -1,17 +1,23 @@
 // The outer search: layouts, best first, under bounds that never overestimate.
 
 #include "passes/planner/search/Search.h"
+#include "passes/planner/cost/FrameworkRules.h"
 #include "passes/planner/cost/Simulation.h"
+#include "passes/planner/search/Bounds.h"
+#include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
-#include "passes/planner/search/Placement.h"
+#include "passes/planner/search/Relaxations.h"
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/search/StageCut.h"
 #include "passes/planner/search/Variants.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
+#include <deque>
 #include <format>
 #include <limits>
+#include <list>
+#include <memory>
 #include <queue>
 #include <set>
 #include <utility>
@@ -30,193 +36,317 @@ constexpr double kNever = std::numeric_limits<double>::infinity();
       prices.program.batch));
 }
 
-/// Makes each placement once, for all the layouts that can share it.
-class Placements {
-public:
-  const Placement &of(const PriceList &prices) {
-    const Layout &layout = prices.layout;
-    Key key{layout.tp,    layout.cp, layout.micro,  layout.scheme,
-            layout.depth, layout.sp, layout.dp > 1, prices.microBatches > 1};
-    const Placement &shared = known.try_emplace({key, 0}, prices).first->second;
-    return shared.mixesRows
-               ? known.try_emplace({key, layout.dp}, prices).first->second
-               : shared;
-  }
-
-private:
-  using Key =
-      std::tuple<int64_t, int64_t, int64_t, Scheme, int64_t, bool, bool, bool>;
-  std::map<std::pair<Key, int64_t>, Placement> known;
-};
+[[noreturn]] void refusePins(const Program &program, int64_t devices) {
+  throw InputError(std::format(
+      "no layout with these pins uses {} devices for a batch of {} and {} "
+      "layers; pin fewer keys",
+      devices, program.batch, program.layers()));
+}
 
 class Search {
 public:
   Search(const Program &program, const Cluster &cluster, const Pins &pins,
-         size_t count)
-      : program(program), cluster(cluster), pins(pins), count(count),
-        layouts(listLayouts(program, cluster.devices, pins)) {
-    const Device &device = cluster.device;
-    bool usesBf16 = std::ranges::any_of(
-        program.tensors, [](auto &t) { return t.elementBytes == 2; });
-    arithmeticSeconds =
-        flopsOf(program) / std::max(device.f32FlopsPerSecond,
-                                    usesBf16 ? device.bf16FlopsPerSecond : 0);
-    for (const Parameter &parameter : program.parameters)
-      parameterElements[{parameter.elementBytes, parameter.isTrained}] +=
-          elementsOf(parameter.shape);
-  }
+         const SearchOptions &options)
+      : program(program), cluster(cluster), pins(pins), options(options),
+        relaxations(program, cluster, pins, placements),
+        bounds(program, cluster, pins), counts(listDeviceCounts(cluster, pins)),
+        triesSmallerPlacements(pins.scheme == Scheme::Auto) {}
 
-  /// Each layout waits in a queue under a bound on its time. The first comes
-  /// from its FLOPs alone, and the second from its placement.
-  std::vector<Plan> fastest() {
-    struct Entry {
-      double leastSeconds;
-      size_t layout;
-      bool isPlaced;
-      auto operator<=>(const Entry &) const = default;
-    };
-    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
-    for (size_t i = 0; i < layouts.size(); ++i) {
-      const Layout &layout = layouts[i];
-      if (leastBytes(layout) <= real(cluster.device.memoryBytes))
-        queue.push(
-            {leastSeconds(layout,
-                          arithmeticSeconds * real(layout.micro) /
-                              real(program.batch * layout.tp * layout.cp)),
-             i, false});
+  SearchResult run() && {
+    Limits limits{kNever, cluster.device.memoryBytes};
+    result.ranked = fastest(options.count, limits);
+    if (result.ranked.empty() && !std::exchange(triesSmallerPlacements, true))
+      result.ranked = fastest(options.count, limits);
+    if (result.ranked.empty()) {
+      result.ranked = {smallest()};
+      return std::move(result);
     }
-    while (!queue.empty() && queue.top().leastSeconds < limitSeconds()) {
-      Entry entry = queue.top();
-      queue.pop();
-      PriceList prices(program, cluster, layouts[entry.layout]);
-      const Placement &placement = placements.of(prices);
-      if (entry.isPlaced)
-        tryLayout(prices, placement);
-      else
-        queue.push({leastSeconds(prices.layout, placement.leastSeconds),
-                    entry.layout, true});
+    std::ranges::copy(result.ranked, std::back_inserter(priced));
+    for (int64_t bytes = result.ranked.front().peakBytes();
+         options.wantsWholeFront && !isLate();) {
+      std::vector<Plan> next = fastest(1, {kNever, bytes / 10 * 9});
+      if (next.empty())
+        break;
+      bytes = priced.emplace_back(std::move(next.front())).peakBytes();
     }
-    return std::move(ranked);
-  }
-
-  Plan smallest() {
-    std::ranges::stable_sort(layouts, {}, [&](const Layout &layout) {
-      return std::pair(leastBytes(layout), layout.micro);
+    std::ranges::stable_sort(priced, {}, [](const Plan &plan) {
+      return std::pair(plan.stepSeconds, plan.peakBytes());
     });
+    for (Plan &plan : priced)
+      if (result.front.empty() ||
+          plan.peakBytes() < result.front.back().peakBytes())
+        result.front.push_back(std::move(plan));
+    return std::move(result);
+  }
+
+private:
+  struct Found {
+    Plan plan;
+    const Chain *chain = nullptr;
+  };
+  /// A layout that waits under a bound on its time.
+  struct Entry {
+    double leastSeconds;
+    size_t layout;
+    /// The bound on one micro-batch that this came from.
+    LeastTimes micro;
+    bool isRough;
+
+    auto operator<=>(const Entry &) const = default;
+  };
+  /// One search for the fastest plans within some limits.
+  struct Round {
+    size_t count;
+    Limits limits;
+    std::vector<Found> ranked = {};
+    std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
+    /// What is left to price of each layout that is placed, the best last.
+    std::map<size_t, std::vector<Variant>> variants = {};
+  };
+
+  bool isLate() {
+    if (options.deadline &&
+        std::chrono::steady_clock::now() > *options.deadline)
+      result.isComplete = false;
+    return !result.isComplete;
+  }
+
+  /// Lists the layouts that leave the next fewest devices idle.
+  void listMore() {
+    std::vector<Layout> more =
+        listLayouts(program, cluster, pins, counts[listed++]);
+    std::erase_if(more, [&](const Layout &layout) {
+      std::optional<std::string> why = whyCannotRun(program, layout);
+      if (why && refusal.empty())
+        refusal = *why;
+      return why.has_value();
+    });
+    auto isIdle = [&, layers = program.layers()](const Layout &layout) {
+      return !givesEachPinEffect(layout, pins, layers);
+    };
+    if (!layouts.empty() || !std::ranges::all_of(more, isIdle))
+      std::erase_if(more, isIdle);
+    std::ranges::move(more, std::back_inserter(layouts));
+    candidates.resize(layouts.size());
+  }
+
+  Candidate &candidateOf(size_t index) {
+    if (!candidates[index])
+      candidates[index] = std::make_unique<Candidate>(
+          program, cluster, layouts[index], placements);
+    return *candidates[index];
+  }
+
+  LeastTimes leastTimes(size_t index) const {
+    return candidates[index] ? candidates[index]->placement.least
+                             : relaxations.leastTimes(layouts[index]);
+  }
+
+  std::vector<Plan> fastest(size_t count, Limits limits) {
+    Round round{count, limits};
+    for (size_t queued = 0;;) {
+      for (; queued < layouts.size(); ++queued)
+        enqueue(round, queued, /*isRough=*/true);
+      double next =
+          round.queue.empty() ? kNever : round.queue.top().leastSeconds;
+      if (listed < counts.size() &&
+          relaxations.leastStepSeconds(counts[listed]) <
+              std::min(next, round.limits.seconds)) {
+        listMore();
+        continue;
+      }
+      if (next >= round.limits.seconds || (!priced.empty() && isLate()))
+        break;
+      advance(round);
+    }
+    std::vector<Plan> plans;
+    for (Found &found : round.ranked)
+      plans.push_back(isLate()
+                          ? std::move(found.plan)
+                          : polishStages(*found.chain, std::move(found.plan),
+                                         pins, timetables, limits.bytes));
+    std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
+    return plans;
+  }
+
+  void enqueue(Round &round, size_t index, bool isRough) {
+    LeastTimes micro = leastTimes(index);
+    double least = bounds.roughSeconds(layouts[index], micro.seconds);
+    if (!isRough && least < round.limits.seconds) {
+      std::vector<Variant> variants =
+          bounds.listVariants(layouts[index], micro, round.limits.bytes);
+      if (variants.empty())
+        return;
+      least =
+          std::ranges::min(variants, {}, &Variant::leastSeconds).leastSeconds;
+    }
+    if (least < round.limits.seconds)
+      round.queue.push({least, index, micro, isRough});
+  }
+
+  /// Takes the layout with the least bound, and raises that bound by the next
+  /// cheapest means: a closer formula, a smaller size's placement, its own
+  /// placement, and at last the price of a variant.
+  void advance(Round &round) {
+    Entry entry = round.queue.top();
+    round.queue.pop();
+    size_t index = entry.layout;
+    const Layout &layout = layouts[index];
+    if (LeastTimes micro = leastTimes(index);
+        micro != entry.micro || entry.isRough)
+      return enqueue(round, index, entry.isRough && micro != entry.micro);
+    if (!candidates[index]) {
+      if (layouts.size() == 1 || !relaxations.refine(layout))
+        candidateOf(index);
+      return enqueue(round, index, /*isRough=*/false);
+    }
+
+    auto [known, isNew] = round.variants.try_emplace(index);
+    std::vector<Variant> &left = known->second;
+    if (isNew) {
+      left = bounds.listVariants(layout, entry.micro, round.limits.bytes);
+      std::erase_if(left, [&](const Variant &variant) {
+        return variant.leastSeconds >= round.limits.seconds ||
+               whyCannotRun(program, variant.applyTo(layout));
+      });
+      std::ranges::stable_sort(left, {}, &Variant::leastSeconds);
+      std::ranges::reverse(left);
+    }
+    if (left.empty())
+      return;
+    Variant variant = left.back();
+    left.pop_back();
+    if (variant.leastSeconds >= limitsFor(round, layout).seconds)
+      return;
+    // Recomputing cannot win where the plan fits without it, or is too slow
+    // already.
+    bool isTooLarge = tryVariant(round, *candidates[index], variant);
+    if (!isTooLarge && variant.recompute == Recompute::None)
+      std::erase_if(left, [&](const Variant &other) {
+        return std::tie(other.schedule, other.chunks, other.zero,
+                        other.replicas) ==
+               std::tie(variant.schedule, variant.chunks, variant.zero,
+                        variant.replicas);
+      });
+    if (!left.empty())
+      round.queue.push({left.back().leastSeconds, index, entry.micro, false});
+  }
+
+  /// The plan that a layout must beat to be ranked: one with its mesh and
+  /// micro-batch, if there is one.
+  static std::vector<Found>::iterator rivalOf(Round &round,
+                                              const Layout &layout) {
+    return std::ranges::find_if(round.ranked, [&](const Found &found) {
+      const Layout &other = found.plan.layout;
+      return std::tie(other.dp, other.cp, other.tp, other.pp, other.micro) ==
+             std::tie(layout.dp, layout.cp, layout.tp, layout.pp, layout.micro);
+    });
+  }
+
+  static Limits limitsFor(Round &round, const Layout &layout) {
+    auto rival = rivalOf(round, layout);
+    return rival == round.ranked.end()
+               ? round.limits
+               : Limits{rival->plan.stepSeconds, round.limits.bytes};
+  }
+
+  /// Says whether its fastest placement lacked memory.
+  bool tryVariant(Round &round, Candidate &candidate, const Variant &variant) {
+    Layout layout = variant.applyTo(candidate.prices.layout);
+    bool lacksMemory = false;
+    for (size_t i = 0; const Chain *chain = candidate.chain(i); ++i) {
+      VariantResult tried = priceVariant(*chain, layout, pins, timetables,
+                                         limitsFor(round, layout));
+      lacksMemory |= tried.lacksMemory;
+      if (tried.fastest)
+        rank(round, {std::move(*tried.fastest), chain});
+      if (tried.fastest || !tried.lacksMemory || !triesSmallerPlacements)
+        break;
+    }
+    return lacksMemory;
+  }
+
+  void rank(Round &round, Found found) {
+    std::vector<Found> &ranked = round.ranked;
+    priced.push_back(found.plan);
+    if (auto rival = rivalOf(round, found.plan.layout); rival != ranked.end())
+      ranked.erase(rival);
+    auto place = std::ranges::find_if(ranked, [&](const Found &other) {
+      return found.plan.stepSeconds * (1 + kTie) < other.plan.stepSeconds;
+    });
+    ranked.insert(place, std::move(found));
+    if (ranked.size() >= round.count) {
+      ranked.resize(round.count);
+      round.limits.seconds = ranked.back().plan.stepSeconds;
+    }
+  }
+
+  /// The closest plan, among the meshes that have the least to hold.
+  Plan smallest() {
+    constexpr size_t kMostMeshes = 24;
+    if (layouts.empty() && !refusal.empty())
+      throw InputError(refusal + "; change the layout, or --framework");
+    if (layouts.empty())
+      refusePins(program, counts.front());
+    std::vector<std::pair<double, size_t>> order;
+    for (size_t i = 0; i < layouts.size(); ++i)
+      order.emplace_back(bounds.leastBytes(layouts[i]), i);
+    std::ranges::sort(order);
     std::optional<Plan> best;
     // A larger micro-batch only adds to what a mesh must hold.
-    std::set<std::tuple<int64_t, int64_t, int64_t, Scheme, int64_t, bool>>
+    std::set<std::tuple<int64_t, int64_t, int64_t, int64_t, Scheme, bool>>
         tried;
-    for (const Layout &layout : layouts) {
-      if (best && leastBytes(layout) >= real(best->peakBytes()))
+    for (auto [bytes, index] : order) {
+      const Layout &layout = layouts[index];
+      if (best && (bytes >= real(best->peakBytes()) ||
+                   tried.size() >= kMostMeshes || isLate()))
         break;
-      std::tuple mesh(layout.dp, layout.cp, layout.tp, layout.scheme,
-                      layout.depth, layout.sp);
-      if (tried.contains(mesh))
-        continue;
-      PriceList prices(program, cluster, layout);
-      const Placement &placement = placements.of(prices);
-      if (placement.leastSeconds == kNever)
+      std::tuple mesh(layout.dp, layout.cp, layout.tp, layout.pp, layout.scheme,
+                      layout.sp);
+      if (tried.contains(mesh) ||
+          candidateOf(index).placement.least.seconds == kNever)
         continue;
       tried.insert(mesh);
-      Chain chain(prices,
-                  *placement.solve(prices, 1000 * evenPrice(placement)));
-      if (Plan plan = findSmallestVariant(chain, pins, timetables);
-          !best || plan.peakBytes() < best->peakBytes())
-        best = std::move(plan);
+      for (size_t i = 0; const Chain *chain = candidates[index]->chain(i); ++i)
+        if (Plan plan = findSmallestVariant(*chain, pins, timetables);
+            !best || plan.peakBytes() < best->peakBytes())
+          best = std::move(plan);
     }
     if (!best)
       refuseBatchSplit(PriceList(program, cluster, layouts.front()));
     return std::move(*best);
   }
 
-private:
-  double leastSeconds(const Layout &layout, double microBatchSeconds) const {
-    bool isPlain = pins.schedule == ScheduleKind::OneFOneB ||
-                   pins.schedule == ScheduleKind::GPipe;
-    return leastPipelineSeconds(layout,
-                                program.batch / (layout.dp * layout.micro),
-                                microBatchSeconds, isPlain ? 1 : 0);
-  }
-
-  /// An even share of the parameters, under the highest ZeRO stage.
-  double leastBytes(Layout layout) const {
-    layout.zero = pins.zero.value_or(3);
-    PriceList prices(program, cluster, layout);
-    double bytes = 0;
-    for (const auto &[kind, elements] : parameterElements)
-      bytes += real(priceBucket(prices, layout,
-                                {.elements = elements,
-                                 .elementBytes = kind.first,
-                                 .isTrained = kind.second,
-                                 .partial = {}})
-                        .memory.totalBytes());
-    return real(cluster.device.reservedBytes) +
-           bytes / real(layout.tp * layout.pp);
-  }
-
-  double limitSeconds() const {
-    return ranked.size() < count ? kNever : ranked.back().stepSeconds;
-  }
-
-  /// At this price, all of the memory is worth as much as all of the time.
-  double evenPrice(const Placement &placement) const {
-    return placement.leastSeconds / real(cluster.device.memoryBytes);
-  }
-
-  /// If the fastest placement does not fit, memory is given a rising price
-  /// until one does.
-  void tryLayout(const PriceList &prices, const Placement &placement) {
-    const Layout &layout = prices.layout;
-    auto rival = std::ranges::find_if(ranked, [&](const Plan &plan) {
-      return plan.layout.mesh() == layout.mesh() &&
-             plan.layout.micro == layout.micro;
-    });
-    double limit = rival == ranked.end() ? limitSeconds() : rival->stepSeconds;
-    std::optional<Plan> best;
-    std::vector<Strategy> tried;
-    for (double share : {0.0, 0.04, 0.64, 10.0, 1000.0}) {
-      std::vector<Strategy> choices =
-          *placement.solve(prices, share * evenPrice(placement));
-      if (choices == std::exchange(tried, choices))
-        continue;
-      Chain chain(prices, std::move(choices));
-      VariantResult result = findFastestVariant(chain, pins, timetables, limit);
-      best = std::move(result.fastest);
-      if (best || !result.lacksMemory || layout.tp == 1)
-        break;
-    }
-    if (!best)
-      return;
-    if (rival != ranked.end())
-      ranked.erase(rival);
-    auto place = std::ranges::upper_bound(ranked, *best, isBetter);
-    ranked.insert(place, std::move(*best));
-    ranked.resize(std::min(ranked.size(), count));
-  }
-
   const Program &program;
   const Cluster &cluster;
   const Pins &pins;
-  size_t count;
-  std::vector<Layout> layouts;
-  /// Of the whole step, on one device at its best rate.
-  double arithmeticSeconds = 0;
-  /// By their element's bytes, and whether they are trained.
-  std::map<std::pair<int64_t, bool>, int64_t> parameterElements;
+  const SearchOptions &options;
   Placements placements;
+  Relaxations relaxations;
+  Bounds bounds;
+  /// The numbers of devices to use, and how many of them have been listed.
+  std::vector<int64_t> counts;
+  size_t listed = 0;
+  /// What the framework had against the first layout that it could not run.
+  std::string refusal;
+  /// Whether a variant that is too large is tried with ops placed for less
+  /// memory.
+  bool triesSmallerPlacements;
+  std::vector<Layout> layouts;
+
+  std::vector<std::unique_ptr<Candidate>> candidates;
   Timetables timetables;
-  std::vector<Plan> ranked;
+  /// Each plan that was ever ranked.
+  std::vector<Plan> priced;
+  SearchResult result;
 };
 
 } // namespace
 
-std::vector<Plan> search(const Program &program, const Cluster &cluster,
-                         const Pins &given, size_t count) {
+SearchResult search(const Program &program, const Cluster &cluster,
+                    const Pins &given, const SearchOptions &options) {
   Pins pins = resolvePins(program, cluster.devices, given);
-  Search search(program, cluster, pins, count);
-  std::vector<Plan> ranked = search.fastest();
-  return ranked.empty() ? std::vector{search.smallest()} : ranked;
+  return Search(program, cluster, pins, options).run();
 }
 
 Plan estimate(const Program &program, const Cluster &cluster,
@@ -225,12 +355,15 @@ Plan estimate(const Program &program, const Cluster &cluster,
   Layout first = layoutOf(pins);
   if (first.schedule == ScheduleKind::Interleaved && first.pp > 1 &&
       !pins.chunks)
-    first.chunks = 2;
+    first.chunks = std::clamp<int64_t>(program.layers() / first.pp, 1, 2);
   Pins all = pinAll(first);
   all.depth = pins.depth;
-  Layout layout = listLayouts(program, cluster.devices,
-                              resolvePins(program, cluster.devices, all))
-                      .front();
+  all = resolvePins(program, cluster.devices, all);
+  std::vector<Layout> layouts =
+      listLayouts(program, cluster, all, first.devices());
+  if (layouts.empty())
+    refusePins(program, first.devices());
+  Layout &layout = layouts.front();
   if (layout.stages.empty())
     layout.stages = cutEvenly(program.layers(), layout.parts());
   PriceList prices(program, cluster, layout);

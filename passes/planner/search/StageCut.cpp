@@ -2,7 +2,8 @@
 #include "passes/planner/cost/Simulation.h"
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
+#include <utility>
 
 namespace kerf::planner {
 
@@ -14,116 +15,163 @@ std::vector<int64_t> cutEvenly(int64_t layers, int64_t stages) {
   return counts;
 }
 
+std::vector<int64_t> cutSparingLast(const Chain &chain, const Layout &layout) {
+  const std::vector<Block> &blocks = chain.prices.program.blocks;
+  const std::vector<Chain::Link> &links = chain.links(Recompute::None, false);
+  int64_t layers = chain.prices.program.layers(),
+          last = layers / layout.parts();
+  size_t block = blocks.size() - 1;
+  double seconds = 0;
+  for (; !blocks[block].isLayer; --block)
+    seconds += links[block].cost.seconds();
+  if (double each = links[block].cost.seconds(); each > 0)
+    last -= std::llround(std::min(real(last - 1), seconds / each));
+  // The extra layers go to the stages in turn, and to the last one last.
+  std::vector<int64_t> counts(layout.parts(),
+                              (layers - last) / (layout.parts() - 1));
+  counts.back() = last;
+  int64_t extra = (layers - last) % (layout.parts() - 1);
+  for (int64_t part = layout.parts() - 2; extra > 0; --part, --extra)
+    ++counts[part];
+  return counts;
+}
+
 namespace {
 
-/// A layer with the blocks that stay with it, or a run of such layers.
-struct Span {
+/// Sums over layers, each with the blocks that stay with it.
+struct Sums {
   double seconds = 0;
-  int64_t fixedBytes = 0, temporaryBytes = 0;
-  /// As in `BlockCost`.
-  int64_t savedBytes = 0, passedBytes = 0, savedLongerBytes = 0;
+  int64_t fixedBytes = 0, savedBytes = 0;
+};
 
-  void add(const Span &other) {
-    seconds += other.seconds;
-    fixedBytes += other.fixedBytes;
-    temporaryBytes = std::max(temporaryBytes, other.temporaryBytes);
-    savedBytes += other.savedBytes;
-    passedBytes += other.passedBytes;
-    savedLongerBytes += other.savedLongerBytes;
+class Cutter {
+public:
+  Cutter(const Chain &chain, const Layout &layout, int64_t memoryBytes)
+      : pipeline(pipelineOf(chain.prices, layout)) {
+    measure(chain, layout);
+    int64_t messageBytes =
+        std::ranges::max(chain.boundaries, {}, &Boundary::forwardBytes)
+            .forwardBytes;
+    roomBytes = memoryBytes - chain.prices.cluster.device.reservedBytes -
+                overheadBytes(chain.prices) - 4 * messageBytes;
   }
-};
 
-struct Score {
-  int64_t excessBytes = 0;
-  double slowestSeconds = 0;
-  /// Among cuts with one bottleneck, this prefers the most even.
-  double sumOfSquares = 0;
-
-  auto operator<=>(const Score &) const = default;
-};
-
-std::vector<Span> measureLayers(const Chain &chain, Layout layout,
-                                bool defersWeights) {
-  const Program &program = chain.prices.program;
-  const std::vector<const BucketCost *> &buckets = chain.bucketCosts(layout);
-  const std::vector<Chain::Link> &kept = chain.links(Recompute::None,
-                                                     defersWeights),
-                                 &replayed = chain.links(layout.recompute,
-                                                         defersWeights);
-  std::vector<Span> layers(program.layers());
-  layout.stages.assign(layers.size(), 1);
-  layout.kept = 0;
-  size_t block = 0;
-  for (auto [layer, recompute] : placeBlocks(program, layout)) {
-    const auto &[cost, uses] =
-        (recompute == Recompute::None ? kept : replayed)[block++];
-    Span span{cost.seconds(),  cost.portBytes,   cost.temporaryBytes,
-              cost.savedBytes, cost.passedBytes, cost.savedLongerBytes};
-    for (const BucketUse &use : uses) {
-      const BucketCost &bucket = *buckets[use.bucket];
-      span.fixedBytes += bucket.memory.totalBytes();
-      span.temporaryBytes +=
-          2 * (bucket.gatheredBytes + bucket.unscatteredBytes);
+  std::vector<int64_t> run() && {
+    double seconds = sums.back().seconds;
+    if (!fill(seconds, roomBytes)) {
+      double most = real(bytesOf(0, 0, layers())) + 1;
+      roomBytes =
+          std::llround(leastThat(real(roomBytes), most, [&](double bytes) {
+            return fill(seconds, std::llround(bytes));
+          }));
     }
-    layers[layer].add(span);
+    fill(leastThat(seconds / real(pipeline.parts() + 1), seconds,
+                   [&](double limit) { return fill(limit, roomBytes); }),
+         roomBytes);
+    return std::move(counts);
   }
-  return layers;
-}
+
+private:
+  void measure(const Chain &chain, const Layout &layout) {
+    bool defers = pipeline.lastPhase() == Phase::Weights, hasLayer = false;
+    const std::vector<const BucketCost *> &buckets = chain.bucketCosts(layout);
+    const std::vector<Chain::Link> &kept = chain.links(Recompute::None, defers),
+                                   &replayed =
+                                       chain.links(layout.recompute, defers);
+    const std::vector<Block> &blocks = chain.prices.program.blocks;
+    sums.reserve(blocks.size() + 1);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      if (blocks[i].isLayer && std::exchange(hasLayer, true)) {
+        sums.push_back(sums.back());
+        temporaryBytes.push_back(0);
+      }
+      const Chain::Link &link = (blocks[i].isLayer ? replayed : kept)[i];
+      Sums &sum = sums.back();
+      sum.seconds += link.cost.seconds();
+      sum.fixedBytes += link.cost.portBytes;
+      sum.savedBytes += link.cost.savedBytes + link.cost.savedLongerBytes;
+      int64_t temporary = link.cost.temporaryBytes;
+      for (const BucketUse &use : link.buckets) {
+        const BucketCost &bucket = *buckets[use.bucket];
+        sum.fixedBytes += bucket.memory.totalBytes();
+        temporary += 2 * (bucket.gatheredBytes + bucket.unscatteredBytes);
+      }
+      temporaryBytes.back() = std::max(temporaryBytes.back(), temporary);
+    }
+    if (layers() > 2)
+      innerTemporaryBytes = *std::max_element(temporaryBytes.begin() + 1,
+                                              temporaryBytes.end() - 1);
+  }
+
+  int64_t layers() const { return std::ssize(temporaryBytes); }
+
+  /// Near enough to cut by, and far cheaper than a timetable.
+  int64_t inFlight(int64_t part) const {
+    if (!pipeline.train)
+      return 1;
+    int64_t stages = pipeline.stages, ahead = stages - pipeline.stageOf(part);
+    if (pipeline.kind == ScheduleKind::GPipe)
+      ahead = pipeline.microBatches;
+    else if (pipeline.kind == ScheduleKind::ZeroBubble)
+      ahead = stages;
+
+    return std::min(ahead, pipeline.microBatches);
+  }
+
+  int64_t bytesOf(int64_t part, int64_t begin, int64_t end) const {
+    return sums[end].fixedBytes - sums[begin].fixedBytes +
+           inFlight(part) * (sums[end].savedBytes - sums[begin].savedBytes) +
+           std::max({innerTemporaryBytes, temporaryBytes[begin],
+                     temporaryBytes[end - 1]});
+  }
+
+  /// Gives each part all the layers that it can take, from the last part, which
+  /// has the least in flight. Says whether all are within the limits.
+  bool fill(double seconds, int64_t bytes) {
+    counts.resize(pipeline.parts());
+    bool isWithin = true;
+    for (int64_t part = pipeline.parts() - 1, end = layers(); part >= 0;
+         --part) {
+      auto isOver = [&](int64_t begin) {
+        return sums[end].seconds - sums[begin].seconds > seconds ||
+               bytesOf(part, begin, end) > bytes;
+      };
+      int64_t begin = part;
+      for (int64_t last = part == 0 ? 0 : end - 1; begin < last;)
+        if (int64_t middle = (begin + last) / 2; isOver(middle))
+          begin = middle + 1;
+        else
+          last = middle;
+      isWithin &= !isOver(begin);
+      counts[part] = end - begin;
+      end = begin;
+    }
+    return isWithin;
+  }
+
+  template <typename Test>
+  static double leastThat(double low, double high, Test passes) {
+    constexpr double kPrecision = 1e-3;
+    while (high - low > kPrecision * std::abs(high)) {
+      double middle = (low + high) / 2;
+      (passes(middle) ? high : low) = middle;
+    }
+    return high;
+  }
+
+  Pipeline pipeline;
+  /// Before each layer, and after the last.
+  std::vector<Sums> sums = std::vector<Sums>(2);
+  std::vector<int64_t> temporaryBytes = {0};
+  int64_t innerTemporaryBytes = 0, roomBytes = 0;
+  std::vector<int64_t> counts;
+};
 
 } // namespace
 
 std::vector<int64_t> cutByCost(const Chain &chain, const Layout &layout,
-                               const SlottedTimetable &timetable) {
-  const Pipeline &pipeline = timetable.timetable.pipeline();
-  std::vector<Span> layers =
-      measureLayers(chain, layout, pipeline.lastPhase() == Phase::Weights);
-  int64_t count = std::ssize(layers), stages = pipeline.parts();
-  const Device &device = chain.prices.cluster.device;
-  Boundary widest =
-      std::ranges::max(chain.boundaries, {}, &Boundary::forwardBytes);
-
-  // best[n] is the best way to put the first n layers into the stages so far.
-  constexpr Score kNone{std::numeric_limits<int64_t>::max()};
-  std::vector<Score> best(count + 1, kNone);
-  best[0] = {};
-  std::vector<std::vector<int64_t>> taken(stages,
-                                          std::vector<int64_t>(count + 1));
-  for (int64_t stage = 0; stage < stages; ++stage) {
-    const Slots &slots = timetable.slots[stage];
-    int64_t room = (device.memoryBytes - device.reservedBytes -
-                    overheadBytes(chain.prices)) /
-                       pipeline.chunks -
-                   slots.bytesOf(widest, widest);
-    std::vector<Score> next(count + 1, kNone);
-    for (int64_t end = stage + 1; end <= count - (stages - 1 - stage); ++end) {
-      Span span;
-      for (int64_t begin = end - 1; begin >= stage; --begin) {
-        span.add(layers[begin]);
-        int64_t bytes =
-            span.fixedBytes + span.temporaryBytes / pipeline.chunks +
-            slots.saved * span.savedBytes + slots.passed * span.passedBytes +
-            slots.savedLonger * span.savedLongerBytes;
-        Score alone{std::max<int64_t>(0, bytes - room), span.seconds, 0};
-        if (next[end] < alone)
-          break;
-        if (best[begin] == kNone)
-          continue;
-        Score score{std::max(best[begin].excessBytes, alone.excessBytes),
-                    std::max(best[begin].slowestSeconds, span.seconds),
-                    best[begin].sumOfSquares + span.seconds * span.seconds};
-        if (score < next[end]) {
-          next[end] = score;
-          taken[stage][end] = end - begin;
-        }
-      }
-    }
-    best = std::move(next);
-  }
-
-  std::vector<int64_t> counts(stages);
-  for (int64_t stage = stages, end = count; stage-- > 0; end -= counts[stage])
-    counts[stage] = taken[stage][end];
-  return counts;
+                               int64_t memoryBytes) {
+  return Cutter(chain, layout, memoryBytes).run();
 }
 
 } // namespace kerf::planner

@@ -1,6 +1,5 @@
-// The middle search: with every op placed, the keys that trade time against
-// memory without cutting any op differently. They are ZeRO, the schedule, the
-// stages and recomputation.
+// The middle search: with every op placed and every other key chosen, where to
+// cut the stages and how many layers to recompute.
 
 #ifndef KERF_PASSES_PLANNER_SEARCH_VARIANTS_H
 #define KERF_PASSES_PLANNER_SEARCH_VARIANTS_H
@@ -9,28 +8,32 @@
 
 namespace kerf::planner {
 
-/// Fitting comes first; then the faster of two that fit, or the smaller of two
-/// that do not.
-bool isBetter(const Plan &a, const Plan &b);
+/// A plan must be faster by this share to beat a simpler one.
+inline constexpr double kTie = 1e-9;
 
-/// No pipeline of `layout.pp` stages does micro-batches of `seconds` each in
-/// less, if a stage can start on the first once `leadShare` of the work that
-/// earlier stages have for it is done.
-double leastPipelineSeconds(const Layout &layout, int64_t microBatches,
-                            double seconds, double leadShare);
+struct Limits {
+  double seconds = 0;
+  int64_t bytes = 0;
+};
 
 struct VariantResult {
-  /// The fastest that fits and takes less than the limit.
+  /// The fastest within the limits.
   std::optional<Plan> fastest;
-  /// Whether some variant was fast enough, but too large.
+  /// Whether some cut might have been fast enough, but was too large.
   bool lacksMemory = false;
 };
-VariantResult findFastestVariant(const Chain &chain, const Pins &pins,
-                                 Timetables &timetables, double limitSeconds);
+VariantResult priceVariant(const Chain &chain, Layout layout, const Pins &pins,
+                           Timetables &timetables, Limits limits);
 
 /// The variant that needs the least memory.
 Plan findSmallestVariant(const Chain &chain, const Pins &pins,
                          Timetables &timetables);
+
+/// Tries each number of chunks, and then moves single layers between the stages
+/// for as long as that makes the plan faster. The first cuts see only the
+/// slowest stage, and not the bubbles.
+Plan polishStages(const Chain &chain, Plan plan, const Pins &pins,
+                  Timetables &timetables, int64_t memoryBytes);
 
 } // namespace kerf::planner
 

@@ -1,0 +1,59 @@
+// A lower bound on one micro-batch's time, from placements at smaller sizes.
+//
+// One device can do the work of k in at most k times as long, and needs no more
+// communication for it. So the device-seconds that a row takes can only grow as
+// the tensor axis or the context axis is multiplied, or the micro-batch
+// divided. And devices that share rows by `cp` or `depth` are no faster than
+// devices with as much work in rows of their own. One placement at a small size
+// thus bounds all the layouts beyond it, and most sizes are never placed at
+// all.
+
+#ifndef KERF_PASSES_PLANNER_SEARCH_RELAXATIONS_H
+#define KERF_PASSES_PLANNER_SEARCH_RELAXATIONS_H
+
+#include "passes/planner/search/Candidate.h"
+
+namespace kerf::planner {
+
+class Relaxations {
+public:
+  Relaxations(const Program &program, const Cluster &cluster, const Pins &pins,
+              Placements &placements);
+
+  /// Of a step under any layout on so many devices.
+  double leastStepSeconds(int64_t devices) const;
+  /// From the sizes placed so far.
+  LeastTimes leastTimes(const Layout &layout) const;
+  /// Places the smallest size that bears on the layout and has not been placed.
+  /// Says whether there was one.
+  bool refine(const Layout &layout);
+
+private:
+  /// It stands for any number of replicas and stages, and any order of the
+  /// axes. One size with `auto` and `sp` stands for `1d` and for no `sp` too.
+  struct Size {
+    Scheme scheme = Scheme::OneD;
+    int64_t tp = 1, depth = 1, cp = 1, micro = 1;
+
+    auto operator<=>(const Size &) const = default;
+  };
+  Size sizeOf(const Layout &layout) const;
+  /// The tensor axis alone, on the whole batch. Every micro-batch shares it.
+  Size wholeBatchOf(Size size) const;
+  /// One whose rows take no more device-seconds.
+  Size parentOf(Size size) const;
+  LeastTimes place(const Size &size);
+  const LeastTimes &nearestKnown(Size size) const;
+  bool refine(Size size, int64_t tp);
+
+  const Program &program;
+  const Cluster &cluster;
+  const Pins &pins;
+  Placements &placements;
+  /// The device-seconds of a row.
+  std::map<Size, LeastTimes> rowSeconds;
+};
+
+} // namespace kerf::planner
+
+#endif // KERF_PASSES_PLANNER_SEARCH_RELAXATIONS_H
