@@ -2,10 +2,9 @@
 // RUN:   --graph-plan='cluster=h100:4 layout=micro=4096' --kerf-partition \
 // RUN:   | FileCheck %s --implicit-check-not='dist.{{all|reduce|permute}}'
 
-// One pin spreads backwards to the input, and forwards until the output is gathered.
+// One pin spreads backwards to the input, and forwards to the output.
 // CHECK: graph.gelu %{{.*}} : tensor<2048x2048xf32>
 // CHECK: graph.tanh %{{.*}} : tensor<2048x2048xf32>
-// CHECK-COUNT-2: dist.all_gather
 // CHECK: dist.shard %{{.*}} <[{tp:(2)2}, {tp:2}]>
 !t = tensor<4096x4096xf32>
 func.func @main() {
@@ -22,7 +21,6 @@ func.func @main() {
 
 // From rows to columns is one all-to-all.
 // CHECK: dist.all_to_all {{.*}} : tensor<1024x4096xf32> to tensor<4096x1024xf32>
-// CHECK-NEXT: dist.all_gather
 // CHECK: graph.output
 !t = tensor<4096x4096xf32>
 func.func @main() {
@@ -40,7 +38,6 @@ func.func @main() {
 // reduce-scatter.
 // CHECK: graph.einsum {{.*}} (tensor<4096x1024xf32>, tensor<1024x4096xf32>)
 // CHECK-NEXT: dist.reduce_scatter sum {{.*}} dim 0 over <tp:4>
-// CHECK-NEXT: dist.all_gather
 // CHECK: graph.output
 !t = tensor<4096x4096xf32>
 func.func @main() {
@@ -58,7 +55,6 @@ func.func @main() {
 
 // The rows of one operand and the columns of the other give a block of the product.
 // CHECK: graph.einsum {{.*}} (tensor<2048x4096xf32>, tensor<4096x2048xf32>)
-// CHECK-COUNT-2: dist.all_gather
 // CHECK: graph.output
 !t = tensor<4096x4096xf32>
 func.func @main() {
