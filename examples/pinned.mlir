@@ -11,7 +11,7 @@
 
 func.func private @block(%x: !stream, %up: !up, %down: !down) -> !stream {
   // A pin lists the axes that split each dimension. Over the others the
-  // value is replicated. A parameter is pinned in the layer that uses it.
+  // value is replicated.
   %rows = graph.pin %x [{x}, {}] : !stream
   %columns = graph.pin %up [{}, {y}] : !up
   %wide = graph.einsum "bi,if->bf" %rows, %columns : (!stream, !up) -> !wide

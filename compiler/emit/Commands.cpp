@@ -1,5 +1,6 @@
 #include "compiler/emit/ManifestParts.h"
 #include "dialects/exec/CommandOps.h"
+#include "runtime/format/Error.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -164,14 +165,18 @@ private:
   format::Collective collectiveOf(exec::CollectiveOp op) {
     using Kind = format::Collective::Kind;
     using Reduction = format::Collective::Reduction;
-    Kind kind = llvm::StringSwitch<Kind>(op.getKind())
+    auto kind = llvm::StringSwitch<std::optional<Kind>>(op.getKind())
+                    .Case("all_reduce", Kind::AllReduce)
                     .Case("all_gather", Kind::AllGather)
                     .Case("reduce_scatter", Kind::ReduceScatter)
                     .Case("all_to_all", Kind::AllToAll)
                     .Case("broadcast", Kind::Broadcast)
                     .Case("reduce", Kind::Reduce)
                     .Case("permute", Kind::Permute)
-                    .Default(Kind::AllReduce);
+                    .Default(std::nullopt);
+    if (!kind)
+      throw Failure("an executable has no collective '" + op.getKind().str() +
+                    "'; this is a bug in Kerf");
     const Axes &axes = cast<dist::AxesAttr>(op.getAxes()).getValue();
     auto [group, isNew] = groups.try_emplace(
         {op.getAxes(), op.getStagesAttr(), op.getBackgroundAttr()},
@@ -181,10 +186,10 @@ private:
           {toFormat(axes), op.getStages().value_or(ArrayRef<int64_t>()).vec(),
            op.getBackground()});
     int64_t count = op.getSource().getType().getNumElements();
-    if (kind == Kind::ReduceScatter || kind == Kind::AllToAll)
+    if (*kind == Kind::ReduceScatter || *kind == Kind::AllToAll)
       count /= sizeOf(axes);
     return {
-        kind,
+        *kind,
         op.getMax() ? Reduction::Max : Reduction::Sum,
         group->second,
         dtypeOf(op.getSource().getType()),
@@ -193,7 +198,7 @@ private:
         refOf(op.getTarget()),
         tokenOf(op.getTokenAttr()),
         static_cast<int64_t>(op.getRoot().value_or(0)),
-        kind == Kind::Permute
+        *kind == Kind::Permute
             ? targetsOf(axes, cast<dist::AxesAttr>(op.getToAttr()).getValue())
             : std::vector<int64_t>()};
   }

@@ -27,6 +27,13 @@ Axes axesAlong(const FactorRule &rule, const Strategy &strategy, char factor) {
   return {};
 }
 
+/// A parameter's padding is loaded as zeros, and the optimizer keeps it so.
+bool isPaddedWithZeros(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<ReshapeOp>())
+    tensor = reshape->getOperand(0);
+  return isArgumentWith(tensor, kParameterAttr);
+}
+
 /// Rewrites one function. Every value has its local type by the time it is
 /// used.
 class Localizer {
@@ -172,9 +179,8 @@ private:
             int64_t size, Combiner combiner) {
     Value tensor = use.get();
     bool isZero = combiner == Combiner::Sum;
-    // A parameter's padding is loaded as zeros, and the optimizer keeps it so.
-    if (isZero && (isArgumentWith(tensor, kParameterAttr) ||
-                   zeroedDims.lookup(tensor) >> dim & 1))
+    if (isZero &&
+        (isPaddedWithZeros(tensor) || zeroedDims.lookup(tensor) >> dim & 1))
       return;
     double identity = isZero ? 0 : -std::numeric_limits<double>::infinity();
     Value result =

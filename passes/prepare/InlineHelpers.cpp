@@ -13,10 +13,15 @@ namespace {
 
 using namespace graph;
 
+/// Whether a value is a parameter, pinned or not.
+bool isParameter(Value value) {
+  while (auto pin = value.getDefiningOp<PinOp>())
+    value = pin.getInput();
+  return value.getDefiningOp<ParameterOp>();
+}
+
 bool isLayer(func::CallOp call) {
-  return llvm::any_of(call.getOperands(), [](Value operand) {
-    return operand.getDefiningOp<ParameterOp>();
-  });
+  return llvm::any_of(call.getOperands(), isParameter);
 }
 
 void inlineCalls(func::FuncOp function, SymbolTable &symbols) {
@@ -42,15 +47,59 @@ void inlineCalls(func::FuncOp function, SymbolTable &symbols) {
   eraseUnusedOps(function.front());
 }
 
+/// Only a parameter that is passed as it is counts as a layer's weight, so its
+/// pins move into a copy of the layer. Calls that are pinned alike share one.
+void sinkPins(func::FuncOp main, SymbolTable &symbols) {
+  DenseMap<std::tuple<Attribute, unsigned, Attribute>, func::FuncOp> copies;
+  for (auto call : main.getOps<func::CallOp>())
+    for (OpOperand &use : call->getOpOperands())
+      while (isParameter(use.get()) && use.get().getDefiningOp<PinOp>()) {
+        Operation *pin = use.get().getDefiningOp();
+        func::FuncOp &copy =
+            copies[{call.getCalleeAttr(), use.getOperandNumber(),
+                    pin->getAttrDictionary()}];
+        if (!copy) {
+          copy = symbols.lookup<func::FuncOp>(call.getCallee()).clone();
+          symbols.insert(copy, Block::iterator(main));
+          Value argument = copy.getArgument(use.getOperandNumber());
+          Operation *inner = OpBuilder::atBlockBegin(&copy.front()).clone(*pin);
+          argument.replaceAllUsesWith(inner->getResult(0));
+          inner->setOperand(0, argument);
+          eraseUnusedOps(copy.front());
+        }
+        call.setCallee(copy.getName());
+        use.set(pin->getOperand(0));
+      }
+}
+
+/// An argument that nothing uses would still be held, gathered and sent.
+void eraseUnusedArguments(func::FuncOp main, SymbolTable &symbols) {
+  DenseMap<Operation *, BitVector> unused;
+  for (auto call : main.getOps<func::CallOp>()) {
+    auto layer = symbols.lookup<func::FuncOp>(call.getCallee());
+    auto [entry, isNew] = unused.try_emplace(layer);
+    if (isNew) {
+      for (Value argument : layer.getArguments())
+        entry->second.push_back(argument.use_empty());
+      (void)layer.eraseArguments(entry->second);
+    }
+    call->eraseOperands(entry->second);
+  }
+}
+
 struct InlineHelpers : impl::InlineHelpersBase<InlineHelpers> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SymbolTable symbols(module);
     for (auto function : module.getOps<func::FuncOp>())
       inlineCalls(function, symbols);
+    func::FuncOp main = getMain(module);
+    sinkPins(main, symbols);
+    eraseUnusedArguments(main, symbols);
+    eraseUnusedOps(main.front());
 
-    DenseSet<Operation *> used = {getMain(module)};
-    for (auto call : getMain(module).getOps<func::CallOp>())
+    DenseSet<Operation *> used = {main};
+    for (auto call : main.getOps<func::CallOp>())
       used.insert(symbols.lookup(call.getCallee()));
     for (auto function :
          llvm::make_early_inc_range(module.getOps<func::FuncOp>()))

@@ -72,6 +72,17 @@ def test_a_cut_example_equals_the_whole(name, flags):
         assert len(verdict["relative_errors"]) >= 2
 
 
+def test_a_parameter_may_be_pinned_outside_its_layer():
+    text = (EXAMPLES / "pinned.mlir").read_text().replace("%rows, %columns", "%rows, %up")
+    pinned = r"%stored\1 \2\n  %up\1 = graph.pin %stored\1 [{}, {y}] : !up"
+    Path("outside.mlir").write_text(re.sub(r"%up(\d) (= graph.parameter .*)", pinned, text))
+    outside, inside = (
+        kerf_json(f"plan {model} --cluster cpu:4") for model in ("outside.mlir", example("pinned"))
+    )
+    for key in ("layout", "parameters", "peak_bytes", "communication_bytes"):
+        assert outside[key] == inside[key]
+
+
 def test_verify_compares_every_gradient_and_the_loss():
     flags = f"tiny-llama --batch 4 --seq 8 --padded {on_cpus('tp=2,pp=2')}"
     verdict = kerf_json(f"verify {flags}")

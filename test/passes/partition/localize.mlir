@@ -81,3 +81,14 @@ func.func @nested_positions() -> tensor<6xi32> {
   %0 = graph.iota {dist.strategy = #dist.strategy<a {dp:2, tp:2}>} : tensor<6xi32>
   return %0 : tensor<6xi32>
 }
+
+// A reshaped parameter keeps its zero padding.
+// CHECK-LABEL: @reshaped(
+// CHECK-NEXT: %[[VIEW:.*]] = graph.reshape %arg0
+// CHECK-NEXT: graph.reduce sum "abc->" %[[VIEW]]
+func.func @reshaped(%w: tensor<5x6xf32> {graph.parameter}) {
+  %0 = graph.share %w {dist.strategy = #split} : tensor<5x6xf32>
+  %1 = graph.reshape %0 {dist.strategy = #split} : (tensor<5x6xf32>) -> tensor<5x2x3xf32>
+  %2 = graph.reduce sum "abc->" %1 {dist.strategy = #split} : (tensor<5x2x3xf32>) -> tensor<f32>
+  return
+}
