@@ -5,17 +5,36 @@
 #include "passes/planner/search/StageCut.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace kerf::planner {
+
+static constexpr int64_t kMostLayersToCutEveryWay = 8;
 
 static std::vector<std::vector<int64_t>>
 listCuts(const Chain &chain, const Layout &layout, int64_t memoryBytes) {
   if (!layout.stages.empty())
     return {layout.stages};
-  std::vector<std::vector<int64_t>> cuts = {
-      cutEvenly(chain.prices.program.layers(), layout.parts())};
+  int64_t layers = chain.prices.program.layers();
+  std::vector<std::vector<int64_t>> cuts = {cutEvenly(layers, layout.parts())};
   if (layout.pp == 1)
     return cuts;
+  if (layout.chunks == 1 && layers <= kMostLayersToCutEveryWay) {
+    // A bit for each gap between two layers.
+    for (uint64_t gaps = 0; gaps < uint64_t{1} << (layers - 1); ++gaps) {
+      if (std::popcount(gaps) != layout.pp - 1)
+        continue;
+      std::vector<int64_t> cut = {1};
+      for (int64_t gap = 0; gap < layers - 1; ++gap)
+        if (gaps >> gap & 1)
+          cut.push_back(1);
+        else
+          ++cut.back();
+      if (cut != cuts.front())
+        cuts.push_back(std::move(cut));
+    }
+    return cuts;
+  }
   if (auto cut = layout.chunks > 1 ? cutSparingLast(chain, layout)
                                    : cutByCost(chain, layout, memoryBytes);
       cut != cuts.front())
