@@ -171,7 +171,7 @@ PlanReport searchPlans(const Flags &flags, const Request &request,
   Deadline deadline = deadlineOf(flags);
   planner::SearchResult result =
       search(compilation.program(), request.cluster, request.pins,
-             {static_cast<size_t>(count), false, deadline});
+             {static_cast<size_t>(count), flags.front, deadline});
   std::vector<Plan> &plans = result.ranked;
   PlanReport report = reportOn(request, compilation, plans.front());
   report.alternatives.assign(plans.begin() + 1, plans.end());

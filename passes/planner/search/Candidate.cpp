@@ -1,5 +1,7 @@
 #include "passes/planner/search/Candidate.h"
 
+#include <algorithm>
+
 namespace kerf::planner {
 
 const Placement &Placements::of(const PriceList &prices) {
@@ -9,10 +11,22 @@ const Placement &Placements::of(const PriceList &prices) {
   auto linksOf = [&](const char *axis, int64_t size) {
     return size == 1 ? 0 : mesh.strideOf({axis, 1, size});
   };
-  Key key{layout.tp,    linksOf(kTensorAxis, layout.tp),
-          layout.cp,    linksOf(kContextAxis, layout.cp),
-          layout.micro, layout.scheme,
-          layout.depth, layout.sp};
+  // Groups that do not line up with the nodes lie differently as devices are
+  // added.
+  int64_t span = std::max({layout.tp * linksOf(kTensorAxis, layout.tp),
+                           layout.cp * linksOf(kContextAxis, layout.cp),
+                           int64_t{1}}),
+          perNode = prices.cluster.devicesPerNode;
+  bool isAligned = perNode % span == 0 || span % perNode == 0;
+  Key key{layout.tp,
+          linksOf(kTensorAxis, layout.tp),
+          layout.cp,
+          linksOf(kContextAxis, layout.cp),
+          layout.micro,
+          layout.scheme,
+          layout.depth,
+          layout.sp,
+          isAligned ? 0 : layout.devices()};
   // A placement that mixes no rows even when they are split suits all.
   if (auto found = shared.find(key); found != shared.end())
     return *found->second;

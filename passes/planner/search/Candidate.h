@@ -17,7 +17,7 @@ public:
 
 private:
   using Key = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t, Scheme,
-                         int64_t, bool>;
+                         int64_t, bool, int64_t>;
   std::list<Placement> all;
   std::map<Key, const Placement *> shared;
 };

@@ -18,6 +18,11 @@ Relaxations::Relaxations(const Program &program, const Cluster &cluster,
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
+  // Where cards rival the links inside a node, no order of the axes is the
+  // best.
+  if (layout.order != Layout().order &&
+      cluster.network.bytesPerSecond >= cluster.nodeLink.bytesPerSecond / 2)
+    return {.micro = layout.micro};
   if (layout.tp == 1)
     return {.cp = layout.cp, .micro = layout.micro};
   return {hasGrid(layout.scheme) || pins.scheme ? layout.scheme : Scheme::Auto,

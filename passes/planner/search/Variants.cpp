@@ -64,7 +64,10 @@ static bool keepMostLayers(const Chain &chain, Layout layout,
 VariantResult priceVariant(const Chain &chain, Layout layout, const Pins &pins,
                            Timetables &timetables, Limits limits) {
   VariantResult result;
-  bool keepsSome = !pins.kept && layout.recompute != Recompute::None;
+  Layout keeping = layout;
+  keeping.kept = 1;
+  bool keepsSome = !pins.kept && layout.recompute != Recompute::None &&
+                   !whyCannotRun(chain.prices.program, keeping);
   for (std::vector<int64_t> &cut : listCuts(chain, layout, limits.bytes)) {
     layout.stages = std::move(cut);
     std::optional<Simulation> simulation(std::in_place, chain, layout);

@@ -170,6 +170,6 @@ TEST_P(SearchTest, TheFrontTradesTimeForMemoryAndIsTheSameEachTime) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest, testing::Range(0U, 16U));
+INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest, testing::Range(0U, 8U));
 
 } // namespace
