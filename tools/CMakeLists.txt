@@ -3,6 +3,10 @@
 add_executable(kerf kerf.cpp)
 target_link_libraries(kerf PRIVATE KerfDriver)
 add_dependencies(kerf kerf-run)
+# Relocating the shared MLIR and LLVM would take as long as all of `kerf estimate`.
+file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+target_link_libraries(kerf PRIVATE ${archives})
+target_link_options(kerf PRIVATE -no-pie LINKER:--as-needed LINKER:--gc-sections)
 
 add_executable(kerf-opt kerf-opt.cpp)
 target_link_libraries(kerf-opt PRIVATE KerfPasses KerfCodegen)
