@@ -5,6 +5,7 @@ include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
   planner/Plan.cpp
   planner/TaggedSums.cpp
+  planner/cost/Arithmetic.cpp
   planner/cost/BlockCost.cpp
   planner/cost/Buckets.cpp
   planner/cost/FrameworkRules.cpp

@@ -64,8 +64,8 @@ struct Op {
   bool copiesOperands = false;
   /// Whether selective recomputation saves its results.
   bool isCostly = false;
-  /// Under another framework, the kernels that it accounts for: less than one
-  /// for a GEMM that is that share of a wider one.
+  /// The kernels that it accounts for: none if it is part of another op's, and
+  /// a share of one for a GEMM that is that share of a wider one.
   double launches = 1;
   /// Its traffic over the least possible: 0 if another op's kernel does it.
   double passes = 1;

@@ -33,7 +33,7 @@ void readTags(ValueRange values, ArrayRef<TensorFactors> factors,
           tags.leads(DimensionTags::Batch, value, dim) &&
           op.rule.find(name)->kind != FactorKind::Whole)
         decision.tagged[planner::Batch] = name;
-      if (tags.leads(DimensionTags::Sequence, value, dim))
+      if (tags.holds(DimensionTags::Sequence, value, dim))
         decision.sequence += name;
     }
 }

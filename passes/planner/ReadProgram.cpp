@@ -136,6 +136,11 @@ private:
       else if (isFused(result))
         tensor.role = Role::Fused;
     }
+    // Only an op that writes ends a kernel.
+    if (op.kind == Kind::View || op.kind == Kind::Accumulate ||
+        (op.kind == Kind::Stream &&
+         program.tensors[op.results.front()].role == Role::Fused))
+      op.launches = 0;
 
     auto [decision, isNew] = decisions.try_emplace(source->getAttr(kIdAttr),
                                                    program.decisions.size());

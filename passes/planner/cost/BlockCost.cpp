@@ -41,12 +41,15 @@ public:
         for (int source : sourcesOf(value))
           lives[source].isReturned = true;
     pack();
+    settle();
   }
 
   BlockCost cost;
   /// The ops that take in the parameters which each phase reads, and adds to
   /// the gradient of.
   ByPhase<std::set<int>> reads, writes;
+  /// The arguments that it saves, by the ops that take them in.
+  std::map<int, BlockCost> savedArguments;
 
 private:
   struct Life {
@@ -54,6 +57,29 @@ private:
     Phase first = Phase::Forward, last = Phase::Forward;
     bool isReturned = false;
   };
+
+  /// What runs beside a phase's kernels.
+  struct Pace {
+    double hostSeconds = 0;
+    double discountSeconds = 0, hideableSeconds = 0, hidingSeconds = 0;
+  };
+
+  /// Collectives hide only as far as the GEMMs reach, and in all by no more
+  /// than their prices assume. The device cannot get ahead of the host that
+  /// issues its work.
+  void settle() {
+    double creditSeconds = 0;
+    for (Phase phase : kPhases) {
+      const Pace &pace = paces[phase];
+      Price &price = cost.prices[phase];
+      creditSeconds += pace.discountSeconds;
+      double hiddenSeconds =
+          std::min({pace.hideableSeconds, pace.hidingSeconds, creditSeconds});
+      creditSeconds -= hiddenSeconds;
+      price.communicationSeconds += pace.discountSeconds - hiddenSeconds;
+      price.computeSeconds += std::max(0.0, pace.hostSeconds - price.seconds());
+    }
+  }
 
   /// The buffers or parameters that a kernel reads for a value.
   const std::vector<int> &sourcesOf(int value) {
@@ -73,6 +99,12 @@ private:
 
   void visit(const Trace::Step &step) {
     cost.prices[step.phase] += step.price;
+    Pace &pace = paces[step.phase];
+    pace.hostSeconds += step.hostSeconds;
+    pace.hidingSeconds += step.canHide ? step.price.computeSeconds : 0;
+    pace.discountSeconds += step.discountSeconds;
+    pace.hideableSeconds += step.isOverlapped ? step.hideableSeconds : 0;
+
     std::vector<int> read;
     for (int value : step.reads)
       std::ranges::copy(sourcesOf(value), std::back_inserter(read));
@@ -94,6 +126,25 @@ private:
     for (int64_t bytes : step.scratchBytes)
       if (bytes > 0)
         frames[step.phase].push_back({bytes, now, now});
+    holdSums(step, read);
+  }
+
+  /// Kernels are put off until a GEMM needs what they make, so sums stay until
+  /// a GEMM reads something that is no older than they are.
+  void holdSums(const Trace::Step &step, const std::vector<int> &read) {
+    std::vector<ArenaBuffer> &frame = frames[step.phase];
+    std::vector<size_t> &held = sums[step.phase];
+    if (step.canHide && !held.empty() &&
+        std::ranges::any_of(read, [&](int value) {
+          return lives[value].begin >= frame[held.front()].begin;
+        }))
+      held.clear();
+    for (size_t sum : held)
+      frame[sum].end = now;
+    if (step.sumBytes > 0) {
+      held.push_back(frame.size());
+      frame.push_back({step.sumBytes, now, now});
+    }
   }
 
   void pack() {
@@ -105,6 +156,12 @@ private:
       int64_t bytes = alignedBytes(trace.values[value].bytes);
       if (life.begin == 0)
         continue;
+      if (life.first == Phase::Forward && life.last != Phase::Forward &&
+          trace.values[value].isArgument) {
+        BlockCost &saved = savedArguments[trace.values[value].entry];
+        (life.last == Phase::Backward ? saved.savedBytes
+                                      : saved.savedLongerBytes) = bytes;
+      }
       if (life.first != life.last)
         (life.last == Phase::Backward    ? cost.savedBytes
          : life.first == Phase::Backward ? cost.passedBytes
@@ -114,16 +171,21 @@ private:
       else
         frames[life.first].push_back({bytes, life.begin, life.end});
     }
-    for (Phase phase : kPhases)
+    for (Phase phase : kPhases) {
+      // The packer breaks ties by order, so give it the order that it will get.
+      std::ranges::stable_sort(frames[phase], {}, &ArenaBuffer::begin);
       cost.temporaryBytes = std::max(
           cost.temporaryBytes, packArena(frames[phase]) + callerBytes[phase]);
+    }
   }
 
   const Trace &trace;
   int64_t now = 0;
+  ByPhase<Pace> paces;
   std::vector<Life> lives;
   std::vector<std::vector<int>> sources;
   ByPhase<std::vector<ArenaBuffer>> frames;
+  ByPhase<std::vector<size_t>> sums;
 };
 
 } // namespace
@@ -132,7 +194,7 @@ Chain::Chain(const PriceList &prices, std::vector<Strategy> choices)
     : prices(prices), choices(std::move(choices)),
       buckets(formBuckets(prices.program, this->choices)),
       boundaries(prices.program.blocks.size()), edges(boundaries.size()),
-      entries(boundaries.size()) {
+      entries(boundaries.size()), arrivals(boundaries.size()) {
   const Program &program = prices.program;
   std::vector<Strategy> strategies;
   strategies.reserve(program.ops.size());
@@ -141,6 +203,7 @@ Chain::Chain(const PriceList &prices, std::vector<Strategy> choices)
   for (const Routine &routine : program.routines)
     traces.push_back(traceRoutine(prices, routine, strategies));
   addTransfers(strategies);
+  lendArguments();
 
   for (const Port &port : program.ports) {
     const Op &op = program.ops[port.op];
@@ -154,6 +217,28 @@ Chain::Chain(const PriceList &prices, std::vector<Strategy> choices)
     for (int member : buckets[bucket].members)
       for (const Parameter::Use &use : program.parameters[member].uses)
         entries[use.block].emplace_back(bucket, use.op);
+}
+
+/// An input, or a whole result of the set-up, is held once for the step, and so
+/// costs its readers nothing.
+void Chain::lendArguments() {
+  const Program &program = prices.program;
+  std::vector<bool> isTransfer(program.ops.size()), isPort = isTransfer;
+  for (const Transfer &transfer : program.transfers)
+    isTransfer[transfer.op] = true;
+  for (const Port &port : program.ports)
+    isPort[port.op] = true;
+  for (Trace &trace : traces)
+    for (Trace::Value &value : trace.values) {
+      if (!value.isArgument || value.kind != Kind::Stored ||
+          isTransfer[value.entry])
+        continue;
+      const Tensor &whole =
+          program.tensors[program.ops[value.entry].operands.front()];
+      if (isPort[value.entry] ||
+          value.bytes == elementsOf(whole.shape) * whole.elementBytes)
+        value.bytes = 0;
+    }
 }
 
 void Chain::addTransfers(const std::vector<Strategy> &strategies) {
@@ -178,11 +263,15 @@ void Chain::addTransfers(const std::vector<Strategy> &strategies) {
     }
     const auto &[price, bytes] = entry->second;
     BlockCost &user = edges[transfer.toBlock];
-    user.prices[op.backward ? Phase::Backward : Phase::Forward] += price;
+    Price &total = user.prices[op.backward ? Phase::Backward : Phase::Forward];
+    total += price;
+    total.communicationSeconds += price.hiddenSeconds;
     // The tensor as it came stands beside its resharded copy, or the gradients'
     // sum.
     if (price.resultBytes > 0 || transfer.isSummed)
       user.temporaryBytes += alignedBytes(bytes) + price.scratchBytes;
+    else if (!op.backward)
+      arrivals[transfer.toBlock].push_back(transfer.op);
 
     int &last = reached
                     .try_emplace({transfer.fromBlock, transfer.tensor},
@@ -209,9 +298,10 @@ const std::vector<Chain::Link> &Chain::links(Recompute recompute,
   std::vector<Measure> measures;
   measures.reserve(changed.size());
   for (Trace &trace : changed) {
-    replayForward(trace, recompute);
+    replayForward(trace, recompute, prices.program.framework);
     if (defersWeights)
       deferWeightGradients(trace);
+    reduceInPlace(trace);
     measures.emplace_back(trace);
   }
 
@@ -221,6 +311,12 @@ const std::vector<Chain::Link> &Chain::links(Recompute recompute,
     link.cost.append(edges[block]);
     link.cost.temporaryBytes =
         measure.cost.temporaryBytes + edges[block].temporaryBytes;
+    for (int op : arrivals[block])
+      if (auto saved = measure.savedArguments.find(op);
+          saved != measure.savedArguments.end()) {
+        link.cost.arrivedBytes += saved->second.savedBytes;
+        link.cost.arrivedLongerBytes += saved->second.savedLongerBytes;
+      }
     for (auto [bucket, op] : entries[block]) {
       if (link.buckets.empty() || link.buckets.back().bucket != bucket)
         link.buckets.push_back({bucket, {}, {}});

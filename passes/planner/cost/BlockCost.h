@@ -27,6 +27,9 @@ struct BlockCost {
   /// Kept from the forward pass for the backward pass, from there for the
   /// weights phase, and from the first for the last.
   int64_t savedBytes = 0, passedBytes = 0, savedLongerBytes = 0;
+  /// Of those, what a single block saves just as it came from an earlier one.
+  /// At the start of a part, the buffers that received it hold that.
+  int64_t arrivedBytes = 0, arrivedLongerBytes = 0;
   /// Needed only while it runs.
   int64_t temporaryBytes = 0;
   /// Its inputs and outputs, which stay for the whole step.
@@ -73,6 +76,7 @@ public:
   std::vector<Boundary> boundaries;
 
 private:
+  void lendArguments();
   void addTransfers(const std::vector<Strategy> &strategies);
 
   std::vector<Trace> traces;
@@ -80,6 +84,8 @@ private:
   /// come in through which ops.
   std::vector<BlockCost> edges;
   std::vector<std::vector<std::pair<int, int>>> entries;
+  /// And the ops that take in an earlier block's result with no reshard.
+  std::vector<std::vector<int>> arrivals;
 
   struct BucketCosts {
     std::map<BucketKind, BucketCost> byKind;

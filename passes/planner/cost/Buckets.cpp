@@ -2,6 +2,8 @@
 #include "passes/lower/Arena.h"
 #include "passes/state/BucketLayout.h"
 
+#include <cmath>
+
 namespace kerf::planner {
 
 using Kind = ReshardStep::Kind;
@@ -83,15 +85,22 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
   int64_t chunk = chunkElements(bucket.elements, sizeOf(owners)),
           whole = chunk * sizeOf(owners);
 
+  const Framework &framework = program.framework;
+  const Framework::Saving &saving = framework.saving;
+  int64_t gradientBytes = std::max(saving.gradientBytes, bucket.elementBytes),
+          reducedBytes = std::max(saving.reducedBytes, bucket.elementBytes);
+  bool hasMasters = program.train && bucket.elementBytes < 4;
+
   BucketCost cost;
   Memory &memory = cost.memory;
-  memory.weightBytes =
-      alignedBytes(bucket.elementBytes * (zero == 3 ? chunk : whole));
+  if (zero < 3 || !hasMasters || !saving.gathersMasters)
+    memory.weightBytes =
+        alignedBytes(bucket.elementBytes * (zero == 3 ? chunk : whole));
   // In training, even a frozen parameter is saved with every bit that it came
   // with.
-  memory.optimizerBytes = alignedBytes(4 * chunk) *
-                          ((program.train && bucket.elementBytes < 4) +
-                           (bucket.isTrained ? program.optimizerStates : 0));
+  memory.optimizerBytes =
+      alignedBytes(4 * chunk) *
+      (hasMasters + (bucket.isTrained ? program.optimizerStates : 0));
   Price gather = prices.collectivePrice(Kind::AllGather, owners,
                                         bucket.elementBytes * whole);
   if (zero == 3) {
@@ -101,17 +110,19 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
   if (!bucket.isTrained)
     return cost;
 
-  memory.gradientBytes = alignedBytes(4 * (zero >= 2 ? chunk : whole));
+  memory.gradientBytes =
+      alignedBytes(gradientBytes * (zero >= 2 ? chunk : whole));
   Price scatter =
-      prices.collectivePrice(Kind::ReduceScatter, owners, 4 * whole);
+      prices.collectivePrice(Kind::ReduceScatter, owners, reducedBytes * whole);
   if (zero > 0 && bucket.paddedElements > 0)
     scatter += prices.streamPrice(8 * bucket.paddedElements);
   if (zero >= 2) {
     // It starts from zeros, and its chunk is added to the step's.
     cost.scatter = scatter;
-    cost.scatter += prices.streamPrice(4 * whole);
-    cost.scatter += prices.streamPrice(12 * chunk);
-    cost.unscatteredBytes = 4 * whole;
+    cost.scatter += prices.streamPrice(reducedBytes * whole);
+    cost.scatter +=
+        prices.streamPrice((reducedBytes + 2 * gradientBytes) * chunk);
+    cost.unscatteredBytes = reducedBytes * whole;
   } else {
     cost.reduce = scatter;
   }
@@ -120,13 +131,17 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
             bucket.partial);
   (stages.size() > 1 ? cost.reduceAcrossStages : cost.reduce) +=
       prices.collectivePrice(Kind::AllReduce, without(partial, owners),
-                             4 * chunk, stages);
+                             reducedBytes * chunk, stages);
 
   // The gradient is zeroed, and then read by a kernel that reads and writes the
   // state: one for the bucket under ZeRO, and else one for each member.
   cost.update = prices.streamPrice(memory.gradientBytes);
-  cost.update += prices.streamPrice((4 + 2 * bucket.elementBytes) * chunk +
-                                    2 * memory.optimizerBytes);
+  cost.update += prices.streamPrice(
+      std::llround(framework.kernels.updatePasses *
+                   real((gradientBytes + 2 * bucket.elementBytes) * chunk +
+                        2 * memory.optimizerBytes)));
+  if (layout.dp * layout.cp > 1)
+    memory.gradientBytes += saving.bucketBytes * whole;
   if (zero == 0)
     cost.update += prices.streamPrice(0) * (bucket.members - 1);
   if (zero < 3)

@@ -22,11 +22,21 @@ struct Device {
   double f32FlopsPerSecond = 0, bf16FlopsPerSecond = 0, peakFlopsPerSecond = 0;
   /// The size of m, n or k at which a GEMM reaches half of that rate.
   double gemmHalfRateSize = 0;
-  /// Attention's rate as a share of a large GEMM's.
-  double attentionEfficiency = 1;
+  /// The multiprocessors that take a GEMM's tiles in waves, or 0 for a CPU.
+  int64_t processors = 0;
+  /// The shares of the rate that are left to a GEMM that fills its waves with
+  /// smaller tiles, and to one whose rows are not multiples of 16 bytes.
+  double smallTileEfficiency = 1, unalignedEfficiency = 1;
+  /// Attention's rate as a share of a large GEMM's: with the kernel that is
+  /// tuned for this device, and with FlashAttention 2.
+  double attentionEfficiency = 1, portableAttentionEfficiency = 1;
+  /// The keys, and a head's width, at which attention reaches half of that.
+  double attentionHalfRateKeys = 0, attentionHalfRateWidth = 0;
   /// What a streaming kernel achieves, reads and writes together.
   double memoryBytesPerSecond = 0;
   double launchSeconds = 0;
+  /// The share of a collective's time that the kernels beside it lose.
+  double overlapSlowdown = 0;
   int64_t memoryBytes = 0;
   /// Taken by the driver and the libraries' workspaces.
   int64_t reservedBytes = 0;

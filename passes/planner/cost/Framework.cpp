@@ -1,6 +1,6 @@
 #include "passes/planner/cost/Framework.h"
 
-#include "passes/planner/input/JsonObject.h"
+#include "passes/planner/input/Presets.h"
 #include "runtime/format/Error.h"
 
 #include <nlohmann/json.hpp>
@@ -12,25 +12,11 @@ namespace {
 
 using Kernels = Framework::Kernels;
 
-const Json &frameworks() {
-  static const Json kFrameworks = Json::parse(
+const Presets &frameworks() {
+  static const Presets kFrameworks(
 #include "Frameworks.json.inc"
   );
   return kFrameworks;
-}
-
-Words frameworkNames() { return JsonObject(frameworks(), "").keys(); }
-
-/// `json` over the framework that it starts from, if it names one.
-Json withBase(Json json, const std::string &source) {
-  JsonObject fields(json, source);
-  if (!fields.has("base"))
-    return json;
-  std::string base = fields.choice("base", frameworkNames());
-  Json merged = withBase(frameworks().at(base), base);
-  json.erase("base");
-  merged.merge_patch(json);
-  return merged;
 }
 
 /// These leave `value` as it is if the key is absent.
@@ -90,15 +76,19 @@ void readKernels(JsonObject &fields, Kernels &kernels) {
   read(fields, "fusion", kernels.fusion, {"compiler", "ops", "chains"});
   read(fields, "attention", kernels.attention, {"tuned", "portable", "plain"});
   read(fields, "merges_gemms", kernels.mergesGemms);
-  read(fields, "fuses_accumulation", kernels.fusesAccumulation);
+  read(fields, "fused_accumulation", kernels.fusedAccumulation,
+       {"none", "f32", "all"});
+  kernels.attentionShare =
+      fields.number("attention_share", 0.001, 1, kernels.attentionShare);
   read(fields, "pads_parameters", kernels.padsParameters);
   read(fields, "stream_passes", kernels.streamPasses, 1);
   read(fields, "update_passes", kernels.updatePasses, 1);
   readSection(fields, "scores", kernels.scores, readSpill);
   readSection(fields, "loss", kernels.loss, readSpill);
-  kernels.hostSeconds = fields.quantity("host_time", Unit::Seconds, 0);
-  kernels.collectiveHostSeconds =
-      fields.quantity("collective_host_time", Unit::Seconds, 0);
+  kernels.hostSeconds =
+      fields.quantity("host_time", Unit::Seconds, kernels.hostSeconds);
+  kernels.collectiveHostSeconds = fields.quantity(
+      "collective_host_time", Unit::Seconds, kernels.collectiveHostSeconds);
 }
 
 void readSaving(JsonObject &fields, Framework::Saving &saving) {
@@ -141,30 +131,32 @@ void readRules(JsonObject &fields, Framework::Rules &rules) {
   read(fields, "interleaves_in_groups", rules.interleavesInGroups);
 }
 
-Framework findFramework(const std::string &typed) {
+/// `plain` are its kernels under `attention=plain`.
+Framework findFramework(const std::string &typed, Kernels &plain) {
   bool isFile = typed.ends_with(".json");
   Framework framework;
   framework.name = isFile ? typed : lowercase(typed);
-  if (!isFile && !frameworks().contains(framework.name))
+  if (!isFile && !frameworks().find(framework.name))
     throw InputError("unknown framework '" + typed + "'; " +
-                     suggest(framework.name, frameworkNames()));
-  JsonObject fields(withBase(isFile ? JsonObject::readFile(typed).json()
-                                    : frameworks().at(framework.name),
-                             typed),
-                    typed);
+                     suggest(framework.name, frameworks().names()));
+  JsonObject fields = frameworks().expand(
+      isFile ? JsonObject::readFile(typed)
+             : JsonObject({{"preset", framework.name}}, typed));
   readSection(fields, "kernels", framework.kernels, readKernels);
+  plain = framework.kernels;
+  readSection(fields, "plain_kernels", plain, readKernels);
+  plain.attention = Kernels::Attention::Plain;
   readSection(fields, "saving", framework.saving, readSaving);
   readSection(fields, "overlap", framework.overlap, readOverlap);
   readSection(fields, "rules", framework.rules, readRules);
   read(fields, "scatters_messages", framework.scattersMessages);
-  // Only people read these.
-  fields.has("sources");
+  framework.networkShare = fields.number("network_share", 0.001, 1, 1);
   fields.refuseUnreadKeys();
   return framework;
 }
 
-void applySetting(Framework &framework, const std::string &key,
-                  const std::string &value) {
+void applySetting(Framework &framework, const Kernels &plain,
+                  const std::string &key, const std::string &value) {
   auto is = [&](const std::string &chosen, const std::string &other) {
     if (value != chosen && value != other)
       throw InputError("unknown " + key + " '" + value + "'; " +
@@ -174,7 +166,7 @@ void applySetting(Framework &framework, const std::string &key,
   if (key == "attention") {
     Kernels::Attention &attention = framework.kernels.attention;
     if (is("plain", "fused"))
-      attention = Kernels::Attention::Plain;
+      framework.kernels = plain;
     else if (attention == Kernels::Attention::Plain)
       attention = Kernels::Attention::Tuned;
   } else if (key == "overlap") {
@@ -195,7 +187,9 @@ void applySetting(Framework &framework, const std::string &key,
 
 Framework readFramework(const std::string &spec) {
   Words items = split(spec, ',');
-  Framework framework = findFramework(items.empty() ? "" : items.front());
+  Kernels plain;
+  Framework framework =
+      findFramework(items.empty() ? "" : items.front(), plain);
   std::set<std::string> seen;
   for (size_t i = 1; i < items.size(); ++i) {
     Words sides = split(lowercase(items[i]), '=');
@@ -206,7 +200,7 @@ Framework readFramework(const std::string &spec) {
     if (!seen.insert(sides[0]).second)
       throw InputError(sides[0] + " is set twice; keep one");
     Framework before = framework;
-    applySetting(framework, sides[0], sides[1]);
+    applySetting(framework, plain, sides[0], sides[1]);
     if (framework != before)
       framework.name += "," + sides[0] + "=" + sides[1];
   }

@@ -43,10 +43,13 @@ struct Framework {
     };
     Fusion fusion = Fusion::Compiler;
     Attention attention = Attention::Tuned;
+    /// Its fused attention's rate as a share of that kernel's.
+    double attentionShare = 1;
     /// The GEMMs that multiply one value by several parameters are one GEMM.
     bool mergesGemms = false;
-    /// A GEMM adds straight into a parameter's gradient.
-    bool fusesAccumulation = true;
+    /// The gradients into which a GEMM adds straight away.
+    enum class Accumulation : uint8_t { None, F32, All };
+    Accumulation fusedAccumulation = Accumulation::All;
     /// Parameters are padded to sizes that suit the GEMMs.
     bool padsParameters = false;
     /// The traffic of its memory-bound kernels over the least possible.
@@ -97,6 +100,8 @@ struct Framework {
   } overlap;
   /// The devices of a tensor axis each send a share of a value that all hold.
   bool scattersMessages = false;
+  /// What its collectives across nodes achieve, over what a benchmark does.
+  double networkShare = 1;
 
   /// An empty list allows everything.
   struct Rules {

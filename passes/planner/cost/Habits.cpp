@@ -36,7 +36,10 @@ public:
     }
     if (kernels.mergesGemms)
       mergeGemms();
-    if (!kernels.fusesAccumulation)
+    using enum Kernels::Accumulation;
+    if (kernels.fusedAccumulation == None ||
+        (kernels.fusedAccumulation == F32 &&
+         program.framework.saving.gradientBytes < 4))
       storeGradients();
     for (Op &op : program.ops) {
       if (op.kind == Kind::View)
@@ -168,9 +171,11 @@ private:
 
   /// Each gradient is written in its parameter's type, and then added.
   void storeGradients() {
-    for (const Op &op : program.ops) {
+    for (Op &op : program.ops) {
       if (op.kind != Kind::Accumulate)
         continue;
+      const Op *maker = makerOf(op.operands[0]);
+      op.launches = maker && maker->kind == Kind::Gemm ? maker->launches : 1;
       const Op &entry = program.ops[program.decisions[op.decision].ops.front()];
       for (int tensor : {op.operands[0], sourceOf(op.operands[0])}) {
         program.tensors[tensor].role = Role::Stored;

@@ -1,6 +1,7 @@
 #include "passes/planner/cost/PriceList.h"
 #include "passes/lower/Arena.h"
 #include "passes/planner/TaggedSums.h"
+#include "passes/planner/cost/Arithmetic.h"
 
 #include <algorithm>
 #include <cmath>
@@ -25,7 +26,7 @@ PriceList::PriceList(const Program &program, const Cluster &cluster,
                      const Layout &layout)
     : program(program), cluster(cluster), layout(layout),
       microBatches(program.batch / (layout.dp * layout.micro)),
-      network(cluster, layout.mesh()),
+      mesh(layout.mesh()), network(cluster, mesh),
       taggedAxes(taggedAxesOf(program, layout)) {}
 
 Strategy PriceList::strategyOf(const Op &op, const Strategy &choice) const {
@@ -40,34 +41,73 @@ int64_t PriceList::bytesOf(const Tensor &tensor, const Sharding &sharding) {
 // Ops
 //===----------------------------------------------------------------------===//
 
+double PriceList::trafficSeconds(double bytes) const {
+  return bytes / cluster.device.memoryBytesPerSecond;
+}
+
 Price PriceList::streamPrice(int64_t bytes) const {
-  return {cluster.device.launchSeconds +
-          real(bytes) / cluster.device.memoryBytesPerSecond};
+  return {cluster.device.launchSeconds + trafficSeconds(real(bytes))};
+}
+
+double PriceList::spilledElements(const Op &op, const Strategy &strategy) {
+  double elements = op.spillFactors.empty() ? 0 : 1;
+  for (char name : op.spillFactors)
+    elements *= real(op.rule.localSize(strategy, name));
+  return elements;
+}
+
+/// Of the GEMM that `op` is, or is a share of.
+static GemmShape gemmShapeOf(const Program &program, const Op &op,
+                             const Strategy &strategy) {
+  // Its n, m and k are the factors that its lhs, rhs and result lack.
+  const TensorFactors *tensors[] = {&op.rule.operands[0], &op.rule.operands[1],
+                                    &op.rule.results[0]};
+  const Decision &decision = program.decisions[op.decision];
+  std::array<int64_t, 4> sizes = {1, 1, 1, 1};
+  std::array<bool, 4> isRow = {};
+  size_t widened = 3;
+  for (const Factor &factor : op.rule.factors) {
+    std::string_view name(&factor.name, 1);
+    size_t side = 0;
+    while (side < 3 && std::ranges::count(*tensors[side], name))
+      ++side;
+    sizes[side] *= op.rule.localSize(strategy, factor.name);
+    for (const TensorFactors *tensor : tensors)
+      isRow[side] |= !tensor->empty() && tensor->back() == name;
+    if (decision.columns.starts_with(factor.name))
+      widened = side;
+  }
+  GemmShape shape{real(sizes[3]), real(sizes[1]), real(sizes[0]),
+                  real(sizes[2]), program.tensors[op.operands[0]].elementBytes};
+  *std::array{&shape.n, &shape.m, &shape.k, &shape.count}[widened] /=
+      op.launches;
+  if (decision.weightOp < 0 || !program.framework.kernels.padsParameters)
+    for (size_t side = 0; side < 3; ++side)
+      shape.isAligned &=
+          !isRow[side] || sizes[side] * shape.elementBytes % 16 == 0;
+  return shape;
 }
 
 double PriceList::arithmeticSeconds(const Op &op,
                                     const Strategy &strategy) const {
-  const Device &device = cluster.device;
-  // A GEMM's m, n and k are the factors that its lhs, rhs and result lack.
-  double points = 1, sizes[3] = {1, 1, 1};
-  const TensorFactors *tensors[] = {&op.rule.operands[0], &op.rule.operands[1],
-                                    &op.rule.results[0]};
-  for (const Factor &factor : op.rule.factors) {
-    double size = real(op.rule.localSize(strategy, factor.name));
-    points *= size;
-    for (int i = 0; i < 3; ++i)
-      if (!std::ranges::count(*tensors[i], std::string(1, factor.name)))
-        sizes[i] *= size;
-  }
-  double rate = program.tensors[op.operands[0]].elementBytes == 2
-                    ? device.bf16FlopsPerSecond
-                    : device.f32FlopsPerSecond;
-  if (op.kind == Op::Kind::Attention)
-    rate *= device.attentionEfficiency;
-  else
-    rate /= 1 + device.gemmHalfRateSize *
-                    (1 / sizes[0] + 1 / sizes[1] + 1 / sizes[2]);
-  return op.flopsPerPoint * points / rate;
+  if (op.kind == Op::Kind::Gemm)
+    return op.launches *
+           gemmSeconds(cluster.device, gemmShapeOf(program, op, strategy));
+  // Its second operand is [batch, keys, heads, width].
+  const Tensor &keys = program.tensors[op.operands[1]];
+  AttentionShape shape{1,
+                       op.flopsPerPoint,
+                       keys.shape[1],
+                       keys.shape.back(),
+                       keys.elementBytes,
+                       op.backward};
+  for (const Factor &factor : op.rule.factors)
+    shape.points *= real(op.rule.localSize(strategy, factor.name));
+  const Framework::Kernels &kernels = program.framework.kernels;
+  double seconds = attentionSeconds(cluster.device, shape, kernels.attention);
+  return kernels.attention == Framework::Kernels::Attention::Plain
+             ? seconds
+             : seconds / kernels.attentionShare;
 }
 
 /// The blocks of step t + 1 arrive, and the product of step t - 1 is summed,
@@ -111,13 +151,18 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
     if (program.tensors[op.results[i]].role != Tensor::Role::Fused)
       writtenBytes += resultBytes(i);
 
-  double bandwidth = cluster.device.memoryBytesPerSecond;
+  double ownSeconds = op.launches * cluster.device.launchSeconds +
+                      trafficSeconds(spilledElements(op, strategy) *
+                                     (op.backward ? op.spill.backwardBytes
+                                                  : op.spill.forwardBytes));
   switch (op.kind) {
   case Op::Kind::Gemm:
   case Op::Kind::Attention: {
-    double seconds =
-        std::max(cluster.device.launchSeconds + arithmeticSeconds(op, strategy),
-                 streamPrice(readBytes + writtenBytes).seconds());
+    // One that writes no result reads a gradient, and writes that.
+    int64_t bytes =
+        readBytes + (writtenBytes > 0 ? writtenBytes : 2 * resultBytes(0));
+    double seconds = ownSeconds + std::max(arithmeticSeconds(op, strategy),
+                                           trafficSeconds(real(bytes)));
     std::vector<Axes> moves = op.rule.steppedAxes(strategy);
     if (moves.empty())
       return {seconds};
@@ -126,7 +171,7 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
     // A gradient that has been reduced is added by a kernel, not by the GEMM;
     // and products are summed in f32, which a narrower result is made from.
     if (writtenBytes == 0)
-      price += streamPrice(resultBytes(0));
+      price += streamPrice(3 * resultBytes(0));
     else if (moves[2].empty() &&
              program.tensors[op.results[0]].elementBytes < 4)
       price += streamPrice(3 * writtenBytes);
@@ -137,15 +182,17 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
     return streamPrice(op.backward ? 3 * operandBytes(0) + writtenBytes
                                    : 2 * writtenBytes);
   case Op::Kind::Accumulate: {
-    int producer = program.tensors[op.operands[0]].op;
-    bool isScatter =
-        producer >= 0 && program.ops[producer].kind == Op::Kind::Lookup;
-    return {isScatter ? 0 : real(2 * operandBytes(0)) / bandwidth};
+    // The kernel that makes a fused term has been charged for adding it.
+    const Tensor &term = program.tensors[op.operands[0]];
+    if (term.role == Tensor::Role::Fused)
+      return {};
+    int64_t sumBytes =
+        readBytes / term.elementBytes * program.framework.saving.reducedBytes;
+    return {ownSeconds + trafficSeconds(real(readBytes + 2 * sumBytes))};
   }
   default:
-    // Only an op that writes ends a kernel.
-    return writtenBytes > 0 ? streamPrice(readBytes + writtenBytes)
-                            : Price{real(readBytes) / bandwidth};
+    return {ownSeconds +
+            trafficSeconds(op.passes * real(readBytes + writtenBytes))};
   }
 }
 
@@ -158,8 +205,24 @@ Price PriceList::collectivePrice(Kind kind, const Axes &axes, int64_t bytes,
   int64_t ranks = sizeOf(axes) * std::max<int64_t>(std::ssize(stages), 1);
   if (ranks == 1)
     return {};
-  return {0, network.collectiveSeconds(kind, axes, bytes, stages),
-          sentBytes(kind, ranks, bytes)};
+  double seconds = network.collectiveSeconds(kind, axes, bytes, stages);
+  int64_t perNode = cluster.devicesPerNode;
+  if (program.framework.networkShare < 1 &&
+      (stages.size() > 1 ? layout.devices() > perNode
+                         : std::ranges::any_of(
+                               axes,
+                               [&](const AxisPart &part) {
+                                 return mesh.strideOf(part) * part.size >
+                                        perNode;
+                               })))
+    seconds /= program.framework.networkShare;
+  return {0, seconds, sentBytes(kind, ranks, bytes)};
+}
+
+bool PriceList::overlapsBothPasses(const ReshardStep &step) const {
+  // A GEMM is cut into pieces around gathers and scatters, not an all-reduce.
+  return program.framework.overlap.activations &&
+         (layout.sp || !usesAxis(step.axes, kTensorAxis));
 }
 
 ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
@@ -180,6 +243,17 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
   price += collectivePrice(step.kind, step.axes,
                            bufferElements(step, tensor.shape, before) *
                                tensor.elementBytes);
+  // A reshard's price cannot depend on its pass. Where only the backward pass
+  // overlaps, each collective gets half of the discount, and `Chain` settles.
+  double share = overlapsBothPasses(step)             ? 1
+                 : program.framework.overlap.backward ? 0.5
+                                                      : 0;
+  price.hiddenSeconds =
+      share * price.communicationSeconds * (1 - cluster.device.overlapSlowdown);
+  price.communicationSeconds -= price.hiddenSeconds;
+  // Libraries put first the dimension that they split, and so pack nothing.
+  if (program.framework.kernels.fusion != Framework::Kernels::Fusion::Compiler)
+    return price;
   for (int64_t elements : scratchElements(step, tensor.shape, before)) {
     price += streamPrice(2 * elements * tensor.elementBytes);
     price.scratchBytes += alignedBytes(elements * tensor.elementBytes);
@@ -197,6 +271,7 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &from,
     total += price;
     total.scratchBytes += alignedBytes(total.resultBytes) + price.scratchBytes;
     total.resultBytes = price.resultBytes;
+    total.hiddenSeconds += price.hiddenSeconds;
     total.isImpossible |= price.isImpossible;
     total.crossesReplicas |= price.crossesReplicas;
     total.scatters |= price.scatters;

@@ -27,6 +27,8 @@ struct Price {
 struct ReshardPrice : Price {
   /// The buffers that it makes on the way, and the one that it ends in.
   int64_t scratchBytes = 0, resultBytes = 0;
+  /// What has been taken off its time, in the hope that kernels hide it.
+  double hiddenSeconds = 0;
   /// It would need a collective between micro-batches.
   bool isImpossible = false;
   /// It needs one between replicas.
@@ -50,6 +52,8 @@ public:
                        const ReshardStep &step) const;
   ReshardPrice priceOf(const Tensor &tensor, const Sharding &from,
                        const Sharding &to) const;
+  /// Whether the framework runs this collective beside kernels in either pass.
+  bool overlapsBothPasses(const ReshardStep &step) const;
   /// `bytes` are those of its larger buffer. With `stages`, the devices of all
   /// of those take part.
   Price collectivePrice(ReshardStep::Kind kind, const Axes &axes, int64_t bytes,
@@ -59,6 +63,8 @@ public:
   Price streamPrice(int64_t bytes) const;
 
   static int64_t bytesOf(const Tensor &tensor, const Sharding &sharding);
+  /// The elements to which an op's `spill` applies.
+  static double spilledElements(const Op &op, const Strategy &strategy);
 
   const Program &program;
   const Cluster &cluster;
@@ -66,11 +72,13 @@ public:
   const int64_t microBatches;
 
 private:
+  double trafficSeconds(double bytes) const;
   double arithmeticSeconds(const Op &op, const Strategy &strategy) const;
   Price summaPrice(const std::vector<Axes> &moves,
                    const std::array<int64_t, 3> &blockBytes,
                    double gemmSeconds) const;
 
+  Mesh mesh;
   Network network;
   ByTag<Axes> taggedAxes;
 };

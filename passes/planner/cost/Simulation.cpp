@@ -3,6 +3,7 @@
 #include "passes/state/BucketLayout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace kerf::planner {
@@ -37,8 +38,8 @@ std::vector<BlockPlace> placeBlocks(const Program &program,
 }
 
 Simulation::Simulation(const Chain &chain, const Layout &layout)
-    : chain(chain), prices(chain.prices), layout(layout),
-      pipeline(pipelineOf(prices, layout)),
+    : chain(chain), prices(chain.prices), framework(prices.program.framework),
+      layout(layout), pipeline(pipelineOf(prices, layout)),
       bucketCosts(chain.bucketCosts(layout)), parts(pipeline.parts()),
       stages(pipeline.stages) {
   addParts();
@@ -66,18 +67,46 @@ void Simulation::addParts() {
     int64_t stage = pipeline.stageOf(index);
     if (index > 0) {
       part.before = chain.boundaries[part.begin - 1];
-      part.sendBackward = prices.sendPrice(stage, pipeline.stageOf(index - 1),
-                                           part.before.backwardBytes);
+      if (!framework.saving.allocatesLate) {
+        part.blocks.savedBytes -= links[part.begin]->cost.arrivedBytes;
+        part.blocks.savedLongerBytes -=
+            links[part.begin]->cost.arrivedLongerBytes;
+      }
+      part.sendBackward =
+          messagePrice(index, index - 1, part.before.backwardBytes);
     }
     if (index + 1 < std::ssize(parts)) {
       part.after = chain.boundaries[part.end - 1];
-      part.sendForward = prices.sendPrice(stage, pipeline.stageOf(index + 1),
-                                          part.after.forwardBytes);
+      part.sendForward =
+          messagePrice(index, index + 1, part.after.forwardBytes);
     }
     if (layout.zero >= 2)
       for (Phase phase : kPhases)
         addZeroTraffic(part, stages[stage], phase);
   }
+}
+
+Price Simulation::messagePrice(int64_t fromPart, int64_t toPart,
+                               int64_t bytes) const {
+  int64_t shares = framework.scattersMessages && !layout.sp ? layout.tp : 1;
+  Price price = prices.sendPrice(pipeline.stageOf(fromPart),
+                                 pipeline.stageOf(toPart), bytes / shares);
+  if (shares > 1 && bytes > 0)
+    price += prices.collectivePrice(ReshardStep::Kind::AllGather,
+                                    {{kTensorAxis, 1, shares}}, bytes);
+  // Only a stage with several parts has other work to do meanwhile.
+  if (framework.overlap.activations && layout.chunks > 1)
+    price.communicationSeconds *= prices.cluster.device.overlapSlowdown;
+  return price;
+}
+
+/// What the buckets' collectives add to the kernels that they run beside.
+double Simulation::exposedSeconds(double laneSeconds,
+                                  double hidingSeconds) const {
+  return framework.overlap.buckets
+             ? std::max(prices.cluster.device.overlapSlowdown * laneSeconds,
+                        laneSeconds - hidingSeconds)
+             : laneSeconds;
 }
 
 /// While a block that has buckets in transit runs, the background lane gathers
@@ -105,7 +134,7 @@ void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
     if (weightBytes + gradientBytes > 0) {
       laneSeconds += gather.communicationSeconds;
       total += {scatter.computeSeconds,
-                std::max(0.0, laneSeconds - std::exchange(hidingSeconds, 0)),
+                exposedSeconds(laneSeconds, std::exchange(hidingSeconds, 0)),
                 gather.sentBytes + scatter.sentBytes};
       laneSeconds = std::exchange(scatterSeconds, scatter.communicationSeconds);
       gathered.push_back(weightBytes);
@@ -115,7 +144,7 @@ void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
       hidingSeconds += link.cost.prices[phase].seconds();
   }
   total.communicationSeconds +=
-      std::max(0.0, laneSeconds - hidingSeconds) + scatterSeconds;
+      exposedSeconds(laneSeconds, hidingSeconds) + scatterSeconds;
   stage.gatheredBytes =
       std::max(stage.gatheredBytes, turnBufferBytes(gathered));
   stage.unscatteredBytes =
@@ -157,23 +186,48 @@ void Simulation::addBuckets() {
       hold(0, bucket, 0);
 }
 
+/// Kerf gives each part slots of its own. An allocator needs only as many as
+/// the stage has in flight at one time, which under interleaving is fewer.
+int64_t Simulation::savedBytesOf(int64_t stage,
+                                 const SlottedTimetable &timetable) const {
+  int64_t bytes = 0, slots = 0, leastBytes = parts[stage].blocks.savedBytes;
+  for (int64_t i = stage; i < pipeline.parts(); i += pipeline.stages) {
+    const Part &part = parts[i];
+    Slots held = timetable.slots[i];
+    bytes += held.bytesOf(part.blocks) +
+             (framework.saving.allocatesLate ? Slots() : held)
+                 .bytesOf(part.before, part.after);
+    slots += held.saved;
+    leastBytes = std::min(leastBytes, part.blocks.savedBytes);
+  }
+  if (!framework.saving.allocatesLate || layout.chunks == 1)
+    return bytes;
+  int64_t inFlight =
+      (layout.chunks - 1) * layout.pp + 2 * (layout.pp - stage - 1) + 1;
+  return bytes - std::max<int64_t>(0, slots - inFlight) * leastBytes;
+}
+
 Memory Simulation::memoryOf(int64_t index,
                             const SlottedTimetable &timetable) const {
   const Stage &stage = stages[index];
   Memory memory = stage.state;
   memory.weightBytes += stage.gatheredBytes;
   memory.gradientBytes += stage.unscatteredBytes;
-  memory.reservedBytes = prices.cluster.device.reservedBytes;
   int64_t temporaryBytes = 0;
   for (int64_t i = index; i < pipeline.parts(); i += pipeline.stages) {
-    const Part &part = parts[i];
-    memory.activationBytes +=
-        timetable.slots[i].bytesOf(part.blocks) +
-        timetable.slots[i].bytesOf(part.before, part.after) +
-        part.blocks.portBytes;
-    temporaryBytes = std::max(temporaryBytes, part.blocks.temporaryBytes);
+    memory.activationBytes += parts[i].blocks.portBytes;
+    temporaryBytes = std::max(temporaryBytes, parts[i].blocks.temporaryBytes);
   }
-  memory.activationBytes += temporaryBytes + overheadBytes(prices);
+  memory.activationBytes +=
+      savedBytesOf(index, timetable) + temporaryBytes + overheadBytes(prices);
+  // The trace only foresees what will be fused, and the packer is greedy: a
+  // small difference can cost a buffer more. So temporaries get a margin.
+  if (!framework.saving.allocatesLate)
+    memory.activationBytes +=
+        std::min(temporaryBytes / 4, memory.totalBytes() / 50);
+  memory.reservedBytes =
+      prices.cluster.device.reservedBytes +
+      std::llround(framework.saving.cachedShare * real(memory.activationBytes));
   return memory;
 }
 
@@ -217,7 +271,14 @@ double Simulation::finish(std::vector<double> clocks,
     clocks[stage] += price.seconds();
   };
   auto start = [&](int64_t stage, double time, const Price &price) {
-    run(stage, {price.computeSeconds, 0, price.sentBytes});
+    if (!framework.overlap.buckets) {
+      run(stage, price);
+      return 0.0;
+    }
+    run(stage,
+        {price.computeSeconds,
+         prices.cluster.device.overlapSlowdown * price.communicationSeconds,
+         price.sentBytes});
     if (price.communicationSeconds == 0)
       return 0.0;
     return lanes[stage] =
@@ -258,7 +319,11 @@ double Simulation::finish(std::vector<double> clocks,
     }
   }
   for (int64_t stage = 0; stage < pipeline.stages; ++stage)
-    waitUntil(stage, lanes[stage]);
+    waitUntil(stage,
+              lanes[stage] -
+                  (framework.overlap.weights
+                       ? parts[stage].blocks.prices[Phase::Forward].seconds()
+                       : 0));
   return std::ranges::max(clocks);
 }
 

@@ -53,6 +53,9 @@ private:
   };
 
   void addParts();
+  Price messagePrice(int64_t fromPart, int64_t toPart, int64_t bytes) const;
+  double exposedSeconds(double laneSeconds, double hidingSeconds) const;
+  int64_t savedBytesOf(int64_t stage, const SlottedTimetable &timetable) const;
   void addZeroTraffic(Part &part, Stage &stage, Phase phase) const;
   void addBuckets();
   Memory memoryOf(int64_t stage, const SlottedTimetable &timetable) const;
@@ -60,6 +63,7 @@ private:
 
   const Chain &chain;
   const PriceList &prices;
+  const Framework &framework;
   Layout layout;
   Pipeline pipeline;
   const std::vector<const BucketCost *> &bucketCosts;

@@ -1,6 +1,8 @@
 #include "passes/planner/cost/Trace.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 namespace kerf::planner {
 namespace {
@@ -11,7 +13,8 @@ using Step = Trace::Step;
 class Tracer {
 public:
   Tracer(const PriceList &prices, const std::vector<Strategy> &strategies)
-      : prices(prices), program(prices.program), strategies(strategies) {}
+      : prices(prices), program(prices.program), framework(program.framework),
+        strategies(strategies) {}
 
   Trace run(const Routine &routine) && {
     for (int op : routine.ops)
@@ -29,6 +32,9 @@ private:
     int value = 0;
     /// Whether it is, or is a view of, a value that no buffer holds.
     bool isFused = false;
+    /// Whether its kernel can zero its padding too: no op has read it yet, or
+    /// the first that did asked for that.
+    bool masksItself = false;
   };
 
   int addValue(const Trace::Value &value) {
@@ -57,8 +63,18 @@ private:
         Step step{phase, price, {now.value}, {value}, {price.scratchBytes}};
         if (now.isFused)
           step.scratchBytes.push_back(trace.values[now.value].bytes);
-        step.isCostly =
-            move.communicates() && move.kind != ReshardStep::Kind::AllGather;
+        step.isGather = move.kind == ReshardStep::Kind::AllGather;
+        step.mayOverwrite = move.kind == ReshardStep::Kind::AllReduce;
+        step.isCostly = move.communicates() && !step.isGather;
+        step.hostSeconds =
+            move.communicates() ? framework.kernels.collectiveHostSeconds : 0;
+        step.discountSeconds = price.hiddenSeconds;
+        step.hideableSeconds =
+            (price.communicationSeconds + price.hiddenSeconds) *
+            (1 - prices.cluster.device.overlapSlowdown);
+        step.isOverlapped = prices.overlapsBothPasses(move) ||
+                            (framework.overlap.backward &&
+                             phase == Phase::Backward && !step.isGather);
         trace.steps.push_back(std::move(step));
         now = {move.result, value};
       }
@@ -72,6 +88,8 @@ private:
     Step step{phase, prices.priceOf(op, strategy), {}, {}, {}, op.isCostly};
     step.isProduct = op.backward &&
                      (op.kind == Op::Kind::Gemm || op.kind == Op::Kind::Lookup);
+    step.hostSeconds = op.launches * framework.kernels.hostSeconds;
+    step.canHide = op.flopsPerPoint > 0;
     if (op.kind == Op::Kind::Accumulate)
       step.accumulatesFor = program.decisions[op.decision].ops.front();
     std::vector<Axes> moves = op.rule.steppedAxes(strategy);
@@ -82,7 +100,13 @@ private:
           fetch(op.operands[i], op.rule.operandSharding(strategy, i), index);
       step.reads.push_back(operand.value);
       readsFused |= operand.isFused;
-      int copies = op.copiesOperands + masks(op, i, operand) +
+      bool isMasked = masks(op, i, operand);
+      Held &source = held.at(op.operands[i]);
+      bool isFree = source.masksItself && source.value == operand.value &&
+                    program.ops[program.tensors[op.operands[i]].op].backward ==
+                        op.backward;
+      source.masksItself &= isMasked && isFree;
+      int copies = op.copiesOperands + (isMasked && !isFree) +
                    (!moves.empty() && !moves[i].empty() ? 2 : 0);
       step.scratchBytes.insert(step.scratchBytes.end(), copies,
                                trace.values[operand.value].bytes);
@@ -96,7 +120,9 @@ private:
                       ? Kind::Fused
                       : Kind::Stored;
       result.isFused = kind == Kind::View ? readsFused : kind == Kind::Fused;
+      result.masksItself = op.kind == Op::Kind::Stream && !op.isCostly;
       result.value = addValue({kind, bytes});
+      trace.values.back().isKept = op.kind == Op::Kind::Attention && i == 0;
       step.writes.push_back(result.value);
       held[op.results[i]] = std::move(result);
 
@@ -104,11 +130,23 @@ private:
       if (!moves.empty() && !moves[2].empty())
         step.scratchBytes.insert(step.scratchBytes.end(), 2, bytes);
       else if (!moves.empty() && tensor.elementBytes < 4)
-        step.scratchBytes.push_back(bytes *= 2);
+        step.sumBytes = bytes *= 2;
       if (op.copiesOperands)
         step.scratchBytes.push_back(bytes);
     }
+    if (!op.spillFactors.empty())
+      addSpill(op, PriceList::spilledElements(op, strategy), step);
     trace.steps.push_back(std::move(step));
+  }
+
+  void addSpill(const Op &op, double elements, Step &step) {
+    step.scratchBytes.push_back(std::llround(elements * op.spill.scratchBytes));
+    if (!op.backward)
+      step.writes.push_back(
+          spilt[op.decision] = addValue(
+              {Kind::Stored, std::llround(elements * op.spill.savedBytes)}));
+    else if (auto saved = spilt.find(op.decision); saved != spilt.end())
+      step.reads.push_back(saved->second);
   }
 
   /// Whether the padding of an operand is zeroed, into a copy, before it is
@@ -130,35 +168,57 @@ private:
 
   const PriceList &prices;
   const Program &program;
+  const Framework &framework;
   const std::vector<Strategy> &strategies;
   Trace trace;
   Phase phase = Phase::Forward;
   std::map<int, Held> held;
+  /// What each decision's forward op has spilt for its backward op.
+  std::map<int, int> spilt;
   std::map<std::pair<int, Sharding>, Held> resharded;
 };
 
 class Replayer {
 public:
-  Replayer(Trace &trace, Recompute recompute)
-      : trace(trace), recompute(recompute), original(std::move(trace.steps)),
-        makers(trace.values.size()), copies(trace.values.size(), -1) {
+  Replayer(Trace &trace, Recompute recompute, const Framework &framework)
+      : trace(trace), recompute(recompute), framework(framework),
+        original(std::move(trace.steps)), makers(trace.values.size()),
+        copies(trace.values.size(), -1) {
     trace.steps.clear();
   }
 
   void run() && {
+    bool isWholeDue =
+        recompute == Recompute::Full && framework.saving.repeatsAll;
     for (const Step &step : original) {
-      if (step.phase != Phase::Forward) {
-        add(step);
+      if (step.phase == Phase::Forward) {
+        trace.steps.push_back(step);
+        for (int value : step.writes)
+          if (isRepeated(step, value))
+            makers[value] = &step;
         continue;
       }
-      trace.steps.push_back(step);
-      if (recompute == Recompute::Full || !step.isCostly)
-        for (int value : step.writes)
-          makers[value] = &step;
+      if (std::exchange(isWholeDue, false))
+        for (int value : trace.results)
+          again(value);
+      add(step);
     }
   }
 
 private:
+  bool isRepeated(const Step &step, int value) const {
+    if (recompute == Recompute::Full ||
+        (step.isGather && framework.saving.regathers))
+      return true;
+    // A view follows the value that it shows.
+    if (trace.values[value].kind == Kind::View && makers[step.reads.front()])
+      return true;
+    if (framework.saving.repeatsAttention && step.price.sentBytes > 0)
+      return false;
+    return recompute == Recompute::Selective && !step.isCostly &&
+           !trace.values[value].isKept;
+  }
+
   void add(Step step) {
     for (int &value : step.reads)
       value = again(value);
@@ -171,6 +231,8 @@ private:
     if (copies[value] < 0) {
       Step step = *makers[value];
       step.phase = Phase::Backward;
+      step.isOverlapped |= framework.overlap.backward && step.isGather &&
+                           recompute != Recompute::Full;
       for (int &written : step.writes) {
         trace.values.push_back(trace.values[written]);
         written = copies[written] = static_cast<int>(trace.values.size()) - 1;
@@ -182,6 +244,7 @@ private:
 
   Trace &trace;
   Recompute recompute;
+  const Framework &framework;
   std::vector<Step> original;
   /// For the values that are not saved.
   std::vector<const Step *> makers;
@@ -195,9 +258,35 @@ Trace traceRoutine(const PriceList &prices, const Routine &routine,
   return Tracer(prices, strategies).run(routine);
 }
 
-void replayForward(Trace &trace, Recompute recompute) {
-  if (recompute != Recompute::None)
-    Replayer(trace, recompute).run();
+void replayForward(Trace &trace, Recompute recompute,
+                   const Framework &framework) {
+  if (recompute != Recompute::None || framework.saving.regathers)
+    Replayer(trace, recompute, framework).run();
+}
+
+void reduceInPlace(Trace &trace) {
+  std::vector<int> readers(trace.values.size());
+  for (const Step &step : trace.steps)
+    for (int value : step.reads)
+      ++readers[value];
+  for (const std::vector<int> *returned : {&trace.results, &trace.gradients})
+    for (int value : *returned)
+      ++readers[value];
+  std::vector<Phase> born(trace.values.size());
+  for (Step &step : trace.steps) {
+    for (int value : step.writes)
+      born[value] = step.phase;
+    if (!step.mayOverwrite)
+      continue;
+    int read = step.reads.front();
+    const Trace::Value &source = trace.values[read];
+    if (readers[read] > 1 || source.isArgument || born[read] != step.phase)
+      continue;
+    if (source.kind == Kind::Stored)
+      trace.values[step.writes.front()].kind = Kind::View;
+    else if (source.kind == Kind::Fused)
+      step.scratchBytes.resize(1);
+  }
 }
 
 void deferWeightGradients(Trace &trace) {

@@ -23,6 +23,8 @@ struct Trace {
     int entry = -1;
     /// The caller holds it for as long as the routine runs.
     bool isArgument = false;
+    /// Selective recomputation saves it, even if it repeats its step.
+    bool isKept = false;
   };
 
   struct Step {
@@ -31,12 +33,25 @@ struct Trace {
     std::vector<int> reads, writes;
     /// The buffers that it needs only while it runs.
     std::vector<int64_t> scratchBytes;
+    /// A SUMMA's sum in f32. The kernel that next needs the result narrows it.
+    int64_t sumBytes = 0;
     /// Selective recomputation saves what it writes.
     bool isCostly = false;
     /// A GEMM or a scatter of the backward pass.
     bool isProduct = false;
     /// It adds to the gradient of the parameter that this op takes in.
     int accumulatesFor = -1;
+    /// The host's time to issue it.
+    double hostSeconds = 0;
+    /// Of a collective: what has been taken off its price, and what kernels can
+    /// hide of its whole time if it `isOverlapped`.
+    double discountSeconds = 0, hideableSeconds = 0;
+    bool isOverlapped = false;
+    /// A GEMM or attention, beside which collectives run.
+    bool canHide = false;
+    bool isGather = false;
+    /// It may overwrite what it reads, if nothing else reads that.
+    bool mayOverwrite = false;
   };
 
   std::vector<Value> values;
@@ -52,10 +67,14 @@ Trace traceRoutine(const PriceList &prices, const Routine &routine,
 
 /// Repeats forward steps in the backward pass, as `--dist-close-pullbacks`
 /// does.
-void replayForward(Trace &trace, Recompute recompute);
+void replayForward(Trace &trace, Recompute recompute,
+                   const Framework &framework);
 
 /// Moves steps to the weights phase, as `--dist-split-weight-gradients` does.
 void deferWeightGradients(Trace &trace);
+
+/// Lets an all-reduce overwrite what only it reads, as `--exec-bufferize` does.
+void reduceInPlace(Trace &trace);
 
 } // namespace kerf::planner
 
