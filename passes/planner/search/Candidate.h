@@ -32,6 +32,12 @@ public:
   /// the last.
   const Chain *chain(size_t index);
 
+  /// Frees the chains, which are made again if they are asked for.
+  void release() {
+    chains.clear();
+    solved = 0;
+  }
+
   const PriceList prices;
   const Placement &placement;
 

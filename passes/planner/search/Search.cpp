@@ -82,7 +82,8 @@ public:
 private:
   struct Found {
     Plan plan;
-    const Chain *chain = nullptr;
+    Candidate *candidate = nullptr;
+    size_t chain = 0;
   };
   /// A layout that waits under a bound on its time.
   struct Entry {
@@ -163,8 +164,9 @@ private:
     for (Found &found : round.ranked)
       plans.push_back(isLate()
                           ? std::move(found.plan)
-                          : polishStages(*found.chain, std::move(found.plan),
-                                         pins, timetables, limits.bytes));
+                          : polishStages(*found.candidate->chain(found.chain),
+                                         std::move(found.plan), pins,
+                                         timetables, limits.bytes));
     std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
     return plans;
   }
@@ -228,8 +230,11 @@ private:
                std::tie(variant.schedule, variant.chunks, variant.zero,
                         variant.replicas);
       });
-    if (!left.empty())
+    if (!left.empty() &&
+        left.back().leastSeconds < limitsFor(round, layout).seconds)
       round.queue.push({left.back().leastSeconds, index, entry.micro, false});
+    else if (!options.wantsWholeFront)
+      candidates[index]->release();
   }
 
   /// The plan that a layout must beat to be ranked: one with its mesh and
@@ -259,7 +264,7 @@ private:
                                          limitsFor(round, layout));
       lacksMemory |= tried.lacksMemory;
       if (tried.fastest)
-        rank(round, {std::move(*tried.fastest), chain});
+        rank(round, {std::move(*tried.fastest), &candidate, i});
       if (tried.fastest || !tried.lacksMemory || !triesSmallerPlacements)
         break;
     }

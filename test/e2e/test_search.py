@@ -1,0 +1,85 @@
+"""What the search offers beyond the best layout: idle devices, the front, deadlines, frameworks."""
+
+from itertools import pairwise
+
+import pytest
+
+from harness import as_pins, example, kerf, kerf_json, refused
+
+LLAMA = "llama3-8b --batch 24 --seq 4096"
+
+
+@pytest.mark.parametrize("devices", [6, 7, 24])
+def test_any_number_of_devices_works_and_estimate_agrees(devices):
+    flags = f"{LLAMA} --cluster h100:{devices}"
+    plan = kerf_json(f"plan {flags}")
+    layout = plan["layout"]
+    assert layout["dp"] * layout["tp"] * layout["pp"] * layout["cp"] + layout["idle"] == devices
+    assert plan["fits"]
+    assert plan["complete"]
+    again = kerf_json(f"estimate {flags} --layout {as_pins(layout)}")
+    assert again["step_seconds"] == plan["step_seconds"]
+    assert again["peak_bytes"] == plan["peak_bytes"]
+
+
+def test_devices_stay_idle_when_that_is_faster_and_the_plan_says_so():
+    flags = f"{example('mlp')} --cluster h100:8 --batch 16"
+    plan, busy = kerf_json(f"plan {flags}"), kerf_json(f"plan {flags} --layout idle=0")
+    assert plan["layout"]["idle"] == 7
+    assert plan["step_seconds"] < busy["step_seconds"]
+    assert "7 devices left unused" in kerf(f"plan {flags}").stdout
+
+
+@pytest.mark.parametrize(
+    ("pin", "axes"), [("zero=3", ("dp", "cp")), ("sp=on", ("tp",)), ("schedule=gpipe", ("pp",))]
+)
+def test_a_pin_gets_an_axis_to_act_on(pin, axes):
+    layout = kerf_json(f"plan {example('mlp')} --cluster h100:8 --batch 16 --layout {pin}")["layout"]
+    assert any(layout[axis] > 1 for axis in axes)
+
+
+def test_the_front_reaches_down_to_what_a_smaller_device_would_get():
+    plan = kerf_json(f"plan {LLAMA} --cluster h100:8 --front")
+    front = plan["front"]
+    assert front[0]["step_seconds"] == plan["step_seconds"]
+    assert len(front) > 3
+    for faster, smaller in pairwise(front):
+        assert faster["step_seconds"] <= smaller["step_seconds"]
+        assert faster["peak_bytes"] > smaller["peak_bytes"]
+    too_little = front[-1]["peak_bytes"] * 85 // 100
+    kerf(f"plan {LLAMA} --cluster h100:8 --memory {too_little} --time-limit 2s", status=1)
+
+
+def test_a_deadline_gives_the_best_so_far_and_says_so():
+    flags = f"plan {LLAMA} --cluster h100:24"
+    hurried = kerf_json(f"{flags} --time-limit 0s")
+    assert hurried["fits"]
+    assert not hurried["complete"]
+    assert hurried["step_seconds"] >= kerf_json(flags)["step_seconds"]
+    assert "before the time limit" in kerf(f"{flags} --time-limit 0s").stdout
+    refused(f"{flags} --time-limit soon", "--time-limit soon")
+
+
+def test_the_order_of_axes_decides_which_links_they_use():
+    flags = f"estimate {LLAMA} --cluster h100:64 --layout dp=8,tp=8"
+    inside, across = kerf_json(flags), kerf_json(f"{flags},order=tp/dp")
+    assert across["layout"]["order"] == "pp/cp/tp/dp"
+    assert across["communication_bytes"] == inside["communication_bytes"]
+    assert across["step_seconds"] > inside["step_seconds"]
+    refused(f"{flags},order=tp/tp", "names tp twice")
+    refused(f"{flags},order=tp/db", "unknown axis 'db'")
+
+
+def test_a_plan_for_a_framework_keeps_to_what_it_can_run_and_does_not_compile():
+    flags = f"plan {LLAMA} --cluster h100:8 --framework megatron"
+    plan = kerf_json(f"{flags} -o plan.json")
+    assert plan["request"]["framework"] == "megatron"
+    for found in (plan, *plan["alternatives"], *plan["front"]):
+        assert found["layout"]["scheme"] == "1d"
+        assert found["layout"]["schedule"] != "zero-bubble"
+    refused(f"{flags} --layout tp=4,scheme=2d", "megatron", "scheme=2d")
+    refused("compile llama3-8b --plan plan.json -o model.kerf", "megatron")
+
+
+def test_a_grid_that_the_cluster_is_too_small_for_is_refused_with_one_that_fits():
+    refused(f"plan {LLAMA} --cluster h100:4 --layout scheme=3d", "at least 8", "scheme=2d")
