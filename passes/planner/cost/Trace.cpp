@@ -85,7 +85,8 @@ private:
     const Op &op = program.ops[index];
     const Strategy &strategy = strategies[index];
     phase = op.backward ? Phase::Backward : Phase::Forward;
-    Step step{phase, prices.priceOf(op, strategy), {}, {}, {}, op.isCostly};
+    Step step{phase, prices.priceOf(op, strategy), {}, {}, {}};
+    step.isCostly = op.isCostly;
     step.isProduct = op.backward &&
                      (op.kind == Op::Kind::Gemm || op.kind == Op::Kind::Lookup);
     step.hostSeconds = op.launches * framework.kernels.hostSeconds;
