@@ -204,11 +204,15 @@ double Bounds::leastSeconds(const Layout &layout, const MeshCost &mesh,
   double sends =
       real((program.train ? 2 : 1) * (layout.parts() - 1)) / stages *
       (mesh.sendSeconds + mesh.sendSecondsPerByte * boundaryBytes * rows);
+  const Framework::Overlap &overlap = program.framework.overlap;
+  if (overlap.activations && layout.chunks > 1)
+    sends *= cluster.device.overlapSlowdown;
   // Only the last micro-batch can hide the gradients' reduction.
   if (layout.zero >= 2)
     hiding = work;
-  double tail = std::max(state.update,
-                         state.publish + std::max(0.0, state.reduce - hiding));
+  double tail =
+      std::max(state.update, (overlap.weights ? 0 : state.publish) +
+                                 std::max(0.0, state.reduce - hiding));
 
   // The average stage waits for half of the others to pass a micro-batch on,
   // and for its gradient to go back through them.

@@ -260,6 +260,11 @@ private:
     Layout layout = variant.applyTo(candidate.prices.layout);
     bool lacksMemory = false;
     for (size_t i = 0; const Chain *chain = candidate.chain(i); ++i) {
+      // Devices that only repeat each other's work had better be idle.
+      if (layout.tp > 1 && !pins.tp && !pins.idle &&
+          std::ranges::count(chain->choices, Strategy()) ==
+              std::ssize(chain->choices))
+        continue;
       VariantResult tried = priceVariant(*chain, layout, pins, timetables,
                                          limitsFor(round, layout));
       lacksMemory |= tried.lacksMemory;
