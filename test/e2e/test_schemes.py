@@ -26,7 +26,7 @@ EACH_MODEL = [
 ]
 MIXTURES = [
     ("deep-gpt2", "dp=4,replicas=2,zero=3,recompute=full,kept=2"),
-    ("deep-llama", "dp=4,replicas=2,zero=1,cp=2"),
+    ("deep-llama", "dp=4,replicas=2,zero=1,cp=2,order=pp/cp/tp/dp"),
     # Fewer micro-batches than stages.
     ("deep-gpt2", "pp=4,micro=2,schedule=zero-bubble,recompute=full"),
     ("deep-llama", "pp=2,micro=4,schedule=interleaved,chunks=2,recompute=selective,kept=1"),
@@ -34,6 +34,7 @@ MIXTURES = [
     ("deep-gpt2", "dp=2,pp=2,micro=1,zero=3,schedule=interleaved,chunks=2"),
     ("deep-gpt2", "cp=3,pp=2,micro=1,zero=2,schedule=gpipe,stages=4/1"),
     ("llama-tied", "dp=2,tp=2,sp=on,pp=2,micro=1,zero=1,schedule=zero-bubble"),
+    ("gpt2", "dp=2,tp=2,pp=2,micro=1,zero=2,order=tp/dp/cp/pp"),
     ("deep-llama", "cp=2,tp=2,sp=on,zero=3,micro=2,recompute=selective"),
     ("deep-gpt2", "cp=2,tp=4,scheme=2d,zero=2,recompute=selective"),
     ("llama-biased", "tp=8,scheme=3d,recompute=full,micro=2"),
