@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 from harness import EXAMPLES, TINY_LLAMA, as_pins, example, kerf, kerf_json, write_json
 
@@ -164,12 +165,18 @@ def test_an_executable_needs_no_more_memory_than_its_plan_says(layout):
     assert plan["executable"]["arena_bytes"] <= plan["peak_bytes"]
 
 
+def sections_of(executable):
+    sections = {name: data.tobytes() for name, data in load_file(executable).items()}
+    # Only a search knows of other plans.
+    return sections | {"plan": json.loads(sections["plan"]) | {"front": None}}
+
+
 def test_compiling_a_plan_equals_compiling_its_flags():
     flags = "--cluster cpu:4 --batch 8 --seq 16 --optimizer sgd --padded --top 1"
     kerf(f"plan tiny-llama {flags} -o plan.json")
     kerf("compile tiny-llama --plan plan.json -o planned.kerf")
     kerf(f"compile tiny-llama {flags} -o direct.kerf")
-    assert Path("planned.kerf").read_bytes() == Path("direct.kerf").read_bytes()
+    assert sections_of("planned.kerf") == sections_of("direct.kerf")
     kerf(f"compile tiny-llama {flags} --plan plan.json -o both.kerf")
 
 
