@@ -55,13 +55,15 @@ add_library(KerfRuntime STATIC
   RunOptions.cpp
   SharedWriter.cpp
   Weights.cpp
-  World.cpp)
+  World.cpp
+  measure/Measure.cpp
+  measure/Stopwatch.cpp)
 target_link_libraries(KerfRuntime PUBLIC KerfFormat Threads::Threads)
 # Optimising these would take far longer than they ever run.
 set_source_files_properties(RunOptions.cpp ${KERF_ROOT}/tools/kerf-run.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(format/ManifestJson.cpp format/Safetensors.cpp
-  format/Validate.cpp Weights.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  format/Validate.cpp Weights.cpp measure/Measure.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 option(KERF_WITH_CPU "Build the CPU backend if its libraries are found" ON)
 option(KERF_WITH_CUDA "Build the CUDA backend if its libraries are found" ON)

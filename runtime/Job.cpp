@@ -12,7 +12,6 @@ namespace kerf::runtime {
 namespace {
 
 constexpr int64_t kMaxSteps = 1'000'000'000;
-constexpr int64_t kMaxThreads = 4096;
 
 template <typename Number>
 void checkRange(const char *flag, Number value, Number least, Number most) {

@@ -26,9 +26,6 @@ namespace {
 using format::FileDescriptor;
 using lifeline::Fault;
 
-/// More processes than this on one host are a plan for a cluster.
-constexpr int64_t kMaxLocalRanks = 512;
-
 fs::path findRunner(const LaunchOptions &options) {
   fs::path runner = options.runner;
   if (runner.empty())
@@ -248,7 +245,12 @@ format::Manifest checkJob(const RunOptions &run) {
 
 int launch(const RunOptions &run, const LaunchOptions &options) {
   format::Manifest manifest = checkJob(run);
-  std::vector<std::string> command = toArguments(run);
+  return launch(manifest.target, rankCount(manifest), toArguments(run),
+                options);
+}
+
+int launch(format::Target target, int64_t ranks,
+           std::vector<std::string> command, const LaunchOptions &options) {
   command.insert(command.begin(), findRunner(options));
 
   FileDescriptor output;
@@ -263,8 +265,7 @@ int launch(const RunOptions &run, const LaunchOptions &options) {
 
   DeferredSignals signals;
   std::optional<Fault> fault =
-      Ranks(manifest.target, rankCount(manifest), command,
-            output ? output.get() : STDOUT_FILENO)
+      Ranks(target, ranks, command, output ? output.get() : STDOUT_FILENO)
           .supervise();
   if (!fault)
     return 0;

@@ -4,10 +4,14 @@
 #define KERF_RUNTIME_LAUNCHER_H
 
 #include "runtime/RunOptions.h"
+#include "runtime/format/Manifest.h"
 
 #include <filesystem>
 
 namespace kerf::runtime {
+
+/// More processes than this on one host are a plan for a cluster.
+inline constexpr int64_t kMaxLocalRanks = 512;
 
 struct LaunchOptions {
   /// The program of a rank. By default, the `kerf-run` beside this program.
@@ -21,6 +25,10 @@ struct LaunchOptions {
 /// run's exit status; if that is not 0, one message on standard error has said
 /// why. No process is left behind.
 int launch(const RunOptions &run, const LaunchOptions &options = {});
+
+/// The same for any flags of `kerf-run`, which are not checked.
+int launch(format::Target target, int64_t ranks,
+           std::vector<std::string> command, const LaunchOptions &options = {});
 
 } // namespace kerf::runtime
 

@@ -14,6 +14,8 @@ class App;
 
 namespace kerf::runtime {
 
+inline constexpr int64_t kMaxThreads = 4096;
+
 /// An empty path means that its flag was not given.
 struct RunOptions {
   std::string executable;

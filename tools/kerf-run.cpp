@@ -3,6 +3,8 @@
 #include "runtime/Lifeline.h"
 #include "runtime/Rank.h"
 #include "runtime/format/Error.h"
+#include "runtime/format/PendingFile.h"
+#include "runtime/measure/Measure.h"
 
 #include <CLI/CLI.hpp>
 
@@ -44,29 +46,80 @@ static Job openJobFor(const World &world, const RunOptions &options) {
   return job;
 }
 
+/// False if the user only asked for help.
+static bool parse(CLI::App &app, int argc, char **argv) {
+  try {
+    app.parse(argc, argv);
+    return true;
+  } catch (const CLI::Success &help) {
+    app.exit(help);
+    return false;
+  } catch (const CLI::ParseError &error) {
+    throw InputError(error.what() + std::string("; see kerf-run --help"));
+  }
+}
+
+static void runModel(int argc, char **argv, const World &world,
+                     std::unique_ptr<Backend> &backend) {
+  CLI::App app("Runs one rank of a compiled model. `kerf run` starts all the "
+               "ranks of one host.");
+  app.footer("`kerf-run --measure cpu|cuda -o FILE` times the machines "
+             "instead, for `kerf calibrate --timings`.");
+  RunOptions options;
+  addRunOptions(app, options);
+  if (!parse(app, argc, argv))
+    return;
+  Job job = openJobFor(world, options);
+  backend =
+      createBackend(job.executable.manifest.target, {world, options.threads});
+  runRank(std::move(job), *backend, world.rank);
+}
+
+static void measureMachines(int argc, char **argv, const World &world,
+                            std::unique_ptr<Backend> &backend) {
+  CLI::App app(
+      "Times one rank's device and links, for `kerf calibrate --timings`.");
+  std::string device, output;
+  double seconds = kDefaultMeasureSeconds;
+  int64_t threads = 0;
+  app.add_option("--measure", device, "The kind of device")
+      ->check(CLI::IsMember({"cpu", "cuda"}))
+      ->required();
+  app.add_option("-o,--output", output, "The file that rank 0 writes")
+      ->required();
+  app.add_option("--seconds", seconds, "How long to go on taking samples")
+      ->check(CLI::Range(0.0, kMostMeasureSeconds))
+      ->capture_default_str();
+  app.add_option("--threads", threads,
+                 "Threads for each CPU rank (default: a share of the cores)")
+      ->check(CLI::Range(int64_t{0}, kMaxThreads));
+  if (!parse(app, argc, argv))
+    return;
+  std::optional<format::PendingFile> file;
+  if (world.rank == 0) {
+    file.emplace(output);
+    lifeline::removeOnFailure(file->temporaryPath());
+  }
+  auto target = device == "cpu" ? format::Target::Cpu : format::Target::Cuda;
+  backend = createBackend(target, {world, threads});
+  std::string text = measure(*backend, target, world, seconds);
+  if (file) {
+    file->write(0, std::as_bytes(std::span(text)));
+    file->commit();
+  }
+}
+
 int main(int argc, char **argv) {
   World world;
+  // It outlives a failure: closing it would wait for the other ranks.
   std::unique_ptr<Backend> backend;
   try {
     world = worldFromEnvironment();
     lifeline::connect(world.rank);
-
-    CLI::App app("Runs one rank of a compiled model. `kerf run` starts all the "
-                 "ranks of one host.");
-    RunOptions options;
-    addRunOptions(app, options);
-    try {
-      app.parse(argc, argv);
-    } catch (const CLI::Success &help) {
-      return app.exit(help);
-    } catch (const CLI::ParseError &error) {
-      throw InputError(error.what() + std::string("; see kerf-run --help"));
-    }
-
-    Job job = openJobFor(world, options);
-    backend =
-        createBackend(job.executable.manifest.target, {world, options.threads});
-    runRank(std::move(job), *backend, world.rank);
+    bool measures = std::any_of(argv, argv + argc, [](std::string_view word) {
+      return word == "--measure" || word.starts_with("--measure=");
+    });
+    (measures ? measureMachines : runModel)(argc, argv, world, backend);
     backend.reset();
     lifeline::reportSuccess();
     return 0;

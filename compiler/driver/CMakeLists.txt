@@ -1,6 +1,7 @@
 kerf_library(KerfCompilation Compilation.cpp MLIR LINK KerfImport KerfPasses KerfEmit)
 
 kerf_library(KerfDriver
+  Calibration.cpp
   Collective.cpp
   CommandLine.cpp
   Commands.cpp
@@ -10,7 +11,7 @@ kerf_library(KerfDriver
   Request.cpp
   ScratchFolder.cpp
   Verify.cpp
-  LINK KerfImport KerfReport KerfRuntime KerfSamples)
+  LINK KerfCalibrate KerfImport KerfReport KerfRuntime KerfSamples)
 target_link_libraries(KerfDriver PRIVATE KerfCompilation)
 target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 # Optimising CLI11 and the JSON library would take far longer than they ever run.

@@ -1,12 +1,15 @@
 #include "compiler/driver/CommandLine.h"
 
+#include "compiler/driver/Calibration.h"
 #include "compiler/driver/Collective.h"
 #include "compiler/driver/Commands.h"
 #include "compiler/driver/Compilation.h"
 #include "compiler/driver/Console.h"
+#include "passes/planner/input/Quantity.h"
 #include "passes/planner/input/Words.h"
 #include "runtime/Launcher.h"
 #include "runtime/format/Error.h"
+#include "runtime/measure/Measure.h"
 
 #include <CLI/CLI.hpp>
 
@@ -111,7 +114,10 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                    "The choices to pin, as in dp=4,tp=8,micro=1")
       ->type_name("PINS");
   command
-      ->add_option("--framework", flags.framework, "Only kerf is supported yet")
+      ->add_option("--framework", flags.framework,
+                   "Whose runtime to predict: kerf, megatron, nanotron, fsdp, "
+                   "torchtitan, deepspeed or a JSON file; settings may follow, "
+                   "as in megatron,attention=plain,overlap=off,grads=bf16")
       ->type_name("NAME");
   if (name != "estimate") {
     command
@@ -211,6 +217,47 @@ static void addCollectiveCommand(CLI::App &app, Flags &flags) {
   addJsonFlag(*command, flags);
 }
 
+static void addCalibrateCommand(CLI::App &app, Flags &flags) {
+  CLI::App *command = app.add_subcommand(
+      "calibrate", "Measure the machines at hand, and write a cluster file");
+  command->footer(
+      "Examples:\n  kerf calibrate -o cluster.json\n  srun -N 2 "
+      "--ntasks-per-node 8 kerf-run --measure cuda -o timings.json\n  kerf "
+      "calibrate --timings timings.json --cluster h100:1 -o cluster.json");
+  command->add_option("-o,--output", flags.output, "The cluster file to write")
+      ->type_name("FILE")
+      ->required();
+  addClusterOptions(*command, flags)
+      ->description(
+          "The kind of device, and whatever cannot be timed (default: local)");
+  CLI::Option *timings =
+      command
+          ->add_option(
+              "--timings", flags.timings,
+              "Fit to what `kerf-run --measure` wrote, and time nothing here")
+          ->type_name("FILE");
+  command
+      ->add_option("--ranks", flags.ranks,
+                   "To start on this host (default: one for each GPU, or core)")
+      ->transform(wholeNumber(1, runtime::kMaxLocalRanks))
+      ->type_name("N")
+      ->excludes(timings);
+  command
+      ->add_option(
+          "--threads", flags.threads,
+          "For each CPU rank, as in kerf run (default: a share of the cores)")
+      ->transform(wholeNumber(1, runtime::kMaxThreads))
+      ->type_name("N")
+      ->excludes(timings);
+  command
+      ->add_option("--time-limit", flags.timeLimit,
+                   "Take samples for about this long (default: " +
+                       formatSeconds(runtime::kDefaultMeasureSeconds) + ")")
+      ->type_name("TIME")
+      ->excludes(timings);
+  addJsonFlag(*command, flags);
+}
+
 static Words commandNames(const CLI::App &app) {
   Words names;
   for (const CLI::App *command : app.get_subcommands({}))
@@ -250,6 +297,7 @@ static int dispatch(int argc, const char *const *argv) {
   Flags flags;
   runtime::RunOptions run;
   addCommands(app, flags, run);
+  addCalibrateCommand(app, flags);
   addCollectiveCommand(app, flags);
 
   try {
@@ -270,6 +318,7 @@ static int dispatch(int argc, const char *const *argv) {
                                {"estimate", &estimateCommand},
                                {"compile", &compileCommand},
                                {"verify", &verifyCommand},
+                               {"calibrate", &calibrateCommand},
                                {"collective", &collectiveCommand}})
     if (app.got_subcommand(name))
       return command(flags);

@@ -118,6 +118,7 @@ static void writeExecutable(const Flags &flags, const PlanReport &report,
 }
 
 int compileCommand(const Flags &flags) {
+  requireKerf(readFrameworkName(flags), "--framework");
   auto last = static_cast<Phase>(
       std::ranges::find(kPhaseNames, flags.stopAfter.value_or("lower")) -
       kPhaseNames.begin());

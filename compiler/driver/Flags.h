@@ -35,6 +35,9 @@ struct Flags {
   std::string collective;
   std::vector<std::string> sizes;
   int64_t stride = 1;
+  // Of `calibrate`.
+  std::optional<std::string> timings;
+  int64_t threads = 0;
   // Of `collective` and `calibrate`.
   std::optional<int64_t> ranks;
 };

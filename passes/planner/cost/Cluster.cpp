@@ -32,7 +32,19 @@ static Json presetCluster(const std::string &preset, int64_t devices,
           {"devices", devices}};
 }
 
-static Json localCluster() {
+/// The most ordinary preset, as a first guess.
+static Json unknownGpus(const HostGpu &gpu, int64_t count) {
+  Json json = presetCluster("l40s", count, "local");
+  json["devices_per_node"] = count;
+  json["device"] = {{"name", gpu.name},
+                    {"architecture", "sm_" + std::to_string(gpu.capability)},
+                    {"memory", gpu.memoryBytes},
+                    {"peak_rate", kLeastMagnitude},
+                    {"processors", 0}};
+  return json;
+}
+
+static Json localCluster(bool mayGuess) {
   std::vector<HostGpu> gpus = hostGpus();
   if (gpus.empty()) {
     Json json = presetCluster("cpu", hostCores(), "local");
@@ -60,13 +72,16 @@ static Json localCluster() {
       json["device"]["memory"] = gpu.memoryBytes;
     return json;
   }
-  throw InputError("--cluster local: there is no preset for the " + gpu.name +
-                   "; describe it in a cluster file, or use cpu:COUNT");
+  if (mayGuess)
+    return unknownGpus(gpu, std::ssize(gpus));
+  throw InputError(
+      "--cluster local: there is no preset for the " + gpu.name +
+      "; write a cluster file with kerf calibrate, or use cpu:COUNT");
 }
 
 static Json describeCluster(const std::string &spec) {
   if (spec == "local")
-    return localCluster();
+    return localCluster(/*mayGuess=*/false);
   Words parts = split(spec, ':');
   std::optional<std::string> preset = presets().find(parts[0]);
   std::error_code error;
@@ -155,6 +170,10 @@ Cluster readCluster(const std::string &spec,
         std::min<int64_t>(cluster.device.memoryBytes, std::llround(bytes));
   }
   return cluster;
+}
+
+Cluster guessLocalCluster() {
+  return clusterFromJson(localCluster(/*mayGuess=*/true), "local");
 }
 
 Json toJson(const Cluster &cluster) {

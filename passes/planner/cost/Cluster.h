@@ -44,6 +44,10 @@ Cluster readCluster(const std::string &spec,
                     const std::optional<std::string> &network = std::nullopt,
                     const std::optional<std::string> &memory = std::nullopt);
 
+/// As `local`, but GPUs that have no preset get rates to be replaced by
+/// measured ones.
+Cluster guessLocalCluster();
+
 /// A cluster file. `source` names it in errors.
 Cluster clusterFromJson(const nlohmann::ordered_json &json,
                         const std::string &source);

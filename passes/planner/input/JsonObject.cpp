@@ -201,6 +201,20 @@ JsonObject JsonObject::object(const std::string &key) {
   return inner;
 }
 
+std::vector<JsonObject> JsonObject::objects(const std::string &key) {
+  const Json *found = find(key, false, "");
+  if (!found)
+    return {};
+  if (!found->is_array() || !std::ranges::all_of(*found, &Json::is_object))
+    refuse(key, ", but needs a list of objects");
+  std::vector<JsonObject> list;
+  for (const Json &item : *found) {
+    std::string inner = path + key + "[" + std::to_string(list.size()) + "].";
+    list.emplace_back(item, name).path = inner;
+  }
+  return list;
+}
+
 JsonObject JsonObject::over(Json base) const {
   base.merge_patch(*value);
   JsonObject merged = *this;

@@ -53,6 +53,8 @@ public:
   Words texts(const std::string &key);
   std::vector<int64_t> integers(const std::string &key);
   JsonObject object(const std::string &key);
+  /// Empty if the key is absent.
+  std::vector<JsonObject> objects(const std::string &key);
 
   /// These fields on top of those of `base`, with objects merged key by key.
   JsonObject over(Json base) const;
