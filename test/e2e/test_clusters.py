@@ -82,6 +82,42 @@ def test_a_slower_network_makes_a_slower_step():
     assert slow["time"]["communication_seconds"] > 10 * fast["time"]["communication_seconds"]
 
 
+def test_pods_and_missing_protocols_survive_being_written_to_a_file():
+    pod = {"nodes": 2, "oversubscription": 4, "hop_time": 1e-6}
+    changes = {"preset": "h100", "devices": 32, "pod": pod, "network": {"ll128": None}}
+    described = cluster(write_json("c.json", HEADER | changes))
+    assert described["pod"] == pod
+    assert "ll128" not in described["network"]
+    assert cluster(write_json("c.json", described)) == described
+
+
+def test_the_documented_file_and_sums_are_right():
+    page = (EXAMPLES.parent / "docs/clusters.md").read_text()
+    Path("c.json").write_text(page.split("```json")[1].split("```")[0])
+    assert cluster("c.json")["pod"]["nodes"] == 16
+    for shown in page.split("```\n$ kerf collective ")[1:]:
+        arguments, printed = shown.split("```")[0].split("\n", 1)
+        assert kerf(f"collective {arguments}").stdout == printed
+    [time] = kerf_json("collective all-gather 64MiB --cluster h100:8")["times"]
+    by_hand = 15e-6 + 7 * 1.9e-6 + 7 * 2**23 / (0.92 * 0.81 * 450e9) + 2**23 / 800e9
+    assert time["seconds"] == pytest.approx(by_hand)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fragment"),
+    [
+        ("allreduce 1MiB --cluster h100:8", "did you mean 'all-reduce'?"),
+        ("send 1MiB", "--cluster"),
+        ("send lots --cluster h100:8", "'lots' is not a size"),
+        ("send 0 --cluster h100:8", "from 1 byte"),
+        ("all-gather 1MiB --cluster h100:1", "need 2 devices"),
+        ("all-gather 1MiB --cluster h100:8 --ranks 4 --stride 4", "need 16 devices"),
+    ],
+)
+def test_a_bad_collective_is_refused(arguments, fragment):
+    refused(f"collective {arguments}", fragment)
+
+
 @pytest.mark.parametrize(
     ("change", "fragment"),
     [
@@ -97,6 +133,20 @@ def test_a_slower_network_makes_a_slower_step():
         ({"device": {"architecture": "hopper"}}, "sm_80"),
         ({"network": {"bandwidth": "400 gb/s"}}, "(bits)"),
         ({"node_link": {"hop_time": 4}}, "4 us"),
+        ({"devices": None, "devcies": 8}, "did you mean 'devices'?"),
+        ({"preset": None}, '"device" is missing'),
+        ({"device": {"preset": "h101"}}, '"device.preset"'),
+        ({"node_link": {"bandwidth": None, "bandwith": "1GB/s"}}, "did you mean 'bandwidth'?"),
+        ({"node_link": {"bandwidth": "450 GB"}}, "GB/s"),
+        ({"node_link": {"efficiency": 80}}, "to 1"),
+        ({"node_link": {"l128": {}}}, "did you mean 'll128'?"),
+        ({"node_link": {"nvls": True}}, "needs an object"),
+        ({"network": {"ll": {"shar": 0.5}}}, '"network.ll.shar"'),
+        ({"network": {"nvls": {}}}, 'unknown key "network.nvls"'),
+        ({"network": {"cards": 0}}, '"network.cards" is 0'),
+        ({"pod": {"nodes": 4}}, '"pod.oversubscription" is missing'),
+        ({"pod": {"nodes": 4, "oversubscription": "2:1"}}, "a number from 1"),
+        ({"pod": {"node": 4, "oversubscription": 2}}, "did you mean 'nodes'?"),
     ],
 )
 def test_a_bad_cluster_file_is_refused(change, fragment):
