@@ -17,13 +17,14 @@ using Json = nlohmann::ordered_json;
 
 /// How large the work must be to keep a kind of device busy.
 struct Scale {
+  bool isHost;
   /// What the device trains in, and the other type.
   DType type, otherType;
   /// These multiply a GEMM's sides, attention's sizes and a message's bytes.
   int64_t side, keys, width, heads, bytes;
 };
-constexpr Scale kCpuScale = {DType::F32, DType::BF16, 1, 1, 1, 1, 1},
-                kGpuScale = {DType::BF16, DType::F32, 8, 8, 2, 8, 32};
+constexpr Scale kCpuScale = {true, DType::F32, DType::BF16, 1, 1, 1, 1, 1},
+                kGpuScale = {false, DType::BF16, DType::F32, 8, 8, 2, 8, 32};
 
 constexpr int64_t kKiB = 1 << 10, kMiB = 1 << 20;
 
@@ -94,6 +95,8 @@ public:
 
 private:
   void add(const std::string &place, Probe probe) {
+    if (scale.isHost && probe.kind == Probe::Kind::Queued)
+      probe.kind = Probe::Kind::OnThisThread;
     places.emplace_back(place);
     probes.push_back(std::move(probe));
   }
@@ -147,7 +150,7 @@ private:
                                  {32, 512, 1024},
                                  {128, 128, 128}})
       addLayer(scale.type, rows * side, in * side, out * side);
-    addLayer(scale.otherType, 256 * side, 512 * side, 512 * side);
+    addLayer(scale.otherType, 128 * side, 256 * side, 256 * side);
   }
 
   void addAttention() {
@@ -230,7 +233,7 @@ private:
                start(op, bytes, Overlap::None);
                backend.wait(op.token);
              },
-             /*communicates=*/true});
+             Probe::Kind::Collective});
       }
   }
 
@@ -250,7 +253,7 @@ private:
                      work();
                      backend.wait(op.token);
                    },
-                   /*communicates=*/true};
+                   Probe::Kind::Collective};
     };
     add("/overlap/gemm", gemm);
     add("/overlap/collective", sumDuring([] {}));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 
 namespace kerf::runtime {
 namespace {
@@ -16,13 +17,21 @@ constexpr nanoseconds kShortestSample = 400us;
 constexpr int64_t kMostRepeats = 256;
 
 nanoseconds sample(Backend &backend, const Probe &probe, int64_t repeats) {
-  if (probe.communicates)
+  auto now = [&] {
+    timespec time{};
+    clock_gettime(probe.kind == Probe::Kind::OnThisThread
+                      ? CLOCK_THREAD_CPUTIME_ID
+                      : CLOCK_MONOTONIC,
+                  &time);
+    return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
+  };
+  if (probe.kind == Probe::Kind::Collective)
     backend.minimum(0);
-  Clock::time_point start = Clock::now();
+  nanoseconds start = now();
   for (int64_t i = 0; i < repeats; ++i)
     probe.run();
   backend.synchronize();
-  return std::max<nanoseconds>(Clock::now() - start, 1ns);
+  return std::max(now() - start, 1ns);
 }
 
 } // namespace

@@ -8,10 +8,18 @@
 namespace kerf::runtime {
 
 struct Probe {
+  enum class Kind : uint8_t {
+    /// The device does the work, some time after the call.
+    Queued,
+    /// The calling thread does it, so the time in which the system runs
+    /// something else on its core does not count.
+    OnThisThread,
+    /// The ranks start it together.
+    Collective,
+  };
   /// Queues the work once.
   std::function<void()> run;
-  /// Whether the ranks have to start it together.
-  bool communicates = false;
+  Kind kind = Kind::Queued;
 };
 
 /// The seconds that each probe takes on the slowest rank. All ranks call this

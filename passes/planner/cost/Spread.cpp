@@ -51,17 +51,18 @@ static int64_t distinctBlocks(const Mesh &mesh, int64_t span,
 static Spread spreadOf(const Mesh &mesh, Blocks blocks, int64_t domainSize) {
   auto [span, members, perGroup] = blocks;
   int64_t touched = 1, shortest = std::min(span, domainSize), leaving = 0;
-  bool lastWasCut = false;
+  // Where the last block that a boundary cuts has ended.
+  int64_t sharedDomain = -1;
   for (int64_t i = 0, n = distinctBlocks(mesh, span, domainSize); i < n; ++i) {
-    int64_t start = i * span % domainSize, end = start + span;
-    bool isCut = end > domainSize;
-    if (isCut) {
-      touched = std::max(touched, ceilDiv(end, domainSize));
-      shortest =
-          std::min({shortest, domainSize - start, (end - 1) % domainSize + 1});
-      leaving = std::max<int64_t>(leaving, lastWasCut && start > 0 ? 2 : 1);
-    }
-    lastWasCut = isCut;
+    int64_t first = i * span, last = first + span - 1;
+    int64_t from = first / domainSize, to = last / domainSize;
+    if (from == to)
+      continue;
+    touched = std::max(touched, to - from + 1);
+    shortest = std::min(
+        {shortest, domainSize - first % domainSize, last % domainSize + 1});
+    leaving = std::max<int64_t>(leaving, from == sharedDomain ? 2 : 1);
+    sharedDomain = to;
   }
   if (perGroup > 1)
     leaving = ceilDiv(domainSize - std::gcd(span, domainSize), span) + 1;
