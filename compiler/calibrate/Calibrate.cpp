@@ -96,24 +96,19 @@ static std::vector<Sample> collectivesOf(const Cluster &cluster,
   return samples;
 }
 
-static void addConstants(Protocol &protocol, bool hasShare,
-                         std::vector<Constant> &constants) {
-  constants.push_back(latency(protocol.startSeconds));
-  constants.push_back(latency(protocol.hopSeconds));
-  if (hasShare)
-    constants.push_back(share(protocol.share));
+/// A protocol's share of the rate is NCCL's doing, and stays.
+static void addLatencies(Link &link, std::vector<Constant> &constants) {
+  for (double Protocol::*seconds :
+       {&Protocol::startSeconds, &Protocol::hopSeconds})
+    for (std::optional<Protocol> &protocol : link.protocols)
+      if (protocol)
+        constants.push_back(latency((*protocol).*seconds));
 }
 
-static std::vector<Constant> constantsOf(Link &link) {
+static Match fitNodeLink(NodeLink &link, bool isGpu,
+                         const std::vector<Sample> &samples) {
   std::vector<Constant> constants = {rate(link.bytesPerSecond)};
-  for (std::optional<Protocol> &protocol : link.protocols)
-    if (protocol)
-      addConstants(*protocol, &protocol != link.protocols.data(), constants);
-  return constants;
-}
-
-static std::vector<Constant> constantsOf(NodeLink &link, bool isGpu) {
-  std::vector<Constant> constants = constantsOf(link);
+  addLatencies(link, constants);
   auto addRate = [&](std::optional<double> &given) {
     constants.push_back(
         rate(given.emplace(given.value_or(2 * link.bytesPerSecond))));
@@ -123,8 +118,22 @@ static std::vector<Constant> constantsOf(NodeLink &link, bool isGpu) {
   if (!isGpu)
     addRate(link.sumBytesPerSecond);
   if (link.nvls)
-    addConstants(*link.nvls, true, constants);
-  return constants;
+    constants.insert(constants.end(), {share(link.nvls->share),
+                                       latency(link.nvls->startSeconds)});
+  return match("node_link", constants, samples);
+}
+
+static Match fitNetwork(Link &network, const Link &nodeLink,
+                        const std::vector<Sample> &samples) {
+  // Below the node's start time the network's has no effect to be fitted by.
+  for (size_t i = 0; i < kProtocolNames.size(); ++i)
+    if (std::optional<Protocol> &protocol = network.protocols[i])
+      protocol->startSeconds =
+          std::max(protocol->startSeconds,
+                   nodeLink.protocols[i].value_or(Protocol{}).startSeconds);
+  std::vector<Constant> constants = {rate(network.bytesPerSecond)};
+  addLatencies(network, constants);
+  return match("network", constants, samples);
 }
 
 /// The part of the shorter one's time that running them together does not save.
@@ -149,11 +158,10 @@ std::vector<Match> calibrate(Cluster &cluster, const Timings &timings) {
 
   if (std::vector<Sample> inside = collectivesOf(cluster, timings, false);
       !inside.empty())
-    matches.push_back(match(
-        "node_link", constantsOf(cluster.nodeLink, device.isGpu()), inside));
+    matches.push_back(fitNodeLink(cluster.nodeLink, device.isGpu(), inside));
   if (std::vector<Sample> across = collectivesOf(cluster, timings, true);
       !across.empty())
-    matches.push_back(match("network", constantsOf(cluster.network), across));
+    matches.push_back(fitNetwork(cluster.network, cluster.nodeLink, across));
   return matches;
 }
 

@@ -21,9 +21,10 @@ struct Sample {
   double measured;
 };
 
-/// Changes the constants in place, and returns the median relative error that
-/// is left. An outlier among the samples counts for little, and a constant that
-/// they say nothing about keeps its value.
+/// Changes the constants, which are listed weightiest first, in place, and
+/// returns the median relative error that is left. An outlier among the samples
+/// counts for little, and a constant that they say nothing about keeps its
+/// value.
 double fit(const std::vector<Constant> &constants,
            const std::vector<Sample> &samples);
 

@@ -218,7 +218,7 @@ private:
     int64_t group = addGroup(ranks, stride, Lane::Foreground);
     for (Collective::Kind kind :
          {AllReduce, AllGather, ReduceScatter, AllToAll})
-      for (int64_t size = 4 * kKiB; size <= 4 * kMiB * scale.bytes; size *= 4) {
+      for (int64_t size = 4 * kKiB; size <= 8 * kMiB * scale.bytes; size *= 4) {
         int64_t piece = (size / 4 + ranks - 1) / ranks,
                 bytes = piece * ranks * 4;
         Collective op{.kind = kind,
