@@ -52,6 +52,7 @@ def test_every_constant_of_a_preset_has_a_source(table):
     [
         ("40GB", 40e9),
         ("40 GiB", 40 * 2**30),
+        ("40\u00a0GB", 40e9),
         ("1.5gib", 3 * 2**29),
         ("4e9", 4e9),
         ("6400MB", 6.4e9),

@@ -65,7 +65,12 @@ std::optional<double> parseQuantity(std::string_view text, Unit unit) {
       std::from_chars(trimmed.data(), trimmed.data() + trimmed.size(), value);
   if (error != std::errc())
     return std::nullopt;
-  std::optional<double> scale = scaleOf(trim(rest), unit);
+  std::string_view name = rest;
+  // Data sheets put a no-break space before a unit.
+  for (std::string_view space : {"\u00a0", "\u202f"})
+    if (name.starts_with(space))
+      name.remove_prefix(space.size());
+  std::optional<double> scale = scaleOf(trim(name), unit);
   // The bound keeps sums of byte counts within 64 bits, and rules out NaN.
   double most = unit == Unit::Bytes ? 1e18 : 1e30;
   if (!scale || !(value >= 0 && value * *scale <= most))
