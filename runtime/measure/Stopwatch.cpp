@@ -57,8 +57,9 @@ std::vector<double> timeProbes(Backend &backend, std::span<const Probe> probes,
   std::vector<double> times;
   for (size_t i = 0; i < probes.size(); ++i) {
     std::ranges::sort(samples[i]);
-    int64_t slowest =
-        -backend.minimum(-samples[i][samples[i].size() / 4].count());
+    size_t place =
+        samples[i].size() / (probes[i].kind == Probe::Kind::Collective ? 4 : 2);
+    int64_t slowest = -backend.minimum(-samples[i][place].count());
     times.push_back(static_cast<double>(slowest) /
                     static_cast<double>(repeats[i]) / 1e9);
   }

@@ -26,8 +26,9 @@ struct Probe {
 /// with the same probes, and run them at the same time, as in a step.
 ///
 /// The probes take turns, round after round, for about `seconds` and at least
-/// one round, so a disturbance touches few of any one probe's samples. It can
-/// only add time, so a probe's time is the lower quartile of its samples.
+/// one round, so a disturbance touches few of any one probe's samples. Its time
+/// is their median; for a collective, which any rank's delay holds up, their
+/// lower quartile.
 std::vector<double> timeProbes(Backend &backend, std::span<const Probe> probes,
                                double seconds);
 

@@ -3,8 +3,8 @@
     ./dev exec python tools/bench/predict.py
 
 Ten models and layouts run on one and on two CPU ranks, with a thread each. None of them has a
-part in the calibration. The cases take turns, and a case's time is the least of its turns'
-medians, so that a disturbance has to last throughout to count.
+part in the calibration. A shared machine's speed drifts, so each round calibrates afresh just
+before it measures, and the table shows each case's round with the middle error.
 """
 
 import argparse
@@ -12,6 +12,7 @@ import json
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -77,23 +78,31 @@ def kerf(*arguments: object) -> str:
     return subprocess.check_output(["kerf", *map(str, arguments)], text=True)
 
 
-def prepare(case: Case, cluster: Path, folder: Path) -> float:
-    """Leaves an executable and its inputs in the folder, and returns the predicted seconds."""
+def flags_of(case: Case, cluster: Path, folder: Path) -> list[object]:
+    flags = [f"--cluster={cluster}", f"--batch={case.batch}", f"--layout={case.layout}"]
+    return [MLP, *flags] if case.sequence is None else [folder, f"--seq={case.sequence}", *flags]
+
+
+def write_files(case: Case, folder: Path) -> None:
     folder.mkdir()
     random = np.random.default_rng(0)
-    flags = [f"--cluster={cluster}", f"--batch={case.batch}", f"--layout={case.layout}"]
     if case.sequence is None:
-        model = MLP
         rows = random.standard_normal((2, case.batch, 256), np.float32)
         inputs = {"x": rows[0], "target": rows[1]}
     else:
-        model = folder / "config.json"
-        model.write_text(json.dumps(CONFIGS[case.model]))
-        flags.append(f"--seq={case.sequence}")
+        (folder / "config.json").write_text(json.dumps(CONFIGS[case.model]))
         inputs = {"input_ids": random.integers(2000, size=(case.batch, case.sequence))}
     save_file(inputs, folder / "inputs.safetensors")
-    plan = json.loads(kerf("estimate", model, *flags, "-o", folder / "plan.json", "--json"))
-    kerf("compile", model, "--plan", folder / "plan.json", "-o", folder / "model.kerf")
+
+
+def predict(case: Case, cluster: Path, folder: Path) -> float:
+    """Also compiles the plan, unless the folder has an executable of that layout."""
+    path = folder / "plan.json"
+    before = json.loads(path.read_text())["layout"] if path.exists() else None
+    flags = flags_of(case, cluster, folder)
+    plan = json.loads(kerf("estimate", *flags, "-o", path, "--json"))
+    if plan["layout"] != before:
+        kerf("compile", flags[0], "--plan", path, "-o", folder / "model.kerf")
     return plan["step_seconds"]
 
 
@@ -104,25 +113,27 @@ def measure(folder: Path, steps: int) -> float:
 
 
 def compare(root: Path, rounds: int, steps: int) -> None:
-    clusters = {ranks: root / f"cpu{ranks}.json" for ranks in (1, 2)}
-    for ranks, cluster in clusters.items():
+    folders = {case: root / str(index) for index, case in enumerate(CASES)}
+    for case, folder in folders.items():
+        write_files(case, folder)
+    times: dict[Case, list[tuple[float, float]]] = {case: [] for case in CASES}
+    for _, ranks in product(range(rounds), (1, 2)):
+        cluster = root / f"cpu{ranks}.json"
         flags = ["--cluster=cpu:1", f"--ranks={ranks}", "--threads=1"]
         print(kerf("calibrate", *flags, "-o", cluster), flush=True)
-    folders = [root / str(index) for index in range(len(CASES))]
-    predicted = [
-        prepare(case, clusters[case.ranks], folder)
-        for case, folder in zip(CASES, folders, strict=True)
-    ]
-    turns = [[measure(folder, steps) for folder in folders] for _ in range(rounds)]
+        for case, folder in folders.items():
+            if case.ranks == ranks:
+                times[case].append((predict(case, cluster, folder), measure(folder, steps)))
 
     print(f"{'model':<12}{'batch':<10}{'layout':<24}{'predicted':>10}{'measured':>10}{'error':>8}")
     errors = []
-    for case, prediction, *times in zip(CASES, predicted, *turns, strict=True):
-        errors.append(prediction / min(times) - 1)
+    for case, pairs in times.items():
+        predicted, measured = sorted(pairs, key=lambda pair: pair[0] / pair[1])[(rounds - 1) // 2]
+        errors.append(predicted / measured - 1)
         batch = f"{case.batch} x {case.sequence}" if case.sequence else case.batch
         print(
             f"{case.model:<12}{batch:<10}{case.layout:<24}"
-            f"{1e3 * prediction:>7.0f} ms{1e3 * min(times):>7.0f} ms{errors[-1]:>+8.1%}"
+            f"{1e3 * predicted:>7.0f} ms{1e3 * measured:>7.0f} ms{errors[-1]:>+8.1%}"
         )
     print(f"The median error is {median(map(abs, errors)):.1%}.")
 
@@ -131,8 +142,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rounds", type=int, default=2, help="turns that each takes (default 2)")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps in a turn (default 3)")
+    parser.add_argument(
+        "--rounds", type=int, default=3, help="of calibrating and running (default 3)"
+    )
+    parser.add_argument("--steps", type=int, default=2, help="timed steps in a run (default 2)")
     parser.add_argument("--keep", type=Path, help="a new folder for clusters, plans and programs")
     options = parser.parse_args()
     if min(options.rounds, options.steps) < 1:
