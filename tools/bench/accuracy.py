@@ -1,6 +1,7 @@
 """Compares `kerf estimate` with a table of measured runs, and plots one against the other.
 
 ./dev exec python tools/bench/accuracy.py RUNS.csv -o docs/accuracy.svg
+./dev exec python tools/bench/accuracy.py RUNS.csv --choices SOURCE...
 
 docs/cost-model.md lists the table's columns. It needs no GPU.
 """
@@ -17,7 +18,7 @@ from collections.abc import Iterator
 from html import escape
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000", "#888")
 SIDE, MARGIN, LEGEND = 440, 56, 250
@@ -32,7 +33,8 @@ class Point(NamedTuple):
         return self.predicted / self.measured - 1
 
 
-def predict_seconds(run: dict[str, str], config: Path) -> float:
+def ask(verb: str, run: dict[str, str], config: Path) -> dict[str, Any]:
+    """What `kerf estimate` or `kerf plan` says of a run."""
     model = {
         "model_type": run["family"],
         "num_hidden_layers": int(run["layers"]),
@@ -46,13 +48,13 @@ def predict_seconds(run: dict[str, str], config: Path) -> float:
     if run["family"] != "gpt2":
         model["num_key_value_heads"] = int(run["kv_heads"])
     config.write_text(json.dumps(model))
-    command = ["kerf", "estimate", str(config), "--json"]
+    command = ["kerf", verb, str(config), "--json"]
     for flag in ("batch", "seq", "layout", "framework", "cluster", "network"):
         command += [f"--{flag}", run[flag]] if run[flag] else []
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"{run['source']}, {run['layout']}: {result.stderr.strip()}")
-    return float(json.loads(result.stdout)["step_seconds"])
+    return dict(json.loads(result.stdout))
 
 
 def compare(table: Path) -> dict[str, list[Point]]:
@@ -60,10 +62,40 @@ def compare(table: Path) -> dict[str, list[Point]]:
     with table.open() as file, tempfile.TemporaryDirectory() as folder:
         for run in csv.DictReader(file):
             if run["step_seconds"]:
-                seconds = predict_seconds(run, Path(folder) / "config.json")
+                seconds = ask("estimate", run, Path(folder) / "config.json")["step_seconds"]
                 point = Point(float(run["step_seconds"]), seconds)
                 sources.setdefault(run["source"], []).append(point)
     return dict(sorted(sources.items()))
+
+
+def brief(layout: dict[str, Any]) -> str:
+    """The keys that do not have their first values, but for the cut into stages."""
+    usual = (0, "off", "none", "1d", "1f1b", "pp/dp/cp/tp")
+    return ",".join(
+        f"{key}={value}"
+        for key, value in layout.items()
+        if key != "stages" and value not in usual and (value != 1 or key in ("zero", "kept"))
+    )
+
+
+def print_choices(table: Path, sources: list[str]) -> None:
+    """Kerf's layout beside the fastest published one, for each model on its smallest cluster."""
+    with table.open() as file:
+        runs = [r for r in csv.DictReader(file) if r["source"] in sources and r["step_seconds"]]
+    runs.sort(key=lambda run: (int(run["cluster"].split(":")[1]), float(run["step_seconds"])))
+    models: dict[tuple[str, int, int], dict[str, str]] = {}
+    for run in runs:
+        models.setdefault((run["source"], int(run["hidden"]), int(run["layers"])), run)
+    print("| run | published layout | measured | predicted | Kerf's choice | predicted |")
+    print("|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder) / "config.json"
+        for _, run in sorted(models.items()):
+            theirs, ours = ask("estimate", run, config), ask("plan", run | {"layout": ""}, config)
+            cells = [f"{theirs['model']['parameters'] / 1e9:.0f}B, `{run['cluster']}`"]
+            cells += [f"`{brief(theirs['layout'])}`", f"{float(run['step_seconds']):.2f}"]
+            cells += [f"{theirs['step_seconds']:.2f}", f"`{brief(ours['layout'])}`"]
+            print(f"| {' | '.join(cells)} | {ours['step_seconds']:.2f} |", flush=True)
 
 
 def median_error(points: list[Point]) -> float:
@@ -117,7 +149,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("-o", "--output", type=Path, help="where to write the plot")
+    parser.add_argument("--choices", nargs="+", metavar="SOURCE", help="plan these sources' runs")
     arguments = parser.parse_args()
+    if arguments.choices:
+        print_choices(arguments.table, arguments.choices)
+        return
     sources = compare(arguments.table)
     if not sources:
         sys.exit(f"{arguments.table} has no run with step_seconds")
