@@ -20,6 +20,8 @@ using calibrate::Timings;
 using planner::Cluster;
 using std::to_string;
 
+static constexpr double kPoorMatch = 0.25;
+
 static void checkOutput(const Flags &flags) {
   for (const std::optional<std::string> &input : {flags.timings, flags.cluster})
     if (std::error_code error;
@@ -68,6 +70,11 @@ static int measureHere(const Flags &flags, const Cluster &cluster,
                      " ranks on this host; give --ranks, up to " +
                      to_string(runtime::kMaxLocalRanks));
   bool isGpu = cluster.device.isGpu();
+  if (int64_t gpus = isGpu ? std::ssize(hostGpus()) : ranks; gpus < ranks)
+    throw InputError(
+        "timing " + cluster.name + " needs " + counted(ranks, "GPU") +
+        ", but this host has " + to_string(gpus) + "; give " +
+        (gpus > 0 ? "fewer --ranks" : "--timings from one that has them"));
   return runtime::launch(
       isGpu ? format::Target::Cuda : format::Target::Cpu, ranks,
       {isGpu ? "--measure=cuda" : "--measure=cpu", "--output=" + path,
@@ -158,6 +165,11 @@ int calibrateCommand(const Flags &flags) {
   std::vector<Match> matches = calibrate::calibrate(cluster, timings);
   std::string text = toText(toJson(cluster, matches));
   writeTextFile(flags.output, text);
+  for (const Match &match : matches)
+    if (match.medianError > kPoorMatch)
+      printNote("the timings of " + match.part +
+                " fit poorly; if the machine was busy, calibrate again, or "
+                "with a longer --time-limit");
   print(flags.json ? text : toTable(cluster, matches));
   return 0;
 }

@@ -104,6 +104,20 @@ def test_a_devices_constants_are_recovered_despite_outliers():
     assert {key: device[key] for key in expected} == pytest.approx(expected, rel=0.05)
 
 
+def test_timings_that_fit_poorly_get_a_note():
+    timings = device_timings()
+    calibrate = "calibrate --timings t.json -o c.json"
+    write_json("t.json", timings)
+    assert kerf(calibrate).stderr == ""
+    timings["attention"] = [
+        entry | {"seconds": factor * entry["seconds"]}
+        for entry in timings["attention"]
+        for factor in (1, 3, 9)
+    ]
+    write_json("t.json", timings)
+    assert "attention fit poorly" in kerf(calibrate).stderr
+
+
 def test_the_links_of_several_hosts_are_recovered():
     cluster = fitted(cluster_timings(CPUS, "cpu"))
     assert (cluster["devices"], cluster["devices_per_node"]) == (8, 4)
@@ -184,6 +198,7 @@ def test_bad_timings_are_refused(change, fragment):
         ("-o nowhere/c.json", "nowhere"),
         ("-o c.json --ranks 0", "from 1 to 512"),
         ("-o c.json --cluster cpu:1000", "--ranks"),
+        ("-o c.json --cluster h100:8 --ranks 500", "needs 500 GPUs"),
         ("-o c.json --time-limit soon", "10s"),
         ("-o c.json --timings t.json --ranks 2", "excludes"),
         ("-o t.json --timings t.json", "overwrite"),
