@@ -21,6 +21,7 @@ kerf_library(KerfPlanner
   planner/search/Choices.cpp
   
   planner/search/Elimination.cpp
+  planner/search/Estimate.cpp
   planner/search/Grids.cpp
   planner/search/Layouts.cpp
   planner/search/Placement.cpp

@@ -34,8 +34,8 @@ def test_devices_stay_idle_when_that_is_faster_and_the_plan_says_so():
     ("pin", "axes"), [("zero=3", ("dp", "cp")), ("sp=on", ("tp",)), ("schedule=gpipe", ("pp",))]
 )
 def test_a_pin_gets_an_axis_to_act_on(pin, axes):
-    layout = kerf_json(f"plan {example('mlp')} --cluster h100:8 --batch 16 --layout {pin}")["layout"]
-    assert any(layout[axis] > 1 for axis in axes)
+    plan = kerf_json(f"plan {example('mlp')} --cluster h100:8 --batch 16 --layout {pin}")
+    assert any(plan["layout"][axis] > 1 for axis in axes)
 
 
 def test_the_front_reaches_down_to_what_a_smaller_device_would_get():

@@ -134,7 +134,7 @@ private:
     const ReshardPrice &price = entry->second;
     if (price.isImpossible && !std::exchange(isBlocked, true))
       placement.obstacle = user.decision;
-    placement.mixesRows |= price.crossesReplicas;
+    placement.mixesRows |= price.crossesReplicas || price.isImpossible;
     if (price.isImpossible)
       return kForbidden;
     // Under `1d` without `sp`, activations are whole between a row GEMM and the

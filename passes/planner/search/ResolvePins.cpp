@@ -1,6 +1,7 @@
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/input/Words.h"
 #include "passes/planner/search/Layouts.h"
+#include "passes/planner/search/Placement.h"
 #include "passes/planner/search/StageCut.h"
 #include "runtime/format/Error.h"
 
@@ -255,6 +256,22 @@ Pins resolvePins(const Program &program, int64_t devices, const Pins &given) {
   checkAgainstCluster(devices, pins);
   checkRoomForGrid(devices, pins);
   return pins;
+}
+
+void refuseBatchSplit(const PriceList &prices) {
+  throw InputError(std::format(
+      "dp={},micro={} splits the batch, but {} mixes rows or needs them "
+      "all; try dp=1,micro={}",
+      prices.layout.dp, prices.layout.micro,
+      prices.program.decisions[Placement(prices).obstacle].source,
+      prices.program.batch));
+}
+
+void refusePins(const Program &program, int64_t devices) {
+  throw InputError(std::format(
+      "no layout with these pins uses {} devices for a batch of {} and {} "
+      "layers; pin fewer keys",
+      devices, program.batch, program.layers()));
 }
 
 } // namespace kerf::planner

@@ -3,8 +3,7 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_RESOLVEPINS_H
 #define KERF_PASSES_PLANNER_SEARCH_RESOLVEPINS_H
 
-#include "passes/planner/Layout.h"
-#include "passes/planner/Program.h"
+#include "passes/planner/cost/PriceList.h"
 
 namespace kerf::planner {
 
@@ -15,6 +14,10 @@ Pins addImpliedPins(const Program &program, Pins pins);
 /// That, and then throws `InputError`, with the reason and the nearest pins
 /// that would work, if no layout can have them.
 Pins resolvePins(const Program &program, int64_t devices, const Pins &given);
+
+// For what only a search finds out.
+[[noreturn]] void refuseBatchSplit(const PriceList &prices);
+[[noreturn]] void refusePins(const Program &program, int64_t devices);
 
 } // namespace kerf::planner
 

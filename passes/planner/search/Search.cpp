@@ -2,19 +2,16 @@
 
 #include "passes/planner/search/Search.h"
 #include "passes/planner/cost/FrameworkRules.h"
-#include "passes/planner/cost/Simulation.h"
 #include "passes/planner/search/Bounds.h"
 #include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
 #include "passes/planner/search/Relaxations.h"
 #include "passes/planner/search/ResolvePins.h"
-#include "passes/planner/search/StageCut.h"
 #include "passes/planner/search/Variants.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
 #include <deque>
-#include <format>
 #include <limits>
 #include <list>
 #include <memory>
@@ -26,22 +23,6 @@ namespace kerf::planner {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-
-[[noreturn]] void refuseBatchSplit(const PriceList &prices) {
-  throw InputError(std::format(
-      "dp={},micro={} splits the batch, but {} mixes rows or needs them "
-      "all; try dp=1,micro={}",
-      prices.layout.dp, prices.layout.micro,
-      prices.program.decisions[Placement(prices).obstacle].source,
-      prices.program.batch));
-}
-
-[[noreturn]] void refusePins(const Program &program, int64_t devices) {
-  throw InputError(std::format(
-      "no layout with these pins uses {} devices for a batch of {} and {} "
-      "layers; pin fewer keys",
-      devices, program.batch, program.layers()));
-}
 
 class Search {
 public:
@@ -357,52 +338,6 @@ SearchResult search(const Program &program, const Cluster &cluster,
                     const Pins &given, const SearchOptions &options) {
   Pins pins = resolvePins(program, cluster.devices, given);
   return Search(program, cluster, pins, options).run();
-}
-
-Plan estimate(const Program &program, const Cluster &cluster,
-              const Pins &given) {
-  Pins pins = addImpliedPins(program, given);
-  Layout first = layoutOf(pins);
-  if (first.schedule == ScheduleKind::Interleaved && first.pp > 1 &&
-      !pins.chunks)
-    first.chunks = std::clamp<int64_t>(program.layers() / first.pp, 1, 2);
-  Pins all = pinAll(first);
-  all.depth = pins.depth;
-  all = resolvePins(program, cluster.devices, all);
-  std::vector<Layout> layouts =
-      listLayouts(program, cluster, all, first.devices());
-  if (layouts.empty())
-    refusePins(program, first.devices());
-  Layout &layout = layouts.front();
-  if (layout.stages.empty())
-    layout.stages = cutEvenly(program.layers(), layout.parts());
-  PriceList prices(program, cluster, layout);
-  std::optional<std::vector<Strategy>> choices =
-      Placement(prices).solve(prices);
-  if (!choices)
-    refuseBatchSplit(prices);
-  Chain chain(prices, std::move(*choices));
-  return Simulation(chain, layout)
-      .play(SlottedTimetable(pipelineOf(prices, layout)));
-}
-
-Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {
-  const Parameter &parameter = program.parameters[index];
-  return shardingOf(program, parameter,
-                    choiceOf(program, parameter, plan.choices));
-}
-
-double flopsOf(const Program &program) {
-  double flops = 0;
-  for (const Block &block : program.blocks)
-    for (int index : program.routines[block.routine].ops) {
-      const Op &op = program.ops[index];
-      double opFlops = op.flopsPerPoint;
-      for (const Factor &factor : op.rule.factors)
-        opFlops *= real(factor.size);
-      flops += opFlops;
-    }
-  return flops;
 }
 
 } // namespace kerf::planner

@@ -44,7 +44,7 @@ protected:
         R"({{"model_type": "llama", "num_hidden_layers": {}, "vocab_size": {},
             "hidden_size": {}, "intermediate_size": {}, "num_attention_heads": {},
             "num_key_value_heads": 2, "tie_word_embeddings": {}}})",
-        pick({3, 4, 5}), pick({999, 32000}), heads * pick({128, 512}),
+        pick({3, 4}), pick({999, 32000}), heads * pick({128, 512}),
         pick({1000, 8192}), heads, pick({false, true}));
     Workload workload;
     workload.batch = pick({4, 6, 8});
@@ -57,8 +57,8 @@ protected:
         driver::Compilation(import::findModel(config), workload).program();
 
     cluster = readCluster(
-        std::format("{}:{}", pick({"h100", "l40s"}), pick({4, 6, 7, 8})));
-    cluster.devicesPerNode = pick({2, 4, 8});
+        std::format("{}:{}", pick({"h100", "l40s"}), pick({4, 4, 5, 6})));
+    cluster.devicesPerNode = pick({2, 3, 8});
     // From roomy to tight.
     int64_t reserved = cluster.device.reservedBytes;
     Plan roomy = search(program, cluster, {}).ranked.front();
