@@ -34,17 +34,56 @@ kerf_library(KerfPlanner
   LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
 
 kerf_tablegen(KerfPassesGenerated Passes.td Passes.h.inc "-gen-pass-decls -name Kerf")
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  autodiff/*.cpp lower/*.cpp partition/*.cpp pipeline/*.cpp prepare/*.cpp prove/*.cpp
-  state/*.cpp)
-list(REMOVE_ITEM sources lower/Arena.cpp)
 kerf_library(KerfPasses MLIR
-  ${sources}
   Pipelines.cpp
+  autodiff/AddOptimizer.cpp
+  autodiff/Differentiate.cpp
+  autodiff/SpecializeBlocks.cpp
+  lower/Bufferize.cpp
+  lower/Destinations.cpp
+  lower/Fuse.cpp
+  lower/GemmLayout.cpp
+  lower/KernelBuilder.cpp
+  lower/PackOperands.cpp
+  lower/PlanArena.cpp
+  lower/SummaSteps.cpp
+  partition/Captures.cpp
+  partition/ClosePullbacks.cpp
+  partition/InsertReshards.cpp
+  partition/LocalMoves.cpp
+  partition/Localize.cpp
+  partition/LowerReshards.cpp
+  partition/Padding.cpp
+  pipeline/FormStages.cpp
+  pipeline/Places.cpp
+  pipeline/SplitWeightGradients.cpp
+  pipeline/StageSchedule.cpp
+  pipeline/StageVariables.cpp
   planner/ApplyPlan.cpp
   planner/OpProfile.cpp
   planner/PlanModel.cpp
   planner/ReadDecision.cpp
   planner/ReadProgram.cpp
+  prepare/CheckModel.cpp
+  prepare/Decompose.cpp
+  prepare/DimensionTags.cpp
+  prepare/InferPorts.cpp
+  prepare/InlineHelpers.cpp
+  prepare/MixPrecision.cpp
+  prepare/OutlineBlocks.cpp
+  prepare/SetSizes.cpp
+  prepare/ShareValues.cpp
+  prove/Executable.cpp
+  prove/Footprint.cpp
+  prove/Lanes.cpp
+  prove/ProveCollectives.cpp
+  prove/ProveNoRaces.cpp
+  prove/Span.cpp
+  prove/Traffic.cpp
+  state/Bucket.cpp
+  state/BucketBuilder.cpp
+  state/BucketParameters.cpp
+  state/ExpandUpdates.cpp
+  state/Turns.cpp
   LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner
   DEPENDS KerfPassesGenerated)

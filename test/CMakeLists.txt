@@ -1,8 +1,15 @@
 find_package(GTest REQUIRED)
 
 # The parts of the compiler that are plain C++.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS dialects/*.cpp passes/*.cpp)
-add_executable(kerf-core-tests ${sources})
+add_executable(kerf-core-tests
+  dialects/layout/Devices.cpp
+  dialects/layout/FactorRuleTest.cpp
+  dialects/layout/ReshardTest.cpp
+  passes/lower/ArenaTest.cpp
+  passes/planner/ArithmeticTest.cpp
+  passes/planner/EliminationTest.cpp
+  passes/planner/NetworkTest.cpp
+  passes/schedule/ScheduleTest.cpp)
 target_link_libraries(kerf-core-tests PRIVATE KerfPlanner GTest::gtest_main)
 target_compile_options(kerf-core-tests PRIVATE -O1)
 add_test(NAME core COMMAND kerf-core-tests)
