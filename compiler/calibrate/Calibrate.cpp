@@ -52,6 +52,7 @@ static Match fitDevice(Device &device, const Timings &timings) {
 
 static Match fitAttention(Device &device, const Timings &timings) {
   std::vector<Sample> samples;
+  samples.reserve(timings.attention.size());
   for (const auto &[shape, seconds] : timings.attention)
     samples.push_back(
         {[&device, shape] {

@@ -23,6 +23,12 @@ TRAINING += [
     ("llama", "f32", "dp=2"),
     ("llama", "bf16", "tp=2"),
     ("llama", "bf16", "pp=2,micro=1"),
+    ("gpt2", "f32", "tp=4,scheme=2d"),
+    ("gpt2", "f32", "cp=2,zero=1"),
+    ("gpt2", "f32", "pp=2,micro=1,schedule=zero-bubble,recompute=selective"),
+    ("llama", "f32", "dp=2,micro=1,zero=3"),
+    ("llama", "bf16", "cp=2"),
+    ("llama", "bf16", "tp=2,sp=on"),
 ]
 
 # A whole published model, with random weights, for its speed and memory.

@@ -22,7 +22,8 @@ TOLERANCES = {"f32": op_cases.TOLERANCE, "bf16": op_cases.BF16_TOLERANCE}
 
 def run(name, layout, *flags):
     """Starts each rank as a launcher would, and returns rank 0's steps."""
-    ranks = math.prod(int(pin[3:]) for pin in layout.split(",") if pin[:2] in ("dp", "tp", "pp"))
+    axes = ("dp=", "tp=", "pp=", "cp=")
+    ranks = math.prod(int(pin[3:]) for pin in layout.split(",") if pin.startswith(axes))
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     world = {"WORLD_SIZE": str(ranks), "NCCL_COMM_ID": address}

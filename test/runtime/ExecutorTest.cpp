@@ -191,7 +191,8 @@ TEST_F(Executor, MessagesFinishInOrderWithoutAWaitBetween) {
   Buffer out = allocate(kCount, DType::I32),
          back = allocate(kCount, DType::I32);
   Buffer index = addScalar(Scalar::Kind::Index);
-  auto message = [&](bool send, int64_t stage, Buffer buffer, int64_t token) {
+  auto message = [&](bool send, int64_t stage, const Buffer &buffer,
+                     int64_t token) {
     return Command{
         Exchange{{{send, stage, ref(buffer), 0, kCount * 4}}, token}};
   };

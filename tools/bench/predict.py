@@ -103,13 +103,14 @@ def predict(case: Case, cluster: Path, folder: Path) -> float:
     plan = json.loads(kerf("estimate", *flags, "-o", path, "--json"))
     if plan["layout"] != before:
         kerf("compile", flags[0], "--plan", path, "-o", folder / "model.kerf")
-    return plan["step_seconds"]
+    return float(plan["step_seconds"])
 
 
 def measure(folder: Path, steps: int) -> float:
     files = [folder / "model.kerf", "--inputs", folder / "inputs.safetensors"]
     lines = kerf("run", *files, f"--steps={WARM_UP_STEPS + steps}", "--threads=1", "--json")
-    return median(json.loads(line)["seconds"] for line in lines.splitlines()[WARM_UP_STEPS:])
+    timed = lines.splitlines()[WARM_UP_STEPS:]
+    return median(float(json.loads(line)["seconds"]) for line in timed)
 
 
 def compare(root: Path, rounds: int, steps: int) -> None:

@@ -9,7 +9,7 @@ usage: ./dev exec tools/gpu/check.sh pack FOLDER
        tools/gpu/check.sh run FOLDER
          On the GPU machine, in a copy of the checkout, with that FOLDER: builds the
          runtime, then runs its op suite, every graph op and whole models against
-         PyTorch on one and two NCCL ranks, and the benchmark.
+         PyTorch on one to four NCCL ranks, and the benchmark.
 END
   exit 2
 }

@@ -122,6 +122,7 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
       state.bytes += real(cost.memory.totalBytes());
       state.gather += cost.gather.communicationSeconds;
       state.scatter += cost.scatter.communicationSeconds;
+      state.scatterCompute += cost.scatter.computeSeconds;
       state.reduce += cost.reduce.communicationSeconds;
       state.update += cost.update.seconds();
       state.publish += cost.publish.communicationSeconds;
@@ -165,6 +166,21 @@ double Bounds::shareThatFits(const Layout &layout, const State &state,
           std::log1p((most - 1) * saved / (fixed + saved)) / saved);
 }
 
+/// The greatest share of the layers that need not be recomputed. The state
+/// takes its room whichever they are, at best from the stages with the most in
+/// flight.
+double Bounds::shareKept(const Layout &layout, const State &state,
+                         double roomBytes) const {
+  double m = real(program.batch) / real(layout.dp * layout.micro),
+         stages = real(layout.pp);
+  double most =
+      layout.schedule == ScheduleKind::GPipe ? m : std::min(m, stages);
+  double saved = savedBytes[indexOf(Recompute::None)] * rowsOf(layout) + 1;
+  return std::min(shareThatFits(layout, state, roomBytes, Recompute::None),
+                  shareThatFits(layout, {}, roomBytes, Recompute::None) -
+                      state.bytes * stages * layerShare / (most * saved));
+}
+
 /// If stage s can start once `leadShare` of the earlier stages' work on a
 /// micro-batch is done, it ends after `leadShare`·(x₀ + … + xₛ₋₁) + m·xₛ. The
 /// greatest of those is least when they are equal, which makes the xₛ a
@@ -197,22 +213,26 @@ double Bounds::leastSeconds(const Layout &layout, const MeshCost &mesh,
   double work = micro.seconds / stages;
   double hiding = work - forward - (defers ? backward : 0);
   double regather = program.train ? state.gather * layerShare : 0;
-  work = std::max(work + real(std::max<int64_t>(layout.parts() - 2, 0)) *
-                             (state.gather + regather + state.scatter) *
-                             layerShare / real(layers),
-                  std::max(forward, state.gather) + regather + state.scatter);
+  const Framework::Overlap &overlap = program.framework.overlap;
+  double slowdown = overlap.buckets ? cluster.device.overlapSlowdown : 1;
+  double ends = real(std::max<int64_t>(layout.parts() - 2, 0)) * layerShare /
+                real(layers);
+  work = std::max(work + std::max(ends, slowdown) *
+                             (state.gather + regather + state.scatter),
+                  std::max(forward, state.gather) + regather + state.scatter) +
+         state.scatterCompute;
   double sends =
       real((program.train ? 2 : 1) * (layout.parts() - 1)) / stages *
       (mesh.sendSeconds + mesh.sendSecondsPerByte * boundaryBytes * rows);
-  const Framework::Overlap &overlap = program.framework.overlap;
   if (overlap.activations && layout.chunks > 1)
     sends *= cluster.device.overlapSlowdown;
   // Only the last micro-batch can hide the gradients' reduction.
   if (layout.zero >= 2)
     hiding = work;
   double tail =
-      std::max(state.update, (overlap.weights ? 0 : state.publish) +
-                                 std::max(0.0, state.reduce - hiding));
+      std::max(state.update + slowdown * (state.reduce + state.publish),
+               (overlap.weights ? 0 : state.publish) +
+                   std::max(0.0, state.reduce - hiding));
 
   // The average stage waits for half of the others to pass a micro-batch on,
   // and for its gradient to go back through them.
@@ -278,9 +298,8 @@ std::vector<Variant> Bounds::listVariants(const Layout &given, LeastTimes micro,
     for (auto [schedule, chunks] : mesh.schedules) {
       layout.schedule = schedule;
       layout.chunks = chunks;
-      double kept = pins.kept
-                        ? real(*pins.kept * layout.parts()) / real(layers)
-                        : shareThatFits(layout, state, room, Recompute::None);
+      double kept = pins.kept ? real(*pins.kept * layout.parts()) / real(layers)
+                              : std::max(0.0, shareKept(layout, state, room));
       for (Recompute recompute : recomputations) {
         if (!pins.stages && shareThatFits(layout, state, room, recompute) < 1)
           continue;

@@ -38,6 +38,7 @@ private:
     double bytes = 0;
     /// As in `BucketCost`.
     double gather = 0, scatter = 0, reduce = 0, update = 0, publish = 0;
+    double scatterCompute = 0;
   };
   struct MeshCost {
     std::vector<State> states;
@@ -48,6 +49,8 @@ private:
   const MeshCost &costOf(const Layout &layout);
   double shareThatFits(const Layout &layout, const State &state,
                        double roomBytes, Recompute recompute) const;
+  double shareKept(const Layout &layout, const State &state,
+                   double roomBytes) const;
   double leastSeconds(const Layout &layout, const MeshCost &mesh,
                       const State &state, LeastTimes micro) const;
 

@@ -84,6 +84,9 @@ private:
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
     /// What is left to price of each layout that is placed, the best last.
     std::map<size_t, std::vector<Variant>> variants = {};
+    /// Layouts that are priced at the close, if their mesh is then ranked.
+    std::vector<size_t> deferred = {};
+    bool isClosing = false;
   };
 
   bool isLate() {
@@ -137,11 +140,21 @@ private:
         listMore();
         continue;
       }
-      if (next >= round.limits.seconds || (!priced.empty() && isLate()))
+      if (!priced.empty() && isLate())
         break;
-      advance(round);
+      if (next < round.limits.seconds) {
+        advance(round);
+        continue;
+      }
+      if (std::exchange(round.isClosing, true))
+        break;
+      for (size_t index : round.deferred)
+        if (round.ranked.size() < count ||
+            rivalOf(round, layouts[index]) != round.ranked.end())
+          enqueue(round, index, /*isRough=*/false);
     }
     std::vector<Plan> plans;
+    plans.reserve(round.ranked.size());
     for (Found &found : round.ranked)
       plans.push_back(isLate()
                           ? std::move(found.plan)
@@ -179,8 +192,11 @@ private:
         micro != entry.micro || entry.isRough)
       return enqueue(round, index, entry.isRough && micro != entry.micro);
     if (!candidates[index]) {
-      if (layouts.size() == 1 || !relaxations.refine(layout))
-        candidateOf(index);
+      if (layouts.size() > 1 && relaxations.refine(layout))
+        return enqueue(round, index, /*isRough=*/false);
+      if (!round.isClosing && isNearlyOneD(layout, entry.micro))
+        return round.deferred.push_back(index);
+      candidateOf(index);
       return enqueue(round, index, /*isRough=*/false);
     }
 
@@ -216,6 +232,18 @@ private:
       round.queue.push({left.back().leastSeconds, index, entry.micro, false});
     else if (!options.wantsWholeFront)
       candidates[index]->release();
+  }
+
+  /// Whether `auto`, which takes at `least` so long, can gain next to nothing
+  /// over `1d`. It mostly cannot, and pricing both would double the search.
+  bool isNearlyOneD(Layout layout, LeastTimes least) {
+    constexpr double kSlightGain = 0.01;
+    if (layout.scheme != Scheme::Auto || pins.scheme)
+      return false;
+    layout.scheme = Scheme::OneD;
+    layout.sp = pins.sp.value_or(program.sequence > 1);
+    return placements.of(PriceList(program, cluster, layout)).least.seconds <
+           (1 + kSlightGain) * least.seconds;
   }
 
   /// The plan that a layout must beat to be ranked: one with its mesh and
@@ -280,6 +308,7 @@ private:
     if (layouts.empty())
       refusePins(program, counts.front());
     std::vector<std::pair<double, size_t>> order;
+    order.reserve(layouts.size());
     for (size_t i = 0; i < layouts.size(); ++i)
       order.emplace_back(bounds.leastBytes(layouts[i]), i);
     std::ranges::sort(order);
