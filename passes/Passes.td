@@ -27,6 +27,8 @@ def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
   let summary = "Inlines every call that is no layer";
   let description = [{
     A layer is a call from `@main` that passes a parameter. It gets `graph.layer`.
+    A pin on such a parameter moves into the layer, and an argument that a layer does not
+    use is dropped.
   }];
 }
 

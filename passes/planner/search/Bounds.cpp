@@ -53,15 +53,21 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
   for (auto *least :
        {&layerSeconds.values, &savedBytes, &savedLongerBytes, &replaySeconds})
     least->fill(kNever);
-  layerShare = boundaryBytes = kNever;
+  layerShare = boundaryBytes = layerTemporaryBytes = kNever;
   for (size_t i = 0; i < program.blocks.size(); ++i) {
     const BlockCost &plain = whole.links(Recompute::None, true)[i].cost;
     for (Phase phase : kPhases)
       modelSeconds[phase] += plain.prices[phase].seconds() / rows;
     if (plain.seconds() > 0)
       lower(forwardShare, plain.prices[Forward].seconds() / plain.seconds());
-    if (!program.blocks[i].isLayer)
+    if (!program.blocks[i].isLayer) {
+      otherBytes =
+          std::max(otherBytes, real(plain.temporaryBytes + plain.savedBytes +
+                                    plain.savedLongerBytes) /
+                                   rows);
       continue;
+    }
+    lower(layerTemporaryBytes, real(plain.temporaryBytes) / rows);
     for (Phase phase : kPhases)
       lower(layerSeconds[phase], plain.prices[phase].seconds() / rows);
     lower(layerShare, real(layers) * elements[i] / allElements);
@@ -96,11 +102,18 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
     return mesh;
   PriceList prices(program, cluster, given);
   mesh.schedules = listSchedules(program, given, pins);
-  if (given.pp > 1) {
+  // The links between stages repeat from node to node.
+  for (int64_t i = 0;
+       given.pp > 1 && i <= std::min(given.pp - 1, cluster.devicesPerNode);
+       ++i) {
     constexpr int64_t kLarge = int64_t{1} << 30;
-    mesh.sendSeconds = prices.sendPrice(0, 1, 1).seconds();
+    int64_t from = (i + given.pp - 1) % given.pp;
+    double small = prices.sendPrice(from, i, 1).seconds(),
+           slope =
+               (prices.sendPrice(from, i, kLarge).seconds() - small) / kLarge;
+    mesh.sendSeconds = i == 0 ? small : std::min(mesh.sendSeconds, small);
     mesh.sendSecondsPerByte =
-        (prices.sendPrice(0, 1, kLarge).seconds() - mesh.sendSeconds) / kLarge;
+        i == 0 ? slope : std::min(mesh.sendSecondsPerByte, slope);
   }
   Layout layout = given;
   for (auto [zero, replicas] : listZeroStages(program, cluster, given, pins)) {
@@ -120,6 +133,8 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
                                      .isTrained = kind.second,
                                      .partial = {}});
       state.bytes += real(cost.memory.totalBytes());
+      state.transitBytes += real(cost.gatheredBytes + cost.unscatteredBytes) *
+                            real(layout.pp) * layerShare / real(layers);
       state.gather += cost.gather.communicationSeconds;
       state.scatter += cost.scatter.communicationSeconds;
       state.scatterCompute += cost.scatter.computeSeconds;
@@ -210,7 +225,9 @@ double Bounds::leastSeconds(const Layout &layout, const MeshCost &mesh,
 
   // An average stage's time for one micro-batch. ZeRO's traffic hides behind
   // its own phase at best, and not at all at the ends of a part.
-  double work = micro.seconds / stages;
+  double work =
+      std::max(micro.seconds / stages,
+               forward + backward + modelSeconds[Weights] * rows / stages);
   double hiding = work - forward - (defers ? backward : 0);
   double regather = program.train ? state.gather * layerShare : 0;
   const Framework::Overlap &overlap = program.framework.overlap;
@@ -288,12 +305,18 @@ double Bounds::leastSeconds(const Layout &layout, const MeshCost &mesh,
 std::vector<Variant> Bounds::listVariants(const Layout &given, LeastTimes micro,
                                           int64_t memoryBytes) {
   const MeshCost &mesh = costOf(given);
-  double room = real(memoryBytes - cluster.device.reservedBytes);
   std::vector<Variant> variants;
   Layout layout = given;
   for (const State &state : mesh.states) {
+    // Every stage runs a layer, and a single one has all else too.
+    double room = real(memoryBytes - cluster.device.reservedBytes) -
+                  state.transitBytes - layerTemporaryBytes * rowsOf(layout);
     if (state.bytes > room)
       continue;
+    if (layout.pp == 1)
+      room -= state.bytes * (1 - layerShare) +
+              (layers > 1 ? state.transitBytes : 0) +
+              std::max(0.0, otherBytes - layerTemporaryBytes) * rowsOf(layout);
     layout.zero = state.zero;
     for (auto [schedule, chunks] : mesh.schedules) {
       layout.schedule = schedule;

@@ -36,6 +36,8 @@ private:
   struct State {
     int64_t zero = 0, replicas = 1;
     double bytes = 0;
+    /// Of one layer's whole buckets.
+    double transitBytes = 0;
     /// As in `BucketCost`.
     double gather = 0, scatter = 0, reduce = 0, update = 0, publish = 0;
     double scatterCompute = 0;
@@ -69,7 +71,9 @@ private:
   ByPhase<double> modelSeconds, layerSeconds;
   /// The least share of a block's time that its forward pass takes.
   double forwardShare = 1;
-  double boundaryBytes = 0;
+  double boundaryBytes = 0, layerTemporaryBytes = 0;
+  /// What the largest block that is no layer holds while it runs.
+  double otherBytes = 0;
   /// For each way to recompute: what the layers save, what of that is for the
   /// weights phase, and what it adds to their time, if each is like the least.
   std::array<double, 3> savedBytes = {}, savedLongerBytes = {},

@@ -18,9 +18,11 @@ Relaxations::Relaxations(const Program &program, const Cluster &cluster,
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
-  // Where cards rival the links inside a node, no order of the axes is the
-  // best.
-  if (layout.order != Layout().order &&
+  // Where cards rival the links inside a node, a group that is spread over more
+  // nodes than it need be may be the faster for it.
+  int64_t span = layout.tp * layout.cp, perNode = cluster.devicesPerNode;
+  if ((layout.order != Layout().order ||
+       (perNode % span != 0 && span % perNode != 0)) &&
       cluster.network.bytesPerSecond >= cluster.nodeLink.bytesPerSecond / 2)
     return {.micro = layout.micro};
   if (layout.tp == 1)

@@ -234,10 +234,10 @@ private:
       candidates[index]->release();
   }
 
-  /// Whether `auto`, which takes at `least` so long, can gain next to nothing
+  /// Whether `auto`, which takes at `least` so long, can gain little
   /// over `1d`. It mostly cannot, and pricing both would double the search.
   bool isNearlyOneD(Layout layout, LeastTimes least) {
-    constexpr double kSlightGain = 0.01;
+    constexpr double kSlightGain = 0.03;
     if (layout.scheme != Scheme::Auto || pins.scheme)
       return false;
     layout.scheme = Scheme::OneD;

@@ -170,6 +170,8 @@ TEST_P(SearchTest, TheFrontTradesTimeForMemoryAndIsTheSameEachTime) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest, testing::Range(0U, 8U));
+INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest, testing::Range(0U, 10U));
+// Cards that outrun a node's links, and a host that sets the pace.
+INSTANTIATE_TEST_SUITE_P(Odd, SearchTest, testing::Values(21U, 24U, 37U));
 
 } // namespace
