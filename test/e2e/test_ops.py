@@ -1,5 +1,9 @@
 """Every op and its derivative against PyTorch, whole and cut."""
 
+import json
+import math
+from pathlib import Path
+
 import pytest
 from safetensors.torch import load_file
 
@@ -55,3 +59,31 @@ def test_outputs_of_every_step_are_kept_when_the_batch_is_one():
     kerf("compile model --cluster cpu:1 --batch 1 --mode forward -o model.kerf")
     kerf("run model.kerf --weights model --inputs model/inputs.safetensors --steps 4 --outputs y")
     assert_matches(load_file("y"), {"y": g.output}, TOLERANCE)
+
+
+@pytest.mark.parametrize(("devices", "layout"), [(3, "cp=3,micro=2"), (8, "dp=2,cp=2,tp=2,sp=on")])
+def test_cp_splits_rows_that_are_the_batch_and_the_sequence_flattened(devices, layout):
+    g = Graph(batch=4)
+    rows = g.reshape(g.linear(g.input(7, 5, sequence=True), 6), 28, 6)
+    y = g.linear(g.norm("layer_norm", g.linear(rows, 10)), 3)
+    check(g.finish(g.reshape(y, 4, 7, 3)), devices, layout)
+    ir = kerf("compile model --plan plan.json --stop-after plan").stdout
+    products = [line for line in ir.splitlines() if "graph.einsum" in line]
+    assert products
+    assert all("cp:" in line for line in products)
+
+
+@pytest.mark.parametrize(("devices", "layout"), [(2, "tp=2"), (2, "cp=2"), (4, "tp=4,scheme=2d")])
+def test_a_parameter_that_mixes_positions_is_split_by_the_scheme(devices, layout):
+    g = Graph(batch=4)
+    x = g.linear(g.input(6, 5, sequence=True), 8)
+    mixed = g.einsum("bsh,st->bth", x, g.parameter(6, 6))
+    check(g.finish(g.linear(g.map("add", mixed, x), 3)), devices, layout)
+    local = json.loads(Path("plan.json").read_text())["parameters"]["w1"]["local_shape"]
+    assert math.prod(local) == (36 if layout == "cp=2" else 36 // devices)
+
+
+def test_rows_that_attend_to_each_other_are_gathered():
+    g = Graph(batch=4)
+    q, k, v = (g.reshape(g.linear(g.input(5), 2, 4), 1, 4, 2, 4) for _ in range(3))
+    check(g.finish(g.reshape(g.attention(q, k, v, causal=True), 4, 8)), 2, "dp=2")

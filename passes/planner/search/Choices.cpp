@@ -56,7 +56,7 @@ std::vector<Strategy> listSplits(const PriceList &prices,
         return factor.kind != FactorKind::Whole && factor.size > 1 &&
                !has(decision.reserved, factor.name) &&
                factor.name != decision.tagged[Batch] &&
-               (!has(decision.sequence, factor.name) ||
+               (!has(decision.sequence, factor.name) || decision.isWeight ||
                 has(decision.columns + decision.rows, factor.name));
       });
   for (const Factor &factor : factors)
