@@ -55,7 +55,15 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
     least->fill(kNever);
   layerShare = boundaryBytes = layerTemporaryBytes = kNever;
   for (size_t i = 0; i < program.blocks.size(); ++i) {
-    const BlockCost &plain = whole.links(Recompute::None, true)[i].cost;
+    // Where the host sets the pace, two phases may take longer than they do as
+    // one.
+    BlockCost plain = whole.links(Recompute::None, true)[i].cost;
+    double joined =
+        whole.links(Recompute::None, false)[i].cost.prices[Backward].seconds();
+    plain.prices[Backward] = {
+        std::min(joined, plain.prices[Backward].seconds())};
+    plain.prices[Weights] = {std::min(joined - plain.prices[Backward].seconds(),
+                                      plain.prices[Weights].seconds())};
     for (Phase phase : kPhases)
       modelSeconds[phase] += plain.prices[phase].seconds() / rows;
     if (plain.seconds() > 0)
@@ -87,8 +95,8 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
           real(layers * whole.links(recompute, true)[i].cost.savedLongerBytes) /
               rows);
       lower(replaySeconds[indexOf(recompute)],
-            real(layers) * std::max(0.0, cost.seconds() - plain.seconds()) /
-                rows);
+            real(layers) *
+                std::max(0.0, cost.prices[Backward].seconds() - joined) / rows);
     }
   }
   if (boundaryBytes == kNever)
