@@ -11,9 +11,7 @@
 #include "runtime/format/Error.h"
 
 #include <algorithm>
-#include <deque>
 #include <limits>
-#include <list>
 #include <memory>
 #include <queue>
 #include <set>

@@ -101,6 +101,7 @@ Plan findSmallestVariant(const Chain &chain, const Pins &pins,
       listSchedules(prices.program, layout, pins).front();
   const SlottedTimetable &timetable = timetables.of(pipelineOf(prices, layout));
   std::optional<Simulation> smallest;
+  int64_t leastBytes = 0;
   for (auto [zero, replicas] :
        listZeroStages(prices.program, prices.cluster, layout, pins))
     for (Recompute recompute : listRecomputations(prices.program, pins)) {
@@ -114,9 +115,11 @@ Plan findSmallestVariant(const Chain &chain, const Pins &pins,
            listCuts(chain, variant, prices.cluster.device.memoryBytes)) {
         variant.stages = std::move(cut);
         Simulation simulation(chain, variant);
-        if (!smallest ||
-            simulation.peakBytes(timetable) < smallest->peakBytes(timetable))
+        if (int64_t bytes = simulation.peakBytes(timetable);
+            !smallest || bytes < leastBytes) {
+          leastBytes = bytes;
           smallest.emplace(std::move(simulation));
+        }
       }
     }
   return smallest->play(timetable);
