@@ -11,10 +11,14 @@ LAYERS, HIDDEN, HEADS, SEQ = 4, 4096, 32, 2048
 JOB = f"gpt.json --cluster a100-80gb:8 --batch 16 --seq {SEQ}"
 
 
+def write_model(layers):
+    config = {"model_type": "gpt2", "n_layer": layers, "n_embd": HIDDEN, "n_head": HEADS}
+    Path("gpt.json").write_text(json.dumps(config | {"n_positions": SEQ, "vocab_size": 1024}))
+
+
 @pytest.fixture(autouse=True)
 def _model(_in_a_folder_of_its_own):
-    config = {"model_type": "gpt2", "n_layer": LAYERS, "n_embd": HIDDEN, "n_head": HEADS}
-    Path("gpt.json").write_text(json.dumps(config | {"n_positions": SEQ, "vocab_size": 1024}))
+    write_model(LAYERS)
 
 
 def estimate(framework, layout):
@@ -59,10 +63,13 @@ def test_narrow_gradients_halve_their_memory_and_traffic():
 @pytest.mark.parametrize("layout", ["dp=8,zero=1", "dp=8,zero=3", "tp=8,sp=on,micro=8"])
 def test_overlap_hides_part_of_the_communication(layout):
     on, off = (estimate(f"megatron,overlap={word}", layout) for word in ("on", "off"))
-    # Cheaper collectives may place a small op otherwise.
-    assert on["communication_bytes"] == pytest.approx(off["communication_bytes"], rel=1e-3)
     assert 0 < on["time"]["communication_seconds"] < off["time"]["communication_seconds"]
     assert on["step_seconds"] < off["step_seconds"]
+    # Cheaper collectives may place the loss otherwise, but each layer sends what it did.
+    write_model(2 * LAYERS)
+    deep_on, deep_off = (estimate(f"megatron,overlap={word}", layout) for word in ("on", "off"))
+    sent = "communication_bytes"
+    assert deep_on[sent] - on[sent] == pytest.approx(deep_off[sent] - off[sent], rel=1e-3)
 
 
 def test_a_slow_host_sets_the_pace_whatever_the_micro_batch():
