@@ -64,13 +64,16 @@ kerf_library(KerfPasses MLIR
   planner/PlanModel.cpp
   planner/ReadDecision.cpp
   planner/ReadProgram.cpp
+  prepare/AbsorbViews.cpp
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
   prepare/DimensionTags.cpp
+  prepare/FoldRepeats.cpp
   prepare/InferPorts.cpp
   prepare/InlineHelpers.cpp
   prepare/MixPrecision.cpp
   prepare/OutlineBlocks.cpp
+  prepare/RecognizeComposites.cpp
   prepare/SetSizes.cpp
   prepare/ShareValues.cpp
   prove/Executable.cpp

@@ -32,6 +32,14 @@ def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
   }];
 }
 
+def RecognizeComposites : Kerf_Pass<"graph-recognize-composites"> {
+  let summary = "Replaces a formula that is spelt out by the op that computes it";
+}
+
+def AbsorbViews : Kerf_Pass<"graph-absorb-views"> {
+  let summary = "Moves transposes, reshapes and splits into indices and parameters";
+}
+
 def InferPorts : Kerf_Pass<"graph-infer-ports"> {
   let summary = "Works out what the runtime must know about inputs and outputs";
   let description = [{
@@ -49,6 +57,10 @@ def SetSizes : Kerf_Pass<"graph-set-sizes"> {
   let options = [
     Option<"batch", "batch", "int64_t", "0", "Rows in the global batch">,
     Option<"sequence", "sequence", "int64_t", "0", "Positions in a row">];
+}
+
+def FoldRepeats : Kerf_Pass<"graph-fold-repeats"> {
+  let summary = "Turns the blocks that repeat in `@main` into layers";
 }
 
 def MixPrecision : Kerf_Pass<"graph-mix-precision"> {

@@ -32,9 +32,12 @@ void buildPreparePipeline(OpPassManager &passes,
                           const PrepareOptions &options) {
   passes.addPass(createCheckModel({options.train}));
   passes.addPass(createInlineHelpers());
+  passes.addPass(createRecognizeComposites());
+  passes.addPass(createAbsorbViews());
   // Before resizing: a dimension of size 1 loses its tag in a reshape.
   passes.addPass(createInferPorts());
   passes.addPass(createSetSizes({options.batch, options.sequence}));
+  passes.addPass(createFoldRepeats());
   if (options.bf16)
     passes.addPass(createMixPrecision());
   passes.addPass(createOutlineBlocks());
