@@ -26,7 +26,7 @@ struct AttentionOperands {
   const void *q = nullptr, *k = nullptr, *v = nullptr;
   void *out = nullptr, *logSumExp = nullptr;
   /// Null if the command has none.
-  const void *keyMask = nullptr;
+  const void *keyMask = nullptr, *seeds = nullptr;
 };
 
 struct AttentionGradOperands {

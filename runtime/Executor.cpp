@@ -51,9 +51,12 @@ struct Frame {
   }
 
   AttentionOperands operands(const Attention &op) const {
-    return {at(op.q),         at(op.k),
-            at(op.v),         at(op.out),
-            at(op.logSumExp), op.keyMask ? at(*op.keyMask) : nullptr};
+    auto optional = [&](const std::optional<Ref> &ref) {
+      return ref ? at(*ref) : nullptr;
+    };
+    return {at(op.q),          at(op.k),         at(op.v),
+            at(op.out),        at(op.logSumExp), optional(op.keyMask),
+            optional(op.seeds)};
   }
 
   Frame later(int64_t microBatches) const {
@@ -86,9 +89,13 @@ std::string describe(const Attention &op, const Segments &positions) {
     starts.push_back(segment.start);
   return nameOf(op.type) + " " +
          toString({op.batch, op.queries, op.kvHeads, op.group, op.headSize}) +
-         " keys=" + to_string(op.keys) + (op.causal ? " causal" : "") +
+         " keys=" + to_string(op.keys) +
+         (op.otherValueSize ? " values=" + to_string(op.valueSize()) : "") +
+         (op.causal ? " causal" : "") +
+         (op.window > 0 ? " window=" + to_string(op.window) : "") +
          (starts == Shape{0} ? "" : " from " + toString(starts)) +
-         (op.keyMask ? " masked" : "");
+         (op.keyMask ? " masked" : "") + (op.softcap > 0 ? " capped" : "") +
+         (op.seeds ? " dropout" : "");
 }
 
 double flops(const Shape &sizes) {
@@ -98,11 +105,14 @@ double flops(const Shape &sizes) {
   return product;
 }
 
-/// Of one of attention's products.
-double flops(const Attention &op) {
+/// Of attention's products: so many over the keys' size, and over the values'.
+double flops(const Attention &op, int64_t ofKeys, int64_t ofValues) {
+  double reach = static_cast<double>(
+                     op.window > 0 ? std::min(op.window, op.keys) : op.keys) /
+                 static_cast<double>(op.keys);
   return flops({op.batch, op.kvHeads, op.group, op.queries, op.keys,
-                op.headSize}) *
-         (op.causal ? 0.5 : 1);
+                ofKeys * op.headSize + ofValues * op.valueSize()}) *
+         (op.causal ? reach - reach * reach / 2 : 1);
 }
 
 /// Whether `commands` wait for `token` before they do anything but wait.
@@ -175,17 +185,17 @@ private:
   }
 
   Action translate(const Gemm &op) {
-    return timed(
-        "gemm", describe(op), flops({op.batch, op.m, op.n, op.k}),
-        [&op, run = prepare(gemms, {describe(op), 0}, op)](const Frame &frame) {
-          (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
-        });
+    return timed("gemm", describe(op), flops({op.batch, op.m, op.n, op.k}),
+                 [&op, run = prepare(gemms, {describe(op), {}}, op)](
+                     const Frame &frame) {
+                   (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
+                 });
   }
 
   Action translate(const Attention &op) {
     Segments positions = positionsOf(op);
     Key key = keyOf(op, positions);
-    return timed("attention", key.first, 2 * flops(op),
+    return timed("attention", key.first, flops(op, 1, 1),
                  [&op, run = prepare(attentions, key, op, positions)](
                      const Frame &frame) { (*run)(frame.operands(op)); });
   }
@@ -193,7 +203,7 @@ private:
   Action translate(const AttentionGrad &op) {
     Segments positions = positionsOf(op.forward);
     Key key = keyOf(op.forward, positions);
-    return timed("attention gradient", key.first, 5 * flops(op.forward),
+    return timed("attention gradient", key.first, flops(op.forward, 3, 2),
                  [&op, run = prepare(gradients, key, op, positions)](
                      const Frame &frame) {
                    (*run)({frame.operands(op.forward), frame.at(op.dOut),
@@ -280,13 +290,15 @@ private:
     };
   }
 
-  /// An op's description, and the bits of its scale.
-  using Key = std::pair<std::string, uint32_t>;
+  /// An op's description, and the bits of its scale, softcap and dropout.
+  using Key = std::pair<std::string, std::array<uint32_t, 3>>;
   template <typename Operands>
   using Cache = std::map<Key, std::shared_ptr<Prepared<Operands>>>;
 
   static Key keyOf(const Attention &op, const Segments &positions) {
-    return {describe(op, positions), std::bit_cast<uint32_t>(op.scale)};
+    return {describe(op, positions),
+            std::bit_cast<std::array<uint32_t, 3>>(
+                std::array{op.scale, op.softcap, op.dropout})};
   }
 
   Segments positionsOf(const Attention &op) const {

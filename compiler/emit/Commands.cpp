@@ -141,25 +141,37 @@ private:
 
   format::Attention attentionOf(exec::AttentionOp op) {
     ArrayRef<int64_t> sizes = op.getSizes();
-    return {refOf(op.getQ()),
-            refOf(op.getK()),
-            refOf(op.getV()),
-            refOf(op.getOut()),
-            refOf(op.getStatistic()),
-            op.getMask() ? std::optional(refOf(op.getMask())) : std::nullopt,
-            dtypeOf(op.getQ().getType()),
-            sizes[0],
-            sizes[1],
-            sizes[2],
-            sizes[3],
-            sizes[4],
-            sizes[5],
-            static_cast<float>(op.getScale().convertToDouble()),
-            op.getCausal(),
-            op.getFolded()
-                ? std::optional(format::AxisPart{
-                      kContextAxis, 1, op.getFoldedAttr().getInt(), true})
-                : std::nullopt};
+    auto optional = [&](Value x) {
+      return x ? std::optional(refOf(x)) : std::nullopt;
+    };
+    auto number = [](FloatAttr x) {
+      return x ? static_cast<float>(x.getValueAsDouble()) : 0;
+    };
+    format::Attention attention{.q = refOf(op.getQ()),
+                                .k = refOf(op.getK()),
+                                .v = refOf(op.getV()),
+                                .out = refOf(op.getOut()),
+                                .logSumExp = refOf(op.getStatistic()),
+                                .keyMask = optional(op.getMask()),
+                                .type = dtypeOf(op.getQ().getType()),
+                                .batch = sizes[0],
+                                .queries = sizes[1],
+                                .keys = sizes[2],
+                                .kvHeads = sizes[3],
+                                .group = sizes[4],
+                                .headSize = sizes[5],
+                                .scale = number(op.getScaleAttr()),
+                                .causal = op.getCausal(),
+                                .softcap = number(op.getSoftcapAttr()),
+                                .seeds = optional(op.getSeeds()),
+                                .dropout = number(op.getDropoutAttr())};
+    if (IntegerAttr parts = op.getFoldedAttr())
+      attention.queryAxis = {kContextAxis, 1, parts.getInt(), true};
+    if (IntegerAttr size = op.getValueSizeAttr())
+      attention.otherValueSize = size.getInt();
+    if (IntegerAttr window = op.getWindowAttr())
+      attention.window = std::min<int64_t>(window.getInt(), INT32_MAX);
+    return attention;
   }
 
   format::Collective collectiveOf(exec::CollectiveOp op) {

@@ -227,9 +227,8 @@ Tensor GraphBuilder::causalAttention(const Tensor &q, const Tensor &k,
                                      const std::optional<Tensor> &mask,
                                      double scale) {
   auto attention = state->create<graph::AttentionOp>(
-      state->floats(q.indices), Type(), valueOf(q), valueOf(k), valueOf(v),
-      mask ? valueOf(*mask) : Value(), state->ops.getF64FloatAttr(scale),
-      state->ops.getUnitAttr(), IntegerAttr());
+      state->floats(q.indices), valueOf(q), valueOf(k), valueOf(v),
+      mask ? valueOf(*mask) : Value(), scale, /*causal=*/true);
   return wrap(attention->getResult(0), q.indices);
 }
 

@@ -62,13 +62,17 @@ LogicalResult AttentionOp::verify() {
   if (!getGradients().empty() && getGradients().size() != 4)
     return emitOpError("needs the gradients of out, q, k and v");
   ArrayRef<int64_t> s = getSizes();
-  int64_t rows = s[0] * s[1] * s[3] * s[4], q = rows * s[5],
-          k = s[0] * s[2] * s[3] * s[5];
-  SmallVector<int64_t> sizes = {q, k, k, q, rows};
+  int64_t rows = s[0] * s[1] * s[3] * s[4], keyRows = s[0] * s[2] * s[3];
+  int64_t valueSize = getValueSize() ? getValueSizeAttr().getInt() : s[5];
+  int64_t q = rows * s[5], k = keyRows * s[5], v = keyRows * valueSize,
+          out = rows * valueSize;
+  SmallVector<int64_t> sizes = {q, k, v, out, rows};
   if (getMask())
     sizes.push_back(s[0] * s[2]);
+  if (getSeeds())
+    sizes.push_back(rows);
   if (!getGradients().empty())
-    sizes.append({q, q, k, k});
+    sizes.append({out, q, k, v});
   return verifySizes(*this, sizes);
 }
 

@@ -51,17 +51,23 @@ def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
   let description = [{
     `sizes` is [batch, queries, keys, key heads, group, head size]. `gradients` are
     that of `out`, which is read, and those of `q`, `k` and `v`, which are written.
-    With `folded`, the queries are a chunk of a sequence that lies on a `cp` axis of that size.
+    `value_size` is the head size of `v` and `out`, if it is another. The other options
+    are those of `graph.attention`. With `folded`, the queries are a chunk of a sequence
+    that lies on a `cp` axis of that size.
   }];
   let arguments = (ins Exec_Buffer:$q, Exec_Buffer:$k, Exec_Buffer:$v, Exec_Buffer:$out,
-      Exec_Buffer:$statistic, Optional<Exec_Buffer>:$mask,
+      Exec_Buffer:$statistic, Optional<Exec_Buffer>:$mask, Optional<Exec_Buffer>:$seeds,
       Variadic<Exec_Buffer>:$gradients,
       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<6>]>:$sizes, F64Attr:$scale,
-      UnitAttr:$causal, OptionalAttr<I64Attr>:$folded);
+      UnitAttr:$causal, OptionalAttr<I64Attr>:$value_size, OptionalAttr<I64Attr>:$window,
+      OptionalAttr<F64Attr>:$softcap, OptionalAttr<F64Attr>:$dropout,
+      OptionalAttr<I64Attr>:$folded);
   let assemblyFormat = [{
     $sizes (`causal` $causal^)? $q `,` $k `,` $v `,` $out `,` $statistic
-    (`mask` $mask^)? (`gradients` $gradients^)? `scale` $scale
-    (`folded` $folded^)? attr-dict `:` type(operands)
+    (`mask` $mask^)? (`seeds` $seeds^)? (`gradients` $gradients^)? `scale` $scale
+    oilist(`value_size` $value_size | `window` $window | `softcap` $softcap
+           | `dropout` $dropout | `folded` $folded)
+    attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;
 }

@@ -169,29 +169,64 @@ void RopeOp::refineRule(FactorRule &rule) {
 }
 
 LogicalResult RopeOp::verify() {
-  if (int64_t size = getType().getShape().back(); size % 2)
+  int64_t size = getType().getShape().back();
+  if (!getStride() && size % 2)
     return emitOpError() << "needs a last dimension of even size, not " << size;
+  if (getStride() && getStrideAttr().getInt() > size / 2)
+    return emitOpError() << "needs a stride of at most half of " << size
+                         << ", not " << getStrideAttr().getInt();
   return success();
 }
 
-/// [0, x₁] and [x₂, 0].
-static std::pair<Indexed, Indexed> movedHalves(Formula &f, const Indexed &x) {
-  int64_t dim = std::ssize(x.indices) - 1, size = shapeOf(x.value).back();
-  return {f.slice(x, dim, -size / 2, size), f.slice(x, dim, size / 2, size)};
-}
+namespace {
+/// Moves each element of a pair x₁, x₂ to the other's place.
+struct Pairs {
+  Pairs(Formula &f, RopeOp op)
+      : f(f), size(op.getType().getShape().back()),
+        stride(op.getStride() ? op.getStrideAttr().getInt() : size / 2) {}
+
+  /// [0, x₁] and [x₂, 0] if there is one pair. With more, the zeros are
+  /// elements of the neighbours instead.
+  std::pair<Indexed, Indexed> moved(const Indexed &x) const {
+    int64_t dim = std::ssize(x.indices) - 1;
+    return {f.slice(x, dim, -stride, size), f.slice(x, dim, stride, size)};
+  }
+
+  /// `a - b`, of two moved tensors, leaving out those neighbours: `a` counts in
+  /// the first halves if `leadsFirst`, and otherwise in the second.
+  Indexed difference(const Indexed &a, const Indexed &b,
+                     bool leadsFirst) const {
+    if (2 * stride == size)
+      return f.sub(a, b);
+    Indexed place = f.iota(a.indices.back(), size);
+    Indexed half = f.map<QuotientOp>({place, f.integer(stride)});
+    Indexed pair = f.map<QuotientOp>({place, f.integer(2 * stride)});
+    Indexed isA = f.compare(leadsFirst ? Predicate::Eq : Predicate::Ne, half,
+                            f.add(pair, pair));
+    return f.select(isA, a, f.map<NegOp>(b));
+  }
+
+  Formula &f;
+  int64_t size, stride;
+};
+} // namespace
 
 SmallVector<Indexed> RopeOp::decompose(Formula &f) {
-  auto [first, second] = movedHalves(f, f.operand(0));
-  return {f.add(f.mul(f.operand(0), f.operand(1)),
-                f.mul(f.sub(first, second), f.operand(2)))};
+  Pairs pairs(f, *this);
+  auto [first, second] = pairs.moved(f.operand(0));
+  Indexed kept = f.mul(f.operand(0), f.operand(1));
+  return {
+      f.add(kept, f.mul(pairs.difference(first, second, false), f.operand(2)))};
 }
 
 void RopeOp::differentiate(Derivative &d) {
   d.give(0, [&] {
-    auto [first, second] = movedHalves(d, d.cotangent());
-    auto [firstSin, secondSin] = movedHalves(d, d.operand(2));
+    Pairs pairs(d, *this);
+    auto [first, second] = pairs.moved(d.cotangent());
+    auto [firstSin, secondSin] = pairs.moved(d.operand(2));
     return d.add(d.mul(d.cotangent(), d.operand(1)),
-                 d.sub(d.mul(second, secondSin), d.mul(first, firstSin)));
+                 pairs.difference(d.mul(second, secondSin),
+                                  d.mul(first, firstSin), true));
   });
 }
 
@@ -200,28 +235,63 @@ void RopeOp::differentiate(Derivative &d) {
 //===----------------------------------------------------------------------===//
 
 namespace {
-/// Batch, queries (s), keys (t), key heads (k), group, and head size (d).
+/// Batch, queries (s), keys (t), key heads (k), group, head size (d), and the
+/// values' size (e) if it is another.
 struct AttentionIndices {
-  explicit AttentionIndices(Value query) {
-    bool isGrouped = typeOf(query).getRank() > 4;
-    q = isGrouped ? "bskgd" : "bskd";
+  template <typename Op>
+  explicit AttentionIndices(Op op) {
+    bool isGrouped = typeOf(op.getQ()).getRank() > 4;
+    auto sizeOf = [](Value x) { return typeOf(x).getShape().take_back(); };
+    char valueSize = sizeOf(op.getK()) == sizeOf(op.getV()) ? 'd' : 'e';
+    std::string rows = isGrouped ? "bskg" : "bsk";
+    q = rows + 'd';
+    v = std::string("btk") + valueSize;
+    out = rows + valueSize;
     statistic = isGrouped ? "bkgs" : "bks";
+    if (op.getMask())
+      optional.emplace_back("bt");
+    if (op.getSeeds())
+      optional.push_back(rows);
   }
-  std::string q, statistic, kv = "btkd", mask = "bt";
+  std::string q, k = "btkd", v, out, statistic;
+  /// Of the operands that may be absent, and are not.
+  std::vector<std::string> optional;
 };
 } // namespace
 
+static void markKeysAndSizesAsWhole(FactorRule &rule) {
+  rule.setKind("td", FactorKind::Whole);
+  rule.setKind(rule.operands[2].back(), FactorKind::Whole);
+}
+
+template <typename Op>
+static LogicalResult verifyAttention(Op op) {
+  if (op.getWindow() && !op.getCausal())
+    return op.emitOpError("has a window, which needs `causal`");
+  if (FloatAttr cap = op.getSoftcapAttr();
+      cap && !(cap.getValueAsDouble() >= 1e-6 && cap.getValueAsDouble() <= 1e6))
+    return op.emitOpError() << "needs a softcap from 1e-6 to 1e6, not " << cap;
+  FloatAttr rate = op.getDropoutAttr();
+  if (rate && !(rate.getValueAsDouble() >= 0 && rate.getValueAsDouble() <= 1))
+    return op.emitOpError() << "needs a dropout from 0 to 1, not " << rate;
+  if (op.getSeeds() && !rate)
+    return op.emitOpError("has seeds, which need `dropout`");
+  return success();
+}
+
 IndexSpec AttentionOp::getIndices() {
-  AttentionIndices i(getQ());
-  IndexSpec spec{{i.q, i.kv, i.kv, i.mask}, {i.q, i.statistic}};
-  spec.operands.resize(getNumOperands());
+  AttentionIndices i(*this);
+  IndexSpec spec{{i.q, i.k, i.v}, {i.out, i.statistic}};
+  llvm::append_range(spec.operands, i.optional);
   spec.results.resize(getNumResults());
   return spec;
 }
 
 void AttentionOp::refineRule(FactorRule &rule) {
-  rule.setKind("td", FactorKind::Whole);
+  markKeysAndSizesAsWhole(rule);
 }
+
+LogicalResult AttentionOp::verify() { return verifyAttention(*this); }
 
 void AttentionOp::differentiate(Derivative &d) {
   // [b, s, k…, d] gives [b, k…, s].
@@ -231,22 +301,24 @@ void AttentionOp::differentiate(Derivative &d) {
   auto grad = d.create<AttentionGradOp>(
       getQ().getType(), getK().getType(), getV().getType(), getQ(), getK(),
       getV(), d.result().value, statistic, d.cotangent().value, getMask(),
-      getScaleAttr(), getCausalAttr(), getFoldedAttr());
+      getSeeds(), getScaleAttr(), getCausalAttr(), getWindowAttr(),
+      getSoftcapAttr(), getDropoutAttr(), getFoldedAttr());
   for (unsigned i : {0, 1, 2})
     d.give(i, [&] { return Indexed{grad.getResult(i), d.operand(i).indices}; });
 }
 
 IndexSpec AttentionGradOp::getIndices() {
-  AttentionIndices i(getQ());
-  IndexSpec spec{{i.q, i.kv, i.kv, i.q, i.statistic, i.q, i.mask},
-                 {i.q, i.kv, i.kv}};
-  spec.operands.resize(getNumOperands());
+  AttentionIndices i(*this);
+  IndexSpec spec{{i.q, i.k, i.v, i.out, i.statistic, i.out}, {i.q, i.k, i.v}};
+  llvm::append_range(spec.operands, i.optional);
   return spec;
 }
 
 void AttentionGradOp::refineRule(FactorRule &rule) {
-  rule.setKind("td", FactorKind::Whole);
+  markKeysAndSizesAsWhole(rule);
   rule.linear = {{5}};
 }
+
+LogicalResult AttentionGradOp::verify() { return verifyAttention(*this); }
 
 } // namespace kerf::graph

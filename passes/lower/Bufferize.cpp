@@ -208,10 +208,15 @@ private:
   void attention(Op op, Value out, Value statistic, ArrayRef<Value> gradients) {
     Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
     Shape sizes = {q[0], q[1], k[1], k[2], q.size() > 4 ? q[3] : 1, q.back()};
+    auto optional = [&](Value x) { return x ? bufferOf(x) : Value(); };
+    int64_t valueSize = shapeOf(op.getV()).back();
     builder.create<exec::AttentionOp>(
         location, bufferOf(op.getQ()), bufferOf(op.getK()), bufferOf(op.getV()),
-        out, statistic, op.getMask() ? bufferOf(op.getMask()) : Value(),
-        gradients, sizes, op.getScale(), op.getCausal(), op.getFoldedAttr());
+        out, statistic, optional(op.getMask()), optional(op.getSeeds()),
+        gradients, sizes, op.getScale(), op.getCausal(),
+        valueSize == q.back() ? nullptr : builder.getI64IntegerAttr(valueSize),
+        op.getWindowAttr(), op.getSoftcapAttr(),
+        op.getSeeds() ? op.getDropoutAttr() : nullptr, op.getFoldedAttr());
   }
 
   template <typename Op>

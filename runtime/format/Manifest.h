@@ -116,6 +116,19 @@ struct Attention {
   /// that splits it. A query then counts by its position in that sequence,
   /// which for padding may lie past the last key.
   std::optional<AxisPart> queryAxis;
+  /// The last size of `v` and `out`, if it is not `headSize`.
+  std::optional<int64_t> otherValueSize;
+  /// Unless 0, a causal query sees only the last so many of its keys.
+  int64_t window = 0;
+  /// Unless 0, a scaled score x becomes softcap·tanh(x / softcap).
+  float softcap = 0;
+  /// i32 [batch, queries, kvHeads, group]. With them, a probability is dropped
+  /// at the rate `dropout`, by a hash of its query's seed and its key's
+  /// position, and the others are divided by 1 - `dropout`.
+  std::optional<Ref> seeds;
+  float dropout = 0;
+
+  int64_t valueSize() const { return otherValueSize.value_or(headSize); }
 };
 
 /// Reads everything in `forward`, and overwrites `dq`, `dk` and `dv`.

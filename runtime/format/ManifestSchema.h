@@ -105,6 +105,11 @@ void describe(Attention &attention, auto &field) {
   field("scale", attention.scale);
   field("causal", attention.causal);
   field("query_axis", attention.queryAxis);
+  field("value_size", attention.otherValueSize);
+  field("window", attention.window, int64_t{0});
+  field("softcap", attention.softcap, 0.0F);
+  field("seeds", attention.seeds);
+  field("dropout", attention.dropout, 0.0F);
 }
 
 void describe(AttentionGrad &gradient, auto &field) {

@@ -371,22 +371,31 @@ private:
     useOperand(gemm.c, gemm.outputType, {gemm.batch, gemm.m, gemm.n});
   }
 
-  void useHeads(const Attention &op, std::initializer_list<Ref> likeQueries,
-                std::initializer_list<Ref> likeKeys) {
-    for (const Ref &ref : likeQueries)
-      useOperand(ref, op.type,
-                 {op.batch, op.queries, op.kvHeads, op.group, op.headSize});
-    for (const Ref &ref : likeKeys)
-      useOperand(ref, op.type, {op.batch, op.keys, op.kvHeads, op.headSize});
+  /// The operands, or their gradients.
+  void useHeads(const Attention &op, const Ref &q, const Ref &k, const Ref &v,
+                const Ref &out) {
+    for (auto [query, key, size] :
+         {std::tuple{&q, &k, op.headSize}, {&out, &v, op.valueSize()}}) {
+      useOperand(*query, op.type,
+                 {op.batch, op.queries, op.kvHeads, op.group, size});
+      useOperand(*key, op.type, {op.batch, op.keys, op.kvHeads, size});
+    }
   }
 
   void check(const Attention &op) {
     require(isFloat(op.type), "attention needs f32 or bf16");
-    useHeads(op, {op.q, op.out}, {op.k, op.v});
+    useHeads(op, op.q, op.k, op.v, op.out);
     useOperand(op.logSumExp, DType::F32,
                {op.batch, op.kvHeads, op.group, op.queries});
     if (op.keyMask)
       useOperand(*op.keyMask, DType::I32, {op.batch, op.keys});
+    if (op.seeds)
+      useOperand(*op.seeds, DType::I32,
+                 {op.batch, op.queries, op.kvHeads, op.group});
+    inRange("attention's window", op.window, 0, op.causal ? INT32_MAX : 0);
+    require(op.softcap >= 0, "attention's softcap is negative");
+    require(op.dropout >= 0 && op.dropout <= (op.seeds ? 1 : 0),
+            "attention's dropout needs seeds, and a rate from 0 to 1");
     if (op.queryAxis) {
       inRange("the length of the queries' sequence",
               product({checkAxes({*op.queryAxis}), op.queries}), 1, INT32_MAX);
@@ -396,7 +405,7 @@ private:
 
   void check(const AttentionGrad &op) {
     check(op.forward);
-    useHeads(op.forward, {op.dOut, op.dq}, {op.dk, op.dv});
+    useHeads(op.forward, op.dq, op.dk, op.dv, op.dOut);
   }
 
   void check(const Zero &zero) { use(zero.target, {zero.bytes}); }
