@@ -3,6 +3,7 @@ add_subdirectory(schedule)
 kerf_library(KerfArena lower/Arena.cpp)
 include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
+  planner/BlockKinds.cpp
   planner/Plan.cpp
   planner/TaggedSums.cpp
   planner/cost/Arithmetic.cpp
@@ -19,7 +20,6 @@ kerf_library(KerfPlanner
   planner/search/Bounds.cpp
   planner/search/Candidate.cpp
   planner/search/Choices.cpp
-  
   planner/search/Elimination.cpp
   planner/search/Estimate.cpp
   planner/search/Grids.cpp

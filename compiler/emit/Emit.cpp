@@ -19,7 +19,7 @@ format::DType dtypeOf(Type tensorOrBuffer) {
 format::Axes toFormat(const Axes &axes) {
   format::Axes parts;
   for (const AxisPart &part : axes)
-    parts.push_back({part.axis, part.major, part.size});
+    parts.push_back({part.axis.str(), part.major, part.size});
   return parts;
 }
 
@@ -57,7 +57,7 @@ FailureOr<format::Executable> emitExecutable(ModuleOp module,
     if (axis.axis == kMicroAxis)
       manifest.microBatches = axis.size;
     else
-      manifest.mesh.push_back({axis.axis, axis.size});
+      manifest.mesh.push_back({axis.axis.str(), axis.size});
   manifest.stages.resize(stages.size());
   for (dist::StageOp stage : stages)
     manifest.stages[stage.getIndex()].arenaBytes =

@@ -71,8 +71,14 @@ static ParseResult parseAxes(AsmParser &parser, Axes &axes,
                              Delimiter delimiter = Delimiter::Braces) {
   return parser.parseCommaSeparatedList(delimiter, [&]() -> ParseResult {
     AxisPart &part = axes.emplace_back();
-    if (parser.parseKeywordOrString(&part.axis) || parser.parseColon())
+    std::string name;
+    if (parser.parseKeywordOrString(&name) || parser.parseColon())
       return failure();
+    if (name.size() > AxisName::kLongest)
+      return parser.emitError(parser.getCurrentLocation())
+             << "an axis's name has at most " << AxisName::kLongest
+             << " characters";
+    part.axis = name.c_str();
     if (succeeded(parser.parseOptionalLParen()) &&
         (parser.parseInteger(part.major) || parser.parseRParen()))
       return failure();

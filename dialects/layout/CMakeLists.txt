@@ -4,4 +4,7 @@ kerf_library(KerfLayout
   Reshard.cpp
   ReshardSearch.cpp
   Sharding.cpp
-  ShardingGraph.cpp)
+  ShardingGraph.cpp
+  LINK LLVM)
+# For its small vectors.
+target_include_directories(KerfLayout SYSTEM PUBLIC ${LLVM_INCLUDE_DIRS})

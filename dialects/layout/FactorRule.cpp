@@ -211,12 +211,12 @@ static bool canStep(const FactorRule &rule, const Strategy &strategy) {
   Axes homes;
   for (const auto *tensors : {&rule.operands, &rule.results})
     for (const TensorFactors &tensor : *tensors) {
-      Axes steps = axesOf(tensor, strategy);
-      std::erase_if(steps, [](auto &part) { return part.axis != kStepAxis; });
-      if (steps.empty())
+      Axes used = axesOf(tensor, strategy);
+      if (!usesAxis(used, kStepAxis))
         continue;
       std::optional<AxisPart> home = homeOf(tensor, strategy);
-      if (!home || home->size != sizeOf(steps))
+      if (!home ||
+          home->size != sizeOf(used) / sizeOf(withoutAxis(used, kStepAxis)))
         return false;
       homes.push_back(*home);
     }
@@ -294,9 +294,10 @@ Sharding FactorRule::resultSharding(const Strategy &strategy,
       sharding.partial = unite(sharding.partial, strategy.axesOf(factor.name));
   // The steps add up their own sum, but an op that takes none leaves it where
   // its operands' chunks lie.
-  if (std::erase_if(sharding.partial,
-                    [](auto &part) { return part.axis == kStepAxis; }) &&
-      steppedAxes(strategy).empty())
+  bool isStepped = usesAxis(sharding.partial, kStepAxis);
+  if (isStepped)
+    sharding.partial = withoutAxis(sharding.partial, kStepAxis);
+  if (isStepped && steppedAxes(strategy).empty())
     for (const TensorFactors &operand : operands)
       if (std::optional<AxisPart> home = homeOf(operand, strategy)) {
         sharding.partial = unite(sharding.partial, {*home});

@@ -63,7 +63,15 @@ bool overlaps(const Axes &axes, const AxisPart &part) {
       axes, [&](const AxisPart &other) { return other.overlaps(part); });
 }
 
-bool usesAxis(const Axes &axes, const std::string &axis) {
+Axes withoutAxis(const Axes &axes, AxisName axis) {
+  Axes rest;
+  for (const AxisPart &part : axes)
+    if (part.axis != axis)
+      rest.push_back(part);
+  return rest;
+}
+
+bool usesAxis(const Axes &axes, AxisName axis) {
   return std::ranges::any_of(
       axes, [&](const AxisPart &part) { return part.axis == axis; });
 }
@@ -73,7 +81,7 @@ std::string toString(const Axes &axes) {
   for (const AxisPart &part : axes) {
     if (text.size() > 1)
       text += ", ";
-    text += part.axis + ":";
+    text += part.axis.str() + ":";
     if (part.major > 1)
       text += "(" + std::to_string(part.major) + ")";
     text += std::to_string(part.size);
@@ -81,7 +89,7 @@ std::string toString(const Axes &axes) {
   return text + "}";
 }
 
-int64_t Mesh::sizeOf(const std::string &axis) const {
+int64_t Mesh::sizeOf(AxisName axis) const {
   auto found = std::ranges::find(axes, axis, &AxisPart::axis);
   return found == axes.end() ? 1 : found->size;
 }

@@ -3,9 +3,11 @@
 #ifndef KERF_DIALECTS_LAYOUT_MESH_H
 #define KERF_DIALECTS_LAYOUT_MESH_H
 
-#include <compare>
-#include <cstdint>
-#include <string>
+#include "dialects/layout/AxisName.h"
+
+#include "llvm/ADT/SmallVector.h"
+
+#include <algorithm>
 #include <vector>
 
 namespace kerf {
@@ -29,7 +31,7 @@ inline constexpr const char *kStepAxis = "step";
 ///     tp:2        0 0 1 1
 ///     tp:(2)2     0 1 0 1
 struct AxisPart {
-  std::string axis;
+  AxisName axis;
   int64_t major = 1;
   int64_t size = 1;
 
@@ -39,7 +41,12 @@ struct AxisPart {
 
 /// Digits, most significant first. Read as one number, they are a device's
 /// index among the devices that differ only in those digits.
-using Axes = std::vector<AxisPart>;
+using Axes = llvm::SmallVector<AxisPart, 4>;
+
+inline std::strong_ordering operator<=>(const Axes &first, const Axes &second) {
+  return std::lexicographical_compare_three_way(first.begin(), first.end(),
+                                                second.begin(), second.end());
+}
 
 /// The number of devices that `axes` tell apart.
 int64_t sizeOf(const Axes &axes);
@@ -54,7 +61,10 @@ Axes unite(const Axes &first, const Axes &second = {});
 /// The digits of `axes`, in their order, that are in none of `removed`.
 Axes without(const Axes &axes, const Axes &removed);
 
-bool usesAxis(const Axes &axes, const std::string &axis);
+/// `axes`, less every part of `axis`.
+Axes withoutAxis(const Axes &axes, AxisName axis);
+
+bool usesAxis(const Axes &axes, AxisName axis);
 bool overlaps(const Axes &axes, const AxisPart &part);
 
 /// `{dp:2, tp:(2)2}`
@@ -63,10 +73,10 @@ std::string toString(const Axes &axes);
 /// Ranks are numbered row-major, so the last axis joins neighbouring devices.
 struct Mesh {
   /// Whole axes, whose `major` is 1.
-  std::vector<AxisPart> axes;
+  Axes axes;
 
   /// 1 for an axis that the mesh lacks.
-  int64_t sizeOf(const std::string &axis) const;
+  int64_t sizeOf(AxisName axis) const;
   /// The distance between the ranks of two devices that differ by 1 in `part`.
   int64_t strideOf(const AxisPart &part) const;
   /// A rank's index on `parts`.

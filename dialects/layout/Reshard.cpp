@@ -1,6 +1,8 @@
 #include "dialects/layout/Reshard.h"
 #include "dialects/layout/ReshardSearch.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -79,7 +81,7 @@ Sharding removeCommon(ReshardProblem &problem) {
       kept.pop_back();
     shape[dim] = ceilDiv(shape[dim], sizeOf(kept));
     for (Axes *axes : {&have, &want})
-      std::erase_if(*axes, [&](auto &digit) { return overlaps(kept, digit); });
+      llvm::erase_if(*axes, [&](auto &digit) { return overlaps(kept, digit); });
   }
   if (from.partial.empty() || from.combiner != to.combiner)
     return common;
@@ -90,17 +92,17 @@ Sharding removeCommon(ReshardProblem &problem) {
       if (contains(problem.to.partial, digit) && isKept(digit.axis))
         common.partial.push_back(digit);
     for (Axes *axes : {&problem.from.partial, &problem.to.partial})
-      std::erase_if(
+      llvm::erase_if(
           *axes, [&](auto &digit) { return contains(common.partial, digit); });
   };
-  keepPartial([](const std::string &axis) {
+  keepPartial([](AxisName axis) {
     return axis == kDataAxis || axis == kMicroAxis || axis == kContextAxis;
   });
   // Scattering a sum shrinks all later steps, which can pay for making it
   // again.
   if (to.combiner == Combiner::Max ||
       problem.digits().size() > kMostSearchedDigits)
-    keepPartial([](const std::string &) { return true; });
+    keepPartial([](AxisName) { return true; });
   return common;
 }
 

@@ -93,7 +93,7 @@ findPath(const ShardingGraph &graph, const Node &start, const Node &goal) {
 std::optional<std::pair<size_t, int64_t>> placeOfMicro(const Sharding &at) {
   for (size_t dim = 0; dim < at.dims.size(); ++dim) {
     const Axes &axes = at.dims[dim];
-    auto micro = std::ranges::find(axes, kMicroAxis, &AxisPart::axis);
+    auto micro = std::ranges::find(axes, AxisName(kMicroAxis), &AxisPart::axis);
     if (micro != axes.end())
       return {{dim, sizeOf({axes.begin(), micro})}};
   }
@@ -106,7 +106,7 @@ std::optional<std::pair<size_t, int64_t>> placeOfMicro(const Sharding &at) {
 
 Axes ReshardProblem::digits() const {
   Axes all;
-  all.reserve(2 * kMostSearchedDigits);
+
   auto add = [&](const Axes &axes) {
     for (const AxisPart &digit : axes)
       if (std::ranges::find(all, digit) == all.end())
@@ -122,7 +122,7 @@ Axes ReshardProblem::digits() const {
 std::vector<ReshardStep> searchReshard(const ReshardProblem &problem) {
   Axes digits = problem.digits();
   std::ranges::sort(digits);
-  auto search = [&](std::string_view still) {
+  auto search = [&](AxisName still) {
     ShardingGraph graph(problem.shape, digits, still);
     return findPath(graph, graph.nodeOf(problem.from),
                     graph.nodeOf(problem.to));

@@ -18,12 +18,22 @@ Shape Sharding::localShape(const Shape &shape) const {
   return local;
 }
 
+int64_t Sharding::localElements(const Shape &shape) const {
+  int64_t elements = 1;
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    elements *= dim < dims.size() && !dims[dim].empty()
+                    ? ceilDiv(shape[dim], sizeOf(dims[dim]))
+                    : shape[dim];
+  return elements;
+}
+
 bool Sharding::isPadded(const Shape &shape, size_t dim) const {
   return shape[dim] % sizeOf(dims[dim]) != 0;
 }
 
 bool Sharding::isReplicated() const {
-  return partial.empty() && std::ranges::all_of(dims, &Axes::empty);
+  return partial.empty() &&
+         std::ranges::all_of(dims, [](auto &axes) { return axes.empty(); });
 }
 
 bool Sharding::isValid() const {

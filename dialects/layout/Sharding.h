@@ -11,6 +11,8 @@ using Shape = std::vector<int64_t>;
 
 int64_t elementsOf(const Shape &shape);
 
+inline double real(int64_t count) { return static_cast<double>(count); }
+
 inline int64_t ceilDiv(int64_t size, int64_t parts) {
   return (size + parts - 1) / parts;
 }
@@ -41,6 +43,7 @@ struct Sharding {
   }
 
   Shape localShape(const Shape &shape) const;
+  int64_t localElements(const Shape &shape) const;
   bool isPadded(const Shape &shape, size_t dim) const;
   bool isReplicated() const;
   /// Whether no part of an axis is used twice.

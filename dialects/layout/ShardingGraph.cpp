@@ -8,14 +8,12 @@ namespace kerf {
 
 using Kind = ReshardStep::Kind;
 
-static double real(int64_t count) { return static_cast<double>(count); }
-
 //===----------------------------------------------------------------------===//
 // Tables
 //===----------------------------------------------------------------------===//
 
 ShardingGraph::ShardingGraph(const Shape &shape, const Axes &digits,
-                             std::string_view still)
+                             AxisName still)
     : digits(digits), devices(real(sizeOf(digits))), smallestDigit(devices),
       sorted(size_t{1} << digits.size()), overlapping(sorted.size()) {
   for (size_t i = 0; i < digits.size(); ++i) {

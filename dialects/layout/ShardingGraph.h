@@ -40,7 +40,7 @@ public:
 
   /// For sorted `digits`. No collective crosses a digit of the `still` axis, if
   /// one is named.
-  ShardingGraph(const Shape &shape, const Axes &digits, std::string_view still);
+  ShardingGraph(const Shape &shape, const Axes &digits, AxisName still);
 
   Node nodeOf(const Sharding &sharding) const;
   ReshardStep stepOf(const Node &source, const Edge &edge) const;

@@ -19,8 +19,7 @@ VariableOp startSum(Stage &stage, VariableOp variable) {
 
 /// The axes over which such a sum is still partial when the step ends, or null.
 dist::AxesAttr axesLeftOf(MLIRContext *context, Axes partial) {
-  std::erase_if(partial,
-                [](const AxisPart &part) { return part.axis == kMicroAxis; });
+  partial = withoutAxis(partial, kMicroAxis);
   return partial.empty() ? nullptr : dist::AxesAttr::get(context, partial);
 }
 

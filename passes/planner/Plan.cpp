@@ -6,7 +6,10 @@
 namespace kerf::planner {
 
 int64_t Program::layers() const {
-  return std::ranges::count_if(blocks, &Block::isLayer);
+  int64_t count = 0;
+  for (const BlockKind &kind : kinds)
+    count += blocks[kind.block].isLayer ? kind.count : 0;
+  return count;
 }
 
 Memory &Memory::operator+=(const Memory &other) {

@@ -122,6 +122,8 @@ struct Block {
   /// What `stages=` counts. Other blocks stay with the layer before them, or
   /// with the first.
   bool isLayer = false;
+  /// Its entry in `Program::kinds`.
+  int kind = 0;
 };
 
 /// A tensor of one block that is the operand of an op in another.
@@ -149,6 +151,19 @@ struct Parameter {
 struct Port {
   int block = 0;
   int op = 0, operand = 0;
+};
+
+/// What blocks have in common that cost the same, however they are cut.
+struct BlockKind {
+  /// The first of them, and their number.
+  int block = 0;
+  int64_t count = 0;
+  /// What comes into that block.
+  std::vector<Transfer> transfers;
+  std::vector<Port> ports;
+  /// The tensors that go past it on their way between other blocks, and those
+  /// that cross between it and the next.
+  std::vector<int> passing, crossingForward, crossingBackward;
 };
 
 struct Program {
@@ -181,6 +196,11 @@ struct Program {
   /// Of each attention.
   std::vector<Heads> heads;
   bool hasTiedParameter = false;
+
+  /// `findBlockKinds` sets these.
+  std::vector<BlockKind> kinds;
+  /// All but those which only one block uses that is not the first of its kind.
+  std::vector<int> distinctParameters;
 
   int64_t layers() const;
 };

@@ -4,6 +4,7 @@
 #include "dialects/graph/GraphDialect.h"
 #include "passes/lower/Arena.h"
 #include "passes/lower/GemmLayout.h"
+#include "passes/planner/BlockKinds.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/OpProfile.h"
 #include "passes/planner/ReadDecision.h"
@@ -46,6 +47,7 @@ public:
     for (Operation &op : main.front())
       connect(op);
     findTaggedSums(program);
+    findBlockKinds(program);
     return std::move(read);
   }
 

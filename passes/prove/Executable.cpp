@@ -11,7 +11,7 @@ namespace kerf::prove {
 Executable::Executable(ModuleOp module)
     : symbols(module), devices(dist::meshOf(module)),
       programs(module.getOps<dist::StageOp>()) {
-  std::erase_if(devices.axes, [](const AxisPart &part) {
+  llvm::erase_if(devices.axes, [](const AxisPart &part) {
     return part.axis == kMicroAxis || part.axis == kStepAxis;
   });
   llvm::stable_sort(programs, [](dist::StageOp a, dist::StageOp b) {
@@ -93,8 +93,7 @@ LogicalResult Executable::verifyAxes(int64_t stage, Operation *op,
   if (!axes)
     return success();
   Mesh own = devices;
-  std::erase_if(own.axes,
-                [](const AxisPart &part) { return part.axis == kStageAxis; });
+  own.axes = withoutAxis(own.axes, kStageAxis);
   for (const AxisPart &part : cast<dist::AxesAttr>(axes).getValue())
     if (own.sizeOf(part.axis) % (part.major * part.size) != 0)
       return emitError(stage, op)

@@ -48,7 +48,7 @@ Span SpanComparer::pin(Span span) {
   return span;
 }
 
-static bool variesWith(const Span &span, const std::string &axis) {
+static bool variesWith(const Span &span, AxisName axis) {
   return (span.root.axes && usesAxis(*span.root.axes, axis)) ||
          std::ranges::any_of(span.chunks, [&](const Span::Chunk &chunk) {
            return usesAxis(*chunk.axes, axis);
@@ -64,7 +64,7 @@ bool SpanComparer::onSomeRank(const Span &a, const Span &b,
     return holds(distance);
 
   Mesh varying = mesh;
-  std::erase_if(varying.axes, [&](const AxisPart &part) {
+  llvm::erase_if(varying.axes, [&](const AxisPart &part) {
     return !variesWith(a, part.axis) && !variesWith(b, part.axis);
   });
   auto isOn = [&](const Span &span, int64_t rank) {

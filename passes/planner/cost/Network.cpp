@@ -42,8 +42,6 @@ struct Algorithm {
 };
 } // namespace
 
-static double real(int64_t count) { return static_cast<double>(count); }
-
 //===----------------------------------------------------------------------===//
 // Algorithms
 //===----------------------------------------------------------------------===//

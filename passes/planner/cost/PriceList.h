@@ -11,8 +11,6 @@
 
 namespace kerf::planner {
 
-inline double real(int64_t count) { return static_cast<double>(count); }
-
 struct Price {
   double computeSeconds = 0;
   /// The part that compute does not hide.
