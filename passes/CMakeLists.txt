@@ -44,6 +44,7 @@ kerf_library(KerfPasses MLIR
   lower/Fuse.cpp
   lower/GemmLayout.cpp
   lower/KernelBuilder.cpp
+  lower/LowerRouting.cpp
   lower/PackOperands.cpp
   lower/PlanArena.cpp
   lower/SummaSteps.cpp
@@ -76,6 +77,7 @@ kerf_library(KerfPasses MLIR
   prepare/RecognizeComposites.cpp
   prepare/SetSizes.cpp
   prepare/ShareValues.cpp
+  prepare/SortTokens.cpp
   prove/Executable.cpp
   prove/Footprint.cpp
   prove/Lanes.cpp

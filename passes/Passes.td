@@ -83,6 +83,18 @@ def OutlineBlocks : Kerf_Pass<"graph-outline-blocks"> {
   }];
 }
 
+def SortTokens : Kerf_Pass<"graph-sort-tokens"> {
+  let summary = "Sorts tokens by expert, so that each `graph.expert_linear` is a grouped GEMM";
+  let description = [{
+    Tokens are dispatched once for all products with the same choices. They stay sorted
+    through the elementwise ops between two products, and are combined for any other op.
+  }];
+  let options = [
+    Option<"ep", "ep", "int64_t", "1", "The number of devices that share out the experts">,
+    Option<"capacity", "capacity", "double", "0",
+           "The rows for each device, in even shares; 0 is the worst case">];
+}
+
 def SpecializeBlocks : Kerf_Pass<"graph-specialize-blocks"> {
   let summary = "Marks which arguments are parameters and which need gradients";
   let description = "A function is copied where its calls differ in that.";
@@ -210,6 +222,10 @@ def ExpandUpdates : Kerf_LowerPass<"dist-expand-updates"> {
 //===----------------------------------------------------------------------===//
 // --kerf-lower
 //===----------------------------------------------------------------------===//
+
+def LowerRouting : Kerf_LowerPass<"exec-lower-routing"> {
+  let summary = "Writes `graph.route` as a counting sort, and dispatch and combine as kernels";
+}
 
 def PackOperands : Kerf_LowerPass<"exec-pack-operands"> {
   let summary = "Transposes operands where a GEMM or a collective cannot take them as they are";

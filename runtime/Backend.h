@@ -20,6 +20,11 @@ namespace kerf::runtime {
 struct GemmOperands {
   const void *a = nullptr, *b = nullptr;
   void *c = nullptr;
+  /// For a GEMM with `groups`, a call is one product of so many rows. Its
+  /// addresses are only multiples of an element.
+  int64_t rows = 0;
+  /// For such a call, in place of the command's own.
+  bool accumulate = false;
 };
 
 struct AttentionOperands {

@@ -14,7 +14,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 DIALECTS = {
-    "graph": ["dialects/graph/GraphOps.td"],
+    "graph": ["dialects/graph/GraphOps.td", "dialects/graph/ExpertOps.td"],
     "dist": ["dialects/dist/DistOps.td"],
     "exec": ["dialects/exec/KernelOps.td", "dialects/exec/CommandOps.td"],
 }

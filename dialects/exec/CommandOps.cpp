@@ -58,6 +58,17 @@ LogicalResult GemmOp::verify() {
   return verifySizes(*this, {batch * m * k, batch * k * n, batch * m * n});
 }
 
+LogicalResult GroupedGemmOp::verify() {
+  int64_t batch = getSizes()[0], m = getSizes()[1], n = getSizes()[2],
+          k = getSizes()[3];
+  if (batch < 1 || lengthOf(getCounts()) % batch != 0)
+    return emitOpError() << "needs " << batch << " counts for each run";
+  int64_t runs = getRuns();
+  return verifySizes(*this,
+                     {runs * m * k, (getTransposeA() ? runs : batch) * k * n,
+                      (getTransposeA() ? batch : runs) * m * n});
+}
+
 LogicalResult AttentionOp::verify() {
   if (!getGradients().empty() && getGradients().size() != 4)
     return emitOpError("needs the gradients of out, q, k and v");

@@ -46,6 +46,26 @@ def Exec_GemmOp : Exec_Op<"gemm", [AllElementTypesMatch<["a", "b"]>]> {
   let hasVerifier = 1;
 }
 
+def Exec_GroupedGemmOp : Exec_Op<"grouped_gemm", [AllElementTypesMatch<["a", "b"]>]> {
+  let summary = "A GEMM for each of `batch` groups of rows, whose sizes `counts` holds";
+  let description = [{
+    `sizes` is [batch, m, n, k], and `counts` is [runs, batch]. The rows are m, or k if `a`
+    is transposed, in each of the runs. `load` is the share of them that even groups use.
+  }];
+  let arguments = (ins Exec_Buffer:$a, Exec_Buffer:$b, Exec_Buffer:$c,
+      MemRefRankOf<[I32], [1]>:$counts,
+      ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<4>]>:$sizes, F64Attr:$load,
+      UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$accumulate);
+  let assemblyFormat = [{
+    $sizes $a (`transposed` $transpose_a^)? `,` $b (`transposed` $transpose_b^)?
+    (`onto` $accumulate^):(`into`)? $c `counts` $counts `load` $load attr-dict `:` type(operands)
+  }];
+  let extraClassDeclaration = [{
+    int64_t getRuns() { return getCounts().getType().getNumElements() / getSizes()[0]; }
+  }];
+  let hasVerifier = 1;
+}
+
 def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
   let summary = "Attention, or with `gradients` its derivative";
   let description = [{

@@ -10,9 +10,13 @@ kerf_tablegen(KerfGraphGenerated GraphOps.td
   GraphTypes.cpp.inc -gen-typedef-defs
   GraphOps.h.inc -gen-op-decls
   GraphOps.cpp.inc -gen-op-defs)
+kerf_tablegen(KerfGraphExpertsGenerated ExpertOps.td
+  ExpertOps.h.inc -gen-op-decls
+  ExpertOps.cpp.inc -gen-op-defs)
 
 kerf_library(KerfGraphDialect MLIR
   ElementwiseOps.cpp
+  ExpertOps.cpp
   Formula.cpp
   GraphDialect.cpp
   ModelOps.cpp
@@ -22,4 +26,4 @@ kerf_library(KerfGraphDialect MLIR
   TensorOps.cpp
   TrainingOps.cpp
   LINK KerfLayout
-  DEPENDS KerfGraphGenerated KerfGraphInterfacesGenerated)
+  DEPENDS KerfGraphGenerated KerfGraphExpertsGenerated KerfGraphInterfacesGenerated)

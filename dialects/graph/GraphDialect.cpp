@@ -120,6 +120,7 @@ void GraphDialect::initialize() {
 #define GET_OP_LIST
 #include "dialects/graph/GraphOps.cpp.inc"
       >();
+  addExpertOps();
 }
 
 Operation *GraphDialect::materializeConstant(OpBuilder &builder,

@@ -17,6 +17,9 @@ def Graph_Dialect : Dialect {
   }];
   let useDefaultTypePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  let extraClassDeclaration = [{
+    void addExpertOps();
+  }];
 }
 
 // A tensor with at most 8 dimensions, none of them empty or unknown.

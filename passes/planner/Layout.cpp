@@ -169,6 +169,8 @@ Mesh Layout::mesh() const {
   return mesh;
 }
 
+Axes Layout::expertAxes() const { return join({{kDataAxis, dp / ep, ep}}); }
+
 Axes Layout::zeroAxes() const {
   return zero == 0 ? Axes()
                    : join({{kDataAxis, replicas, dp / replicas},

@@ -70,6 +70,7 @@ struct Layout {
   int64_t chunks = 1;
   /// Layers in each part.
   std::vector<int64_t> stages;
+  /// The neighbouring replicas that share out the experts.
   int64_t ep = 1;
   /// At first, the axes that talk most get neighbouring devices.
   AxisOrder order = {Axis::Stage, Axis::Data, Axis::Context, Axis::Tensor};
@@ -83,6 +84,8 @@ struct Layout {
   int64_t parts() const { return pp * chunks; }
   /// The axes over which ZeRO splits, if any.
   Axes zeroAxes() const;
+  /// The part of `dp` that splits the experts, if any.
+  Axes expertAxes() const;
 
   bool operator==(const Layout &) const = default;
 };

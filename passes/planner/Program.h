@@ -91,6 +91,13 @@ struct Decision {
   std::string reserved;
   /// The factors that the tensor axis never splits.
   std::string barred;
+  /// For experts' weights, and for tokens that are sorted by expert: the factor
+  /// that `ep` splits. The batch's factor gets the rest of `dp`.
+  char banked = 0;
+  /// The factors along which sorted tokens lie. The tensor axis splits none.
+  std::string slots;
+  /// The share of those slots that even routing uses.
+  double load = 1;
   /// For a GEMM or lookup with a parameter: that op and operand, and the
   /// parameter's factors which the result has, and those which it lacks.
   int weightOp = -1, weightOperand = 0;
@@ -180,6 +187,10 @@ struct Program {
   int64_t batch = 1;
   /// 0 if the model has none.
   int64_t sequence = 0;
+  /// The greatest number that divides each mixture's experts; 0 without any.
+  int64_t experts = 0;
+  /// The sorted tokens' shapes depend on it, so a program is for one `ep`.
+  int64_t ep = 1;
   /// The axes of a `graph.mesh`, as parts of the tensor axis.
   Axes mesh;
   /// The block that computes the loss, if there is one.

@@ -87,6 +87,19 @@ struct Launch {
   std::vector<Ref> arguments;
 };
 
+/// Makes a `Gemm`'s batch ragged. Its *rows* are m, or k if `a` is transposed.
+/// The two operands that have rows are then [runs, rows, width] instead. A run
+/// starts with its rows for matrix 0 of the batch, then has those for matrix 1,
+/// and so on; the rows after those are left alone. A run with more rows than it
+/// holds is an overflow, which ends the step.
+struct RowGroups {
+  /// i32 [runs, batch].
+  Ref counts;
+  int64_t runs = 1;
+  /// The share of a run's rows that even routing uses.
+  double load = 1;
+};
+
 /// Row-major, densely packed `c[batch, m, n] (+)= a[batch, m, k] · b[batch, k,
 /// n]`. A transposed operand is stored with its last two dimensions swapped.
 struct Gemm {
@@ -97,6 +110,7 @@ struct Gemm {
   bool transposeA = false, transposeB = false;
   /// Only into f32: libraries differ in how often they round a bf16 sum.
   bool accumulate = false;
+  std::optional<RowGroups> groups = std::nullopt;
 };
 
 /// Dense operands: `q` and `out` are [batch, queries, kvHeads, group,
@@ -285,6 +299,9 @@ struct Weight {
   /// Other names under which a file may hold it.
   std::vector<std::string> aliases;
   Shape shape;
+  /// Files hold a tensor for each index of its first dimension, which replaces
+  /// the `{}` in its names.
+  bool stacked = false;
 };
 
 /// Drawn for each element from the seed, the weight's name and the element's

@@ -73,6 +73,12 @@ void describe(Launch &launch, auto &field) {
   field("arguments", launch.arguments);
 }
 
+void describe(RowGroups &groups, auto &field) {
+  field("counts", groups.counts);
+  field("runs", groups.runs);
+  field("load", groups.load);
+}
+
 void describe(Gemm &gemm, auto &field) {
   field("a", gemm.a);
   field("b", gemm.b);
@@ -86,6 +92,7 @@ void describe(Gemm &gemm, auto &field) {
   field("transpose_a", gemm.transposeA);
   field("transpose_b", gemm.transposeB);
   field("accumulate", gemm.accumulate);
+  field("groups", gemm.groups);
 }
 
 void describe(Attention &attention, auto &field) {
@@ -208,6 +215,7 @@ void describe(Weight &weight, auto &field) {
   field("name", weight.name);
   field("aliases", weight.aliases);
   field("shape", weight.shape);
+  field("stacked", weight.stacked, false);
 }
 
 void describe(Initializer &initializer, auto &field) {
