@@ -14,11 +14,14 @@ inline constexpr int64_t kMostBatchOrSequence = int64_t{1} << 24;
 inline const std::vector<std::string> kModes = {"train", "forward"};
 inline const std::vector<std::string> kDtypes = {"f32", "bf16"};
 inline const std::vector<std::string> kOptimizers = {"adamw", "sgd"};
+inline const std::vector<std::string> kDropouts = {"off", "config"};
 
 struct Workload {
   /// 0 leaves the size that a `.mlir` model has, if it has one.
   int64_t batch = 0, sequence = 0;
   std::string mode = "train", dtype = "f32", optimizer = "adamw";
+  /// `config` applies the dropout that the model asks for.
+  std::string dropout = "off";
   /// Whether attention heeds `attention_mask`.
   bool padded = false;
   /// Whose runtime the step is predicted for, as `--framework` names it.

@@ -69,6 +69,7 @@ kerf_library(KerfPasses MLIR
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
   prepare/DimensionTags.cpp
+  prepare/Dropout.cpp
   prepare/FoldRepeats.cpp
   prepare/InferPorts.cpp
   prepare/InlineHelpers.cpp

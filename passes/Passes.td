@@ -23,6 +23,10 @@ def CheckModel : Kerf_Pass<"graph-check-model"> {
   let options = [Option<"train", "train", "bool", "true", "Train, or run forward only">];
 }
 
+def RemoveDropout : Kerf_Pass<"graph-remove-dropout"> {
+  let summary = "Removes each `graph.dropout`, and attention's";
+}
+
 def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
   let summary = "Inlines every call that is no layer";
   let description = [{
@@ -61,6 +65,14 @@ def SetSizes : Kerf_Pass<"graph-set-sizes"> {
 
 def FoldRepeats : Kerf_Pass<"graph-fold-repeats"> {
   let summary = "Turns the blocks that repeat in `@main` into layers";
+}
+
+def KeyDropout : Kerf_Pass<"graph-key-dropout"> {
+  let summary = "Gives each dropout its own random numbers";
+  let description = [{
+    Sites are numbered in the order in which they run. A layer takes the `graph.key` of its
+    first site as arguments, so its calls still share one function.
+  }];
 }
 
 def MixPrecision : Kerf_Pass<"graph-mix-precision"> {

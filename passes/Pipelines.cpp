@@ -24,6 +24,8 @@ struct PrepareFlags : PassPipelineOptions<PrepareFlags> {
   Option<std::string> optimizer{*this, "optimizer",
                                 llvm::cl::desc("adamw or sgd"),
                                 llvm::cl::init("adamw")};
+  Option<bool> dropout{*this, "dropout",
+                       llvm::cl::desc("Apply the model's dropout")};
 };
 
 } // namespace
@@ -31,6 +33,9 @@ struct PrepareFlags : PassPipelineOptions<PrepareFlags> {
 void buildPreparePipeline(OpPassManager &passes,
                           const PrepareOptions &options) {
   passes.addPass(createCheckModel({options.train}));
+  bool drops = options.train && options.dropout;
+  if (!drops)
+    passes.addPass(createRemoveDropout());
   passes.addPass(createInlineHelpers());
   passes.addPass(createRecognizeComposites());
   passes.addPass(createAbsorbViews());
@@ -38,6 +43,8 @@ void buildPreparePipeline(OpPassManager &passes,
   passes.addPass(createInferPorts());
   passes.addPass(createSetSizes({options.batch, options.sequence}));
   passes.addPass(createFoldRepeats());
+  if (drops)
+    passes.addPass(createKeyDropout());
   if (options.bf16)
     passes.addPass(createMixPrecision());
   passes.addPass(createOutlineBlocks());
@@ -86,8 +93,9 @@ void registerPassesAndPipelines() {
   PassPipelineRegistration<PrepareFlags>(
       "kerf-prepare", "From a model to the blocks that the planner reads",
       [](OpPassManager &passes, const PrepareFlags &flags) {
-        buildPreparePipeline(passes, {flags.batch, flags.sequence, flags.train,
-                                      flags.bf16, flags.optimizer});
+        buildPreparePipeline(passes,
+                             {flags.batch, flags.sequence, flags.train,
+                              flags.bf16, flags.optimizer, flags.dropout});
       });
   PassPipelineRegistration<>(
       "kerf-partition",

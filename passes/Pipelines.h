@@ -20,6 +20,8 @@ struct PrepareOptions {
   bool bf16 = false;
   /// `adamw` or `sgd`.
   std::string optimizer = "adamw";
+  /// Whether training applies the model's dropout.
+  bool dropout = false;
 };
 
 /// From a model as it is written to the blocks of simple ops, forward and

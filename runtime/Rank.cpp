@@ -13,6 +13,14 @@ namespace {
 
 using namespace format;
 
+/// The golden ratio spreads small seeds far apart, so that no step of one run
+/// repeats a step of another.
+int64_t seedWord(uint64_t seed, int64_t step) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  return static_cast<int32_t>((seed * kGoldenRatio >> 32) +
+                              static_cast<uint64_t>(step));
+}
+
 void writeScalars(const Place &place, const Arena &arena,
                   const RunOptions &options, int64_t step) {
   const Manifest &manifest = place.manifest;
@@ -35,6 +43,10 @@ void writeScalars(const Place &place, const Arena &arena,
         break;
       case Scalar::Kind::Debias:
         store(1 - std::pow(scalar.beta, static_cast<double>(step)));
+        break;
+      case Scalar::Kind::Seed:
+        arena.store(scalar.buffer, slot,
+                    std::array{seedWord(options.seed, step)});
         break;
       }
     }

@@ -27,7 +27,8 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
                  "The learning rate (default: that of torch.optim)");
   app.add_option("--weight-decay", options.weightDecay,
                  "The weight decay (default: that of torch.optim)");
-  app.add_option("--seed", options.seed, "The seed of drawn weights")
+  app.add_option("--seed", options.seed,
+                 "The seed of dropout and of drawn weights")
       ->capture_default_str();
   app.add_option("--threads", options.threads,
                  "Threads for each CPU rank (default: a share of the cores)");

@@ -85,8 +85,8 @@ static void addWorkloadOptions(CLI::App &command, Flags &flags) {
             "(default: adamw)");
   command.add_flag("--padded", flags.padded,
                    "Allow an attention_mask that has zeros");
-  addChoice(command, "--dropout", flags.dropout, {"off", "config"},
-            "Only off is supported yet");
+  addChoice(command, "--dropout", flags.dropout, kDropouts,
+            "config trains with the model's dropout (default: off)");
 }
 
 static CLI::App *addModelCommand(CLI::App &app, Flags &flags,

@@ -41,10 +41,10 @@ void requireFit(const Flags &flags, const PlanReport &report) {
 }
 
 static int deliver(const Flags &flags, const Request &request,
-                   const PlanReport &report) {
+                   const Compilation &compilation, const PlanReport &report) {
   if (!flags.output.empty())
     writeTextFile(flags.output, toText(toJson(report)));
-  printNotes(flags, request);
+  printNotes(flags, request, compilation.asksForDropout());
   printReport(flags, report);
   return 0;
 }
@@ -52,18 +52,18 @@ static int deliver(const Flags &flags, const Request &request,
 int planCommand(const Flags &flags) {
   Request request = readRequest(flags);
   checkOutput(flags, request);
-  PlanReport report = searchPlans(
-      flags, request, Compilation(request.model, request.workload), flags.top);
+  Compilation compilation(request.model, request.workload);
+  PlanReport report = searchPlans(flags, request, compilation, flags.top);
   requireFit(flags, report);
-  return deliver(flags, request, report);
+  return deliver(flags, request, compilation, report);
 }
 
 int estimateCommand(const Flags &flags) {
   Request request = readRequest(flags);
   checkOutput(flags, request);
-  return deliver(
-      flags, request,
-      estimatePlan(request, Compilation(request.model, request.workload)));
+  Compilation compilation(request.model, request.workload);
+  return deliver(flags, request, compilation,
+                 estimatePlan(request, compilation));
 }
 
 static PlanReport replan(const Flags &flags, const PlanFile &file,
@@ -151,7 +151,7 @@ int compileCommand(const Flags &flags) {
   }
   if (flags.stopAfter)
     writeIr(flags, compilation);
-  printNotes(flags, request);
+  printNotes(flags, request, compilation.asksForDropout());
   return 0;
 }
 

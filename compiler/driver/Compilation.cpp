@@ -37,6 +37,7 @@ struct Compilation::State {
   std::optional<std::string> firstError;
 
   Workload workload;
+  bool asksForDropout = false;
   ModuleProgram read;
   std::vector<report::ParameterView> parameters;
 };
@@ -101,7 +102,8 @@ void Compilation::State::prepare() {
   run([&](OpPassManager &passes) {
     buildPreparePipeline(passes,
                          {workload.batch, workload.sequence, workload.trains(),
-                          workload.dtype == "bf16", workload.optimizer});
+                          workload.dtype == "bf16", workload.optimizer,
+                          workload.dropout == "config"});
   });
   FailureOr<ModuleProgram> program = readProgram(*module);
   check(program);
@@ -113,23 +115,28 @@ void Compilation::State::prepare() {
     if (std::optional<uint64_t> dim = input.getSequence())
       workload.sequence = input.getType().getShape()[*dim];
   });
-  module->walk([&](graph::ParameterOp parameter) {
+  for (graph::ParameterOp parameter :
+       graph::listParameters(graph::getMain(*module))) {
     graph::CheckpointView view = parameter.getView();
     Shape shape = graph::shapeOf(parameter);
     parameters.push_back({parameter.getName().str(), view.storedShape,
                           view.offset, view.strides, shape, shape});
-  });
+  }
 }
 
 Compilation::Compilation(const import::Model &model, const Workload &workload,
                          Phase last)
     : state(std::make_unique<State>(model, workload)) {
   state->import(model);
+  state->module->walk(
+      [&](Operation *op) { state->asksForDropout |= graph::drops(op); });
   if (last >= Phase::Prepare)
     state->prepare();
 }
 
 Compilation::~Compilation() = default;
+
+bool Compilation::asksForDropout() const { return state->asksForDropout; }
 
 const planner::Program &Compilation::program() const {
   return state->read.program;

@@ -25,6 +25,9 @@ public:
               Phase last = Phase::Prepare);
   ~Compilation();
 
+  /// Whether the model has dropout, be it on or off.
+  bool asksForDropout() const;
+
   // Of the prepared model.
   const planner::Program &program() const;
   /// With the sizes that the model turned out to have.

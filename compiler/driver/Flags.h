@@ -14,9 +14,9 @@ struct Flags {
   std::string model;
   std::optional<std::string> cluster, network, memory;
   std::optional<int64_t> batch, sequence;
-  std::optional<std::string> mode, dtype, optimizer;
+  std::optional<std::string> mode, dtype, optimizer, dropout;
   bool padded = false;
-  std::string dropout = "off", framework = "kerf";
+  std::string framework = "kerf";
   std::string layout;
   /// The number of plans to show, the best among them.
   int64_t top = 5;

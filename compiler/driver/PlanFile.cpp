@@ -16,6 +16,7 @@ static Workload readWorkload(JsonObject fields) {
   workload.mode = fields.choice("mode", kModes);
   workload.dtype = fields.choice("dtype", kDtypes);
   workload.optimizer = fields.choice("optimizer", kOptimizers);
+  workload.dropout = fields.choice("dropout", kDropouts);
   workload.padded = fields.flag("padded", false);
   workload.framework = fields.text("framework", "kerf");
   fields.refuseUnreadKeys();
@@ -67,6 +68,8 @@ static void checkFlags(const Flags &flags, const PlanFile &file) {
   check(differs(flags.dtype, workload.dtype), "--dtype", workload.dtype);
   check(differs(flags.optimizer, workload.optimizer), "--optimizer",
         workload.optimizer);
+  check(differs(flags.dropout, workload.dropout), "--dropout",
+        "dropout " + workload.dropout);
   check(flags.padded && !workload.padded, "--padded", "inputs without padding");
   check(!includes(file.request.pins, readPins(flags)), "--layout",
         "another layout");
@@ -75,7 +78,7 @@ static void checkFlags(const Flags &flags, const PlanFile &file) {
 }
 
 PlanFile readPlanFile(const std::string &path, const Flags &flags) {
-  PlanFile file{path, {readModel(flags), {}, {}, {}}, {}};
+  PlanFile file{path, {import::findModel(flags.model), {}, {}, {}}, {}};
   JsonObject fields = JsonObject::readFile(path);
   fields.expectFormat(report::kPlanFormat, report::kPlanVersion);
   file.request.pins = readLayout(fields.object("layout"));

@@ -10,13 +10,6 @@
 
 namespace kerf::driver {
 
-import::Model readModel(const Flags &flags) {
-  if (flags.dropout != "off")
-    throw InputError("--dropout " + flags.dropout +
-                     " is not supported yet; use --dropout off");
-  return import::findModel(flags.model);
-}
-
 planner::Pins readPins(const Flags &flags) {
   try {
     return planner::parsePins(flags.layout);
@@ -67,7 +60,7 @@ void completeWorkload(Workload &workload, const import::Model &model) {
 
 Request readRequest(const Flags &flags) {
   Request request;
-  request.model = readModel(flags);
+  request.model = import::findModel(flags.model);
   if (!flags.cluster)
     throw InputError(
         "--cluster is required, as in --cluster h100:8, cpu:2 or local");
@@ -82,17 +75,23 @@ Request readRequest(const Flags &flags) {
   workload.dtype =
       flags.dtype.value_or(request.cluster.device.isGpu() ? "bf16" : "f32");
   workload.optimizer = flags.optimizer.value_or(workload.optimizer);
+  workload.dropout = flags.dropout.value_or(workload.dropout);
   workload.padded = flags.padded;
   workload.framework = readFrameworkName(flags);
   completeWorkload(workload, request.model);
   return request;
 }
 
-void printNotes(const Flags &flags, const Request &request) {
+void printNotes(const Flags &flags, const Request &request,
+                bool asksForDropout) {
   const import::Model &model = request.model;
-  if (!model.dropout.empty() && request.workload.trains())
-    printNote(model.source + " asks for dropout (" +
-              joinWords(model.dropout, ", ") + "); Kerf trains without it");
+  if (asksForDropout && request.workload.trains() &&
+      request.workload.dropout == "off")
+    printNote(model.source + " asks for dropout" +
+              (model.dropout.empty()
+                   ? ""
+                   : " (" + joinWords(model.dropout, ", ") + ")") +
+              "; Kerf trains without it unless given --dropout config");
   int64_t limit = request.cluster.device.memoryBytes;
   if (flags.memory &&
       std::llround(parseQuantity(*flags.memory, Unit::Bytes).value_or(0)) >

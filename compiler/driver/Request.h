@@ -24,8 +24,6 @@ struct Request {
 
 Request readRequest(const Flags &flags);
 
-/// The model, if the flags ask nothing of it that Kerf cannot do.
-import::Model readModel(const Flags &flags);
 planner::Pins readPins(const Flags &flags);
 /// With only those settings that change it.
 std::string readFrameworkName(const Flags &flags);
@@ -37,7 +35,8 @@ void completeWorkload(Workload &workload, const import::Model &model);
 /// Says where a command that has succeeded did something other than a user
 /// might expect. It comes last, so that bad input gets its one error and
 /// nothing else.
-void printNotes(const Flags &flags, const Request &request);
+void printNotes(const Flags &flags, const Request &request,
+                bool asksForDropout);
 
 } // namespace kerf::driver
 

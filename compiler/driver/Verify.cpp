@@ -230,6 +230,7 @@ int verifyCommand(const Flags &flags) {
 
   runtime::RunOptions run;
   run.json = true;
+  run.seed = flags.seed;
   run.weights = flags.weights.empty() ? scratch.file("weights.safetensors")
                                       : flags.weights;
   run.inputs =
@@ -249,7 +250,7 @@ int verifyCommand(const Flags &flags) {
   }
 
   Verdict verdict = judge(scratch, venue.workload, hasTensors);
-  printNotes(flags, request);
+  printNotes(flags, request, planned.asksForDropout());
   if (venue.architecture != request.cluster.device.architecture)
     printNote("this machine lacks the GPUs of " + request.cluster.name +
               ", so the same plan ran on CPU ranks in f32");

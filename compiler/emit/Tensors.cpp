@@ -131,6 +131,9 @@ public:
     case Role::Debias:
       stage.scalars.push_back({Kind::Debias, {}, number(), buffer});
       break;
+    case Role::Seed:
+      stage.scalars.push_back({Kind::Seed, {}, 0, buffer});
+      break;
     case Role::Constant:
       stage.constants.push_back(constantOf(variable));
       break;

@@ -12,6 +12,7 @@ static Json toJson(const Workload &workload) {
           {"mode", workload.mode},
           {"dtype", workload.dtype},
           {"optimizer", workload.optimizer},
+          {"dropout", workload.dropout},
           {"padded", workload.padded},
           {"framework", workload.framework}};
 }

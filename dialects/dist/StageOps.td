@@ -11,9 +11,9 @@ def Dist_Buffer : MemRefRankOf<[F32, BF16, I32, I1], [1]>;
 
 def Dist_Role : Dist_Enum<"Role", "what the runtime does with a variable",
     ["private", "weight", "master", "gradient", "input", "output", "loss", "index",
-     "learning_rate", "weight_decay", "debias", "constant"],
+     "learning_rate", "weight_decay", "debias", "constant", "seed"],
     ["Private", "Weight", "Master", "Gradient", "Input", "Output", "Loss", "Index",
-     "LearningRate", "WeightDecay", "Debias", "Constant"]>;
+     "LearningRate", "WeightDecay", "Debias", "Constant", "Seed"]>;
 
 def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A buffer that outlives one piece of work";
@@ -35,6 +35,7 @@ def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">
     | `learning_rate`, `weight_decay` | the default | |
     | `debias` | β, for 1 - β^step | |
     | `constant` | the value | |
+    | `seed`, the first word of each `graph.key` | | |
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Dist_Role:$role,
       TypeAttrOf<Dist_Buffer>:$type, OptionalAttr<I64Attr>:$stage,

@@ -41,9 +41,9 @@ static bool isArithmetic(Operation &op) {
   using namespace math;
   return isa<ConstantOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp,
              MinimumFOp, CmpFOp, SelectOp, AddIOp, SubIOp, MulIOp, DivSIOp,
-             RemSIOp, MaxSIOp, MinSIOp, CmpIOp, AndIOp, OrIOp, XOrIOp, ExtUIOp,
-             SIToFPOp, UIToFPOp, FPToSIOp, ExpOp, LogOp, TanhOp, ErfOp, SqrtOp,
-             RsqrtOp, SinOp, CosOp, AbsFOp>(op);
+             RemSIOp, MaxSIOp, MinSIOp, CmpIOp, AndIOp, OrIOp, XOrIOp, ShLIOp,
+             ShRUIOp, ExtUIOp, SIToFPOp, UIToFPOp, FPToSIOp, ExpOp, LogOp,
+             TanhOp, ErfOp, SqrtOp, RsqrtOp, SinOp, CosOp, AbsFOp>(op);
 }
 
 LogicalResult KernelOp::verify() {

@@ -15,15 +15,19 @@ kerf_tablegen(KerfGraphExpertsGenerated ExpertOps.td
   ExpertOps.cpp.inc -gen-op-defs)
 
 kerf_library(KerfGraphDialect MLIR
+  BatchNormOp.cpp
   ElementwiseOps.cpp
   ExpertOps.cpp
   Formula.cpp
   GraphDialect.cpp
+  LookupOps.cpp
   ModelOps.cpp
   NetworkOps.cpp
   PinOps.cpp
+  RandomOps.cpp
   Scalar.cpp
   TensorOps.cpp
   TrainingOps.cpp
+  WindowOps.cpp
   LINK KerfLayout
   DEPENDS KerfGraphGenerated KerfGraphExpertsGenerated KerfGraphInterfacesGenerated)

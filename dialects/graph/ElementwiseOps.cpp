@@ -100,17 +100,34 @@ OpFoldResult MaxOp::fold(FoldAdaptor) {
   return same ? unchanged(*this, 0) : nullptr;
 }
 
-void MaxOp::differentiate(Derivative &d) {
-  // Equal operands share the gradient, as in PyTorch.
+/// The operand that `wins` gets the gradient. Equal ones share it, as in
+/// PyTorch.
+static void giveToWinner(Derivative &d, Predicate wins) {
   for (unsigned i : {0, 1})
     d.give(i, [&] {
       Indexed self = d.operand(i), other = d.operand(1 - i);
       Indexed tie = d.select(d.compare(Predicate::Eq, self, other),
                              d.number(0.5), d.number(0));
-      return d.mul(
-          d.cotangent(),
-          d.select(d.compare(Predicate::Gt, self, other), d.number(1), tie));
+      return d.mul(d.cotangent(),
+                   d.select(d.compare(wins, self, other), d.number(1), tie));
     });
+}
+
+void MaxOp::differentiate(Derivative &d) { giveToWinner(d, Predicate::Gt); }
+
+void MinOp::differentiate(Derivative &d) { giveToWinner(d, Predicate::Lt); }
+
+void PowOp::differentiate(Derivative &d) {
+  Indexed a = d.operand(0), b = d.operand(1);
+  // Where a slope would be 0 · ∞, PyTorch takes it to be 0.
+  auto unlessZero = [&](const Indexed &x, const Indexed &slope) {
+    Indexed isZero = d.compare(Predicate::Eq, x, d.number(0));
+    return d.mul(d.cotangent(), d.select(isZero, d.number(0), slope));
+  };
+  d.give(0, [&] {
+    return unlessZero(b, d.mul(b, d.map<PowOp>({a, d.sub(b, d.number(1))})));
+  });
+  d.give(1, [&] { return unlessZero(a, d.mul(d.result(), d.map<LogOp>(a))); });
 }
 
 OpFoldResult NegOp::fold(FoldAdaptor) {

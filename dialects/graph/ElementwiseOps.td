@@ -81,6 +81,10 @@ def Graph_QuotientOp : Graph_MapOp<"quotient",
     [], Graph_IndexTensor>;
 def Graph_MaxOp : Graph_ArithmeticOp<"max", "The larger of a and b",
     "max(in[0], in[1])">;
+def Graph_MinOp : Graph_MapOp<"min", "The smaller of a and b", 2, "min(in[0], in[1])", "",
+    [Graph_OneKindOfNumber, Graph_HasDerivative]>;
+def Graph_PowOp : Graph_MapOp<"pow", "a to the power of b", 2, "pow(in[0], in[1])", "",
+    [Graph_HasDerivative], Graph_FloatTensor>;
 
 def Graph_NegOp : Graph_MapOp<"neg", "-a", 1, "-in[0]", "{0}",
     [Graph_OneKindOfNumber, Graph_HasDerivative]> {
@@ -121,6 +125,15 @@ def Graph_SelectOp : Graph_MapOp<"select",
 def Graph_ExpOp : Graph_FunctionOfOneOp<"exp", "eˣ", "exp(x)", "exp(x)">;
 def Graph_LogOp : Graph_FunctionOfOneOp<"log", "Natural logarithm",
     "log(x)", "1 / x">;
+def Graph_Expm1Op : Graph_FunctionOfOneOp<"expm1", "eˣ - 1, accurate near 0",
+    "tanh(0.5 * x) * (1 + exp(x))", "exp(x)">;
+def Graph_Log1pOp : Graph_FunctionOfOneOp<"log1p", "log(1 + x), accurate near 0",
+    "log1p(x)", "1 / (1 + x)">;
+def Graph_AbsOp : Graph_FunctionOfOneOp<"abs", "The magnitude of x", "abs(x)", "sign(x)">;
+def Graph_FloorOp : Graph_FunctionOfOneOp<"floor", "The largest whole number up to x",
+    "floor(x)", "x.like(0)">;
+def Graph_ErfOp : Graph_FunctionOfOneOp<"erf", "The error function",
+    "erf(x)", "1.1283791670955126 * exp(-x * x)">;
 def Graph_SqrtOp : Graph_FunctionOfOneOp<"sqrt", "√x", "sqrt(x)", "0.5 / sqrt(x)">;
 def Graph_RsqrtOp : Graph_FunctionOfOneOp<"rsqrt", "1 / √x",
     "1 / sqrt(x)", "-0.5 / (x * sqrt(x))">;

@@ -44,6 +44,8 @@ public:
   Indexed number(double value);
   Indexed integer(int64_t value);
   Indexed iota(char index, int64_t size);
+  /// With the indices `abc…`.
+  Indexed randomBits(mlir::ValueRange key, int64_t stream, const Shape &shape);
 
   Indexed add(const Indexed &a, const Indexed &b) { return map<AddOp>({a, b}); }
   Indexed sub(const Indexed &a, const Indexed &b) { return map<SubOp>({a, b}); }

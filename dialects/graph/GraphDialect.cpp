@@ -138,6 +138,16 @@ std::string graph::defaultIndices(int64_t rank) {
   return indices;
 }
 
+std::string graph::among(StringRef indices, StringRef others) {
+  return except(indices, except(indices, others));
+}
+
+std::string graph::except(StringRef indices, StringRef others) {
+  std::string left = indices.str();
+  std::erase_if(left, [&](char index) { return others.contains(index); });
+  return left;
+}
+
 Shape graph::denseStrides(const Shape &shape) {
   Shape strides(shape.size(), 1);
   for (size_t dim = shape.size(); dim-- > 1;)
@@ -157,6 +167,12 @@ bool graph::isArgumentWith(Value value, StringRef attribute) {
   return function && function.getArgAttr(argument.getArgNumber(), attribute);
 }
 
+static bool passesGradient(OpResult result) {
+  Operation *op = result.getOwner();
+  return holdsFloats(result) && !isa<DetachOp>(op) &&
+         (!isa<BatchNormOp>(op) || result.getResultNumber() == 0);
+}
+
 DenseSet<Value> graph::findActiveValues(func::FuncOp function) {
   DenseSet<Value> active;
   for (Value argument : function.getArguments())
@@ -166,7 +182,7 @@ DenseSet<Value> graph::findActiveValues(func::FuncOp function) {
     if (llvm::any_of(op.getOperands(),
                      [&](Value operand) { return active.contains(operand); }))
       active.insert_range(
-          llvm::make_filter_range(op.getResults(), holdsFloats));
+          llvm::make_filter_range(op.getResults(), passesGradient));
   return active;
 }
 

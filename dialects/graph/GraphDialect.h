@@ -19,6 +19,7 @@ namespace kerf::graph {
 
 class Derivative;
 class Formula;
+class ParameterOp;
 
 /// A tensor with a name for each dimension: x[b, s, h] is {x, "bsh"}.
 struct Indexed {
@@ -58,11 +59,19 @@ inline bool holdsFloats(mlir::Value tensor) {
 
 /// The indices `abc…` that an op's dimensions have unless it names them.
 std::string defaultIndices(int64_t rank);
+/// Those of `indices` that `others` has too, and those that it lacks.
+std::string among(llvm::StringRef indices, llvm::StringRef others);
+std::string except(llvm::StringRef indices, llvm::StringRef others);
 /// Row-major strides, in elements.
 Shape denseStrides(const Shape &shape);
 
 /// The function that holds the model, or null.
 mlir::func::FuncOp getMain(mlir::ModuleOp module);
+
+/// Whether a tensor is a `graph.parameter` that is a `buffer`.
+bool isBuffer(mlir::Value tensor);
+/// Those that are no buffers.
+llvm::SmallVector<ParameterOp, 0> listParameters(mlir::func::FuncOp main);
 
 /// Whether `value` is an argument with this attribute of its function.
 bool isArgumentWith(mlir::Value value, llvm::StringRef attribute);
@@ -72,6 +81,9 @@ llvm::DenseSet<mlir::Value> findActiveValues(mlir::func::FuncOp function);
 void updateSignature(mlir::func::FuncOp function);
 /// Erases the pure ops and the calls whose results nothing uses.
 void eraseUnusedOps(mlir::Block &block);
+
+/// Whether an op asks for dropout at a rate above zero.
+bool drops(mlir::Operation *op);
 
 /// Whether a tensor is a parameter, or is made from parameters and constants
 /// alone.

@@ -40,6 +40,8 @@ SmallVector<std::pair<int64_t, int64_t>> ParameterOp::getSortedStrides() {
 LogicalResult ParameterOp::verify() {
   CheckpointView view = getView();
   ArrayRef<int64_t> shape = getType().getShape();
+  if (getBuffer() && !getType().getElementType().isF32())
+    return emitOpError("is a buffer, which must be f32");
   if (llvm::any_of(view.storedShape, [](int64_t size) { return size < 1; }) ||
       !hasSupportedShape(getType().clone(view.storedShape)))
     return emitOpError("views a tensor with an impossible shape");
@@ -58,6 +60,28 @@ LogicalResult ParameterOp::verify() {
     if (reach >= stride)
       return emitOpError("has strides that run into each other");
   }
+  return success();
+}
+
+bool isBuffer(Value tensor) {
+  auto parameter = tensor.getDefiningOp<ParameterOp>();
+  return parameter && parameter.getBuffer();
+}
+
+SmallVector<ParameterOp, 0> listParameters(func::FuncOp main) {
+  return llvm::filter_to_vector<0>(
+      main.getOps<ParameterOp>(),
+      [](ParameterOp op) { return !op.getBuffer(); });
+}
+
+LogicalResult AssignOp::verify() {
+  if (!isBuffer(getBuffer()))
+    return emitOpError("needs a graph.parameter that is a `buffer`");
+  if (llvm::any_of(getBuffer().getUses(), [&](OpOperand &use) {
+        return isa<AssignOp>(use.getOwner()) && use.getOwner() != *this &&
+               use.getOperandNumber() == 1;
+      }))
+    return emitOpError("is not the only one for its buffer");
   return success();
 }
 

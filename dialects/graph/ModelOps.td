@@ -45,7 +45,8 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Graph_InMain]> {
     It is read from the checkpoint's tensor `name` (or one of its `aliases`).
     Without a checkpoint it is a `constant`, or drawn from a `normal` with that
     standard deviation or a `uniform` between minus and plus that bound. A `frozen`
-    parameter gets no gradient.
+    parameter gets no gradient. Nor does a `buffer`, which is state that `graph.assign`
+    may change: it stays f32 and whole on each device, and is not counted as a parameter.
 
     With `of`, the parameter is a view into a checkpoint tensor of that shape:
     element `i` is its element `offset + Σ i[d]·strides[d]`. So a fused weight can
@@ -61,10 +62,10 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Graph_InMain]> {
       F64Attr:$scale, UnitAttr:$frozen,
       OptionalAttr<DenseI64ArrayAttr>:$stored_shape,
       OptionalAttr<I64Attr>:$offset, OptionalAttr<DenseI64ArrayAttr>:$strides,
-      OptionalAttr<StrArrayAttr>:$aliases);
+      OptionalAttr<StrArrayAttr>:$aliases, UnitAttr:$buffer);
   let results = (outs Graph_FloatTensor:$result);
   let assemblyFormat = [{
-    $name $initializer `` `(` $scale `)` (`frozen` $frozen^)?
+    $name $initializer `` `(` $scale `)` (`frozen` $frozen^)? (`buffer` $buffer^)?
     (`of` $stored_shape^ `offset` $offset `strides` $strides)?
     attr-dict `:` type($result)
   }];
@@ -90,6 +91,21 @@ def Graph_OutputOp : Graph_Op<"output", [Graph_InMain]> {
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "::mlir::Value":$value),
     [{ build($_builder, $_state, name, value, nullptr); }]>];
   let assemblyFormat = "$name $value (`batch` $batch^)? attr-dict `:` type($value)";
+}
+
+def Graph_AssignOp : Graph_Op<"assign", [Graph_InMain, AllTypesMatch<["value", "buffer"]>]> {
+  let summary = "The value that a buffer has after a training step";
+  let description = [{
+    Throughout the step the buffer keeps its old value. No gradient passes.
+
+    ```mlir
+    %running = graph.parameter "norm.running_mean" constant(0.0) buffer : tensor<64xf32>
+    graph.assign %average to %running : tensor<64xf32>
+    ```
+  }];
+  let arguments = (ins Graph_FloatTensor:$value, Graph_FloatTensor:$buffer);
+  let assemblyFormat = "$value `to` $buffer attr-dict `:` type($value)";
+  let hasVerifier = 1;
 }
 
 def Graph_MeshOp : Graph_Op<"mesh", [Graph_InMain]> {

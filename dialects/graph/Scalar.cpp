@@ -62,6 +62,9 @@ Scalar operator-(Scalar a) {
 Scalar max(Scalar a, Scalar b) {
   return binary<arith::MaximumFOp, arith::MaxSIOp>(a, b);
 }
+Scalar min(Scalar a, Scalar b) {
+  return binary<arith::MinimumFOp, arith::MinSIOp>(a, b);
+}
 
 Scalar compare(Predicate predicate, Scalar a, Scalar b) {
   using F = arith::CmpFPredicate;
@@ -85,5 +88,44 @@ Scalar sin(Scalar x) { return x.build<math::SinOp>(x.get()); }
 Scalar cos(Scalar x) { return x.build<math::CosOp>(x.get()); }
 Scalar tanh(Scalar x) { return x.build<math::TanhOp>(x.get()); }
 Scalar erf(Scalar x) { return x.build<math::ErfOp>(x.get()); }
+Scalar abs(Scalar x) { return x.build<math::AbsFOp>(x.get()); }
+
+static Scalar is(Scalar x, Predicate predicate, double number) {
+  return compare(predicate, x, x.like(number));
+}
+
+Scalar sign(Scalar x) {
+  return select(is(x, Predicate::Gt, 0), x.like(1),
+                select(is(x, Predicate::Lt, 0), x.like(-1), x.like(0)));
+}
+
+Scalar floor(Scalar x) {
+  // From 2²³ on, every f32 is whole.
+  Scalar isSmall = is(abs(x), Predicate::Lt, 0x1p23);
+  Type real = x.get().getType();
+  Scalar whole = select(isSmall, x, x.like(0))
+                     .convertTo(IntegerType::get(real.getContext(), 32))
+                     .convertTo(real);
+  return select(isSmall,
+                select(compare(Predicate::Gt, whole, x), -1 + whole, whole), x);
+}
+
+Scalar log1p(Scalar x) {
+  // The quotient makes up for the rounding of the sum.
+  Scalar sum = 1 + x, kept = -1 + sum;
+  Scalar correction =
+      select(compare(Predicate::Eq, kept, x), x.like(1), x / kept);
+  return select(is(kept, Predicate::Eq, 0), x, log(sum) * correction);
+}
+
+Scalar pow(Scalar base, Scalar exponent) {
+  auto isWhole = [](Scalar x) { return compare(Predicate::Eq, floor(x), x); };
+  Scalar size = exp(exponent * log(abs(base)));
+  Scalar ofNegative =
+      select(isWhole(exponent), select(isWhole(0.5 * exponent), size, -size),
+             base.like(std::numeric_limits<double>::quiet_NaN()));
+  return select(is(exponent, Predicate::Eq, 0), base.like(1),
+                select(is(base, Predicate::Lt, 0), ofNegative, size));
+}
 
 } // namespace kerf::graph

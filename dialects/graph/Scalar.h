@@ -51,11 +51,17 @@ inline Scalar operator*(Scalar a, double b) { return a * a.like(b); }
 inline Scalar operator/(double a, Scalar b) { return b.like(a) / b; }
 
 Scalar max(Scalar a, Scalar b);
+Scalar min(Scalar a, Scalar b);
 Scalar compare(Predicate predicate, Scalar a, Scalar b);
 Scalar select(Scalar condition, Scalar a, Scalar b);
 
+Scalar abs(Scalar x);
+Scalar sign(Scalar x);
+Scalar floor(Scalar x);
 Scalar exp(Scalar x);
 Scalar log(Scalar x);
+Scalar log1p(Scalar x);
+Scalar pow(Scalar base, Scalar exponent);
 Scalar sqrt(Scalar x);
 Scalar sin(Scalar x);
 Scalar cos(Scalar x);

@@ -142,6 +142,62 @@ SmallVector<Indexed> ReduceOp::decompose(Formula &f) {
 }
 
 //===----------------------------------------------------------------------===//
+// CumsumOp, DetachOp
+//===----------------------------------------------------------------------===//
+
+static IndexSpec unchangedIndices(Value input) {
+  return {{indexed(input).indices}, {indexed(input).indices}};
+}
+
+IndexSpec CumsumOp::getIndices() { return unchangedIndices(getInput()); }
+
+void CumsumOp::refineRule(FactorRule &rule) {
+  rule.setKind(rule.results[0][getDim()], FactorKind::Statistic);
+  rule.linear = {{0}};
+}
+
+LogicalResult CumsumOp::verify() {
+  int64_t rank = getType().getRank();
+  if (getDim() >= static_cast<uint64_t>(rank) || rank > 7)
+    return emitOpError() << "sums along dimension " << getDimAttr().getInt()
+                         << " of " << rank
+                         << "; it needs one that exists, of at most 7";
+  return success();
+}
+
+/// At each position along `dim`, the sum over the positions that stand to it
+/// as `predicate` says.
+static Indexed sumWhere(Formula &f, Value input, size_t dim,
+                        Predicate predicate) {
+  constexpr char kSummed = 'z';
+  std::string indices = indexed(input).indices;
+  Indexed x{input, indices};
+  x.indices[dim] = kSummed;
+  if (!holdsFloats(input))
+    x = f.convert(x, Float32Type::get(f.getContext()));
+  int64_t size = shapeOf(input)[dim];
+  Indexed own = f.iota(indices[dim], size), other = f.iota(kSummed, size);
+  Indexed counts = f.compare(predicate, other, own);
+  return f.sum(f.select(counts, x, f.number(0)), indices);
+}
+
+SmallVector<Indexed> CumsumOp::decompose(Formula &f) {
+  return {sumWhere(f, getInput(), getDim(), Predicate::Le)};
+}
+
+void CumsumOp::differentiate(Derivative &d) {
+  d.give(0, [&] {
+    return sumWhere(d, d.cotangent().value, getDim(), Predicate::Ge);
+  });
+}
+
+IndexSpec DetachOp::getIndices() { return unchangedIndices(getInput()); }
+
+void DetachOp::refineRule(FactorRule &rule) { rule.linear = {{0}}; }
+
+SmallVector<Indexed> DetachOp::decompose(Formula &f) { return {f.operand(0)}; }
+
+//===----------------------------------------------------------------------===//
 // ReshapeOp
 //===----------------------------------------------------------------------===//
 
@@ -237,62 +293,5 @@ void SliceOp::differentiate(Derivative &d) {
             d.operand(0).indices};
   });
 }
-
-//===----------------------------------------------------------------------===//
-// TakeOp
-//===----------------------------------------------------------------------===//
-
-IndexSpec TakeOp::getIndices() {
-  std::string result = defaultIndices(getType().getRank()), input = result;
-  if (getDim() >= result.size())
-    return {{input, "_"}, {result}};
-  input[getDim()] = kNoFactor;
-  return {{input, result.substr(getDim(), 1)}, {result}};
-}
-
-void TakeOp::refineRule(FactorRule &rule) { rule.linear = {{0}}; }
-
-LogicalResult TakeOp::verify() {
-  if (getDim() >= static_cast<uint64_t>(getType().getRank()))
-    return emitOpError() << "names dimension " << getDimAttr().getInt()
-                         << ", but has rank " << getType().getRank();
-  return success();
-}
-
-//===----------------------------------------------------------------------===//
-// EmbeddingOp, ScatterOp
-//===----------------------------------------------------------------------===//
-
-static void refineTableRule(FactorRule &rule) {
-
-  rule.linear = {{0}};
-  rule.positions = {1, 'v', std::nullopt};
-}
-
-IndexSpec EmbeddingOp::getIndices() {
-  std::string ids = defaultIndices(getIds().getType().getRank());
-  return {{"vw", ids}, {ids + "w"}};
-}
-
-void EmbeddingOp::refineRule(FactorRule &rule) { refineTableRule(rule); }
-
-void EmbeddingOp::differentiate(Derivative &d) {
-  d.give(0, [&]() -> Indexed {
-    Indexed ids = d.operand(1);
-    if (IntegerAttr row = getFrozenRowAttr())
-      ids = d.select(d.compare(Predicate::Eq, ids, d.integer(row.getInt())),
-                     d.integer(-1), ids);
-    return {d.create<ScatterOp>(d.tensor(shapeOf(getTable())),
-                                d.cotangent().value, ids.value),
-            "vw"};
-  });
-}
-
-IndexSpec ScatterOp::getIndices() {
-  std::string ids = defaultIndices(getIds().getType().getRank());
-  return {{ids + "w", ids}, {"vw"}};
-}
-
-void ScatterOp::refineRule(FactorRule &rule) { refineTableRule(rule); }
 
 } // namespace kerf::graph

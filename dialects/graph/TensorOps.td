@@ -72,6 +72,53 @@ def Graph_ReduceOp : Graph_Op<"reduce", [
   let hasVerifier = 1;
 }
 
+def Graph_CumsumOp : Graph_Op<"cumsum", [
+    Pure, Graph_HasRule, Graph_HasDerivative, Graph_Decomposes,
+    AllTypesMatch<["input", "result"]>]> {
+  let summary = "The sum of the elements up to each position along `dim`";
+  let description = [{
+    Each sum is taken on its own, in f32, so the time is quadratic in the dimension's size, and
+    integers are exact up to 2²⁴.
+
+    ```mlir
+    %positions = graph.cumsum %mask dim 1 : tensor<8x128xi32>
+    ```
+  }];
+  let arguments = (ins Graph_NumberTensor:$input, I64Attr:$dim);
+  let results = (outs Graph_NumberTensor:$result);
+  let assemblyFormat = "$input `dim` $dim attr-dict `:` type($input)";
+  let hasVerifier = 1;
+}
+
+def Graph_BatchNormOp : Graph_Op<"batch_norm", [
+    Pure, Graph_HasRule, Graph_HasDerivative, Graph_Decomposes]> {
+  let summary = "(x - mean) / √(variance + epsilon) over the indices that the right side lacks";
+  let description = [{
+    The statistics are those of the whole batch under every layout. They are results too, for
+    running averages: `variance` is the unbiased one, and neither passes a gradient on.
+
+    ```mlir
+    %y, %mean, %variance = graph.batch_norm "bchw->c" %x epsilon 1.0e-5
+        : (tensor<8x3x4x4xf32>) -> (tensor<8x3x4x4xf32>, tensor<3xf32>, tensor<3xf32>)
+    ```
+  }];
+  let arguments = (ins StrAttr:$spec, Graph_FloatTensor:$input, F64Attr:$epsilon);
+  let results = (outs Graph_FloatTensor:$result, Graph_FloatTensor:$mean,
+      Graph_FloatTensor:$variance);
+  let assemblyFormat = [{
+    $spec $input `epsilon` $epsilon attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Graph_DetachOp : Graph_Op<"detach", [
+    Pure, Graph_HasRule, Graph_Decomposes, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Its operand, which gets no gradient from here";
+  let arguments = (ins Graph_FloatTensor:$input);
+  let results = (outs Graph_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
 def Graph_ReshapeOp : Graph_Op<"reshape", [
     Pure, Graph_HasRule, Graph_HasDerivative, SameOperandsAndResultElementType]> {
   let summary = "The same elements in the same order, in another shape";
@@ -113,16 +160,22 @@ def Graph_SliceOp : Graph_Op<"slice", [
 }
 
 def Graph_TakeOp : Graph_Op<"take", [
-    Pure, Graph_HasRule, AllElementTypesMatch<["input", "result"]>]> {
-  let summary = "Picks positions along one dimension";
+    Pure, Graph_HasRule, Graph_HasDerivative,
+    AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Picks positions along the one index that the result lacks";
   let description = [{
-    Position `i` of the result along `dim` is position `positions[i]` of the input, or
-    zero if there is none. It has no derivative.
+    `positions` has any of the result's indices. A position outside the input gives zero.
+    The picked dimension is never split; a table that should be is a `graph.embedding`.
+
+    ```mlir
+    %last = graph.take "bsh,b->bh" %x, %lengths
+        : (tensor<8x128x64xf32>, tensor<8xi32>) -> tensor<8x64xf32>
+    ```
   }];
-  let arguments = (ins Graph_Tensor:$input, I64Attr:$dim, 1DTensorOf<[I32]>:$positions);
+  let arguments = (ins StrAttr:$spec, Graph_Tensor:$input, Graph_IndexTensor:$positions);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
-    $input `dim` $dim `at` $positions attr-dict `:` functional-type(operands, results)
+    $spec $input `,` $positions attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
 }
@@ -149,13 +202,25 @@ def Graph_EmbeddingOp : Graph_Op<"embedding", [
   }];
 }
 
-def Graph_ScatterOp : Graph_Op<"scatter", [Pure, Graph_HasRule]> {
-  let summary = "Adds rows into a table of zeros: the derivative of `graph.embedding`";
-  let arguments = (ins Graph_FloatTensor:$rows, Graph_IndexTensor:$ids);
-  let results = (outs Graph_FloatTensor:$result);
-  let assemblyFormat = [{
-    $rows `,` $ids attr-dict `:` functional-type(operands, results)
+def Graph_ScatterOp : Graph_Op<"scatter", [Pure, Graph_HasRule, Graph_HasDerivative]> {
+  let summary = "Adds rows into zeros: the transpose of `graph.take`";
+  let description = [{
+    Without indices, it is the transpose of `graph.embedding`.
+
+    ```mlir
+    %sums = graph.scatter "beh,be->bnh" %messages, %targets
+        : (tensor<8x30x64xf32>, tensor<8x30xi32>) -> tensor<8x10x64xf32>
+    ```
   }];
+  let arguments = (ins Graph_FloatTensor:$rows, Graph_IndexTensor:$ids,
+      OptionalAttr<StrAttr>:$spec);
+  let results = (outs Graph_FloatTensor:$result);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$rows,
+      "::mlir::Value":$ids), [{ build($_builder, $_state, type, rows, ids, nullptr); }]>];
+  let assemblyFormat = [{
+    ($spec^)? $rows `,` $ids attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
 }
 
 #endif // KERF_GRAPH_TENSOR_OPS_TD

@@ -38,7 +38,7 @@ struct SpecializeBlocks : impl::SpecializeBlocksBase<SpecializeBlocks> {
     SymbolTable symbols(getOperation());
     func::FuncOp main = getMain(getOperation());
     DenseSet<Value> active;
-    for (ParameterOp parameter : main.getOps<ParameterOp>())
+    for (ParameterOp parameter : listParameters(main))
       if (train && !parameter.getFrozen())
         active.insert(parameter);
 
@@ -47,8 +47,9 @@ struct SpecializeBlocks : impl::SpecializeBlocksBase<SpecializeBlocks> {
     for (auto call : main.getOps<func::CallOp>()) {
       std::vector<Role> roles;
       for (Value operand : call.getOperands())
-        roles.push_back({bool(operand.getDefiningOp<ParameterOp>()),
-                         active.contains(operand)});
+        roles.push_back(
+            {operand.getDefiningOp<ParameterOp>() && !isBuffer(operand),
+             active.contains(operand)});
       func::FuncOp &version = versions[{call.getCallee().str(), roles}];
       if (!version) {
         version = symbols.lookup<func::FuncOp>(call.getCallee());

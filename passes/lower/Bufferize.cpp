@@ -129,6 +129,12 @@ private:
         .Case([&](ConstantOp op) {
           bind(op, dist::Role::Constant, op.getValue());
         })
+        .Case([&](KeyOp op) {
+          bind(op.getFirst(), dist::Role::Seed, builder.getUnitAttr());
+          bind(op.getSecond(), dist::Role::Constant,
+               DenseElementsAttr::get(typeOf(op.getSecond()),
+                                      Attribute(op.getSiteAttr())));
+        })
         .Case([&](dist::StoreOp op) {
           copy(op.getValue(), bufferOf(op.getBuffer()));
         })

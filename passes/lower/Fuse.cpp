@@ -24,7 +24,8 @@ constexpr size_t kMostFusedOps = 64;
 bool isFusable(Operation *op) {
   if (auto constant = dyn_cast<ConstantOp>(op))
     return constant.getValue().isSplat();
-  return isa<ElementwiseOp, ReduceOp, SliceOp, TakeOp, EmbeddingOp, IotaOp>(op);
+  return isa<ElementwiseOp, ReduceOp, SliceOp, TakeOp, EmbeddingOp, WindowsOp,
+             IotaOp>(op);
 }
 
 /// Grows one fusion from its root, taking the latest producer first, so that by

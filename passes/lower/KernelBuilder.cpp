@@ -1,4 +1,5 @@
 #include "passes/lower/KernelBuilder.h"
+#include "dialects/graph/Windows.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -18,7 +19,8 @@ std::optional<LoopMap> Fusion::loopsOf(OpOperand &use,
   Operation *op = use.getOwner();
   if (isa<dist::AccumulateOp>(op))
     return use.getOperandNumber() == 0 ? std::optional(owner) : std::nullopt;
-  if (isa<SliceOp, TakeOp, EmbeddingOp>(op) && use.getOperandNumber() == 0)
+  if (isa<SliceOp, TakeOp, EmbeddingOp, WindowsOp>(op) &&
+      use.getOperandNumber() == 0)
     return std::nullopt;
   IndexSpec spec = cast<FactorOp>(op).getIndices();
   LoopMap map;
@@ -39,7 +41,16 @@ struct Displacement {
   Value row = nullptr;
   int64_t rowStride = 0;
   Value mask = nullptr;
+  /// Loops that move it too, and by how many elements.
+  SmallVector<std::pair<int, int64_t>> steps = {};
 };
+
+/// The loops along `indices`, given those along `known`; -1 for any other.
+LoopMap loopsAlong(StringRef indices, StringRef known, const LoopMap &map) {
+  return llvm::map_to_vector<4>(indices, [&](char index) {
+    return known.contains(index) ? map[known.find(index)] : -1;
+  });
+}
 
 class KernelWriter {
 public:
@@ -73,15 +84,17 @@ public:
   }
 
   Kernel writeScatter(ScatterOp scatter, Value buffer) && {
+    IndexSpec spec = scatter.getIndices();
     LoopMap rows = llvm::to_vector<4>(
         llvm::seq<int>(static_cast<int>(fusion.loops.size())));
-    Scalar id = evaluate(scatter.getIds(), LoopMap(llvm::drop_end(rows)));
+    Scalar id = evaluate(scatter.getIds(),
+                         loopsAlong(spec.operands[1], spec.operands[0], rows));
     Shape table = shapeOf(scatter);
-    Displacement row{0, id.get(), table[1], isWithin(id, table[0]).get()};
-    LoopMap width = {-1, rows.back()};
+    LoopMap kept = loopsAlong(spec.results[0], spec.operands[0], rows);
+    Displacement row = atPosition(table, kept, id);
     Scalar sum =
-        load(buffer, table, width, row) + evaluate(scatter.getRows(), rows);
-    store(sum, argumentFor(buffer), table, width, row);
+        load(buffer, table, kept, row) + evaluate(scatter.getRows(), rows);
+    store(sum, argumentFor(buffer), table, kept, row);
     return std::move(kernel);
   }
 
@@ -141,11 +154,14 @@ private:
   }
 
   /// A dimension on loop -1 is addressed by a `Displacement` alone.
-  DenseI64ArrayAttr stridesOf(const Shape &shape, const LoopMap &map) {
+  DenseI64ArrayAttr stridesOf(const Shape &shape, const LoopMap &map,
+                              const Displacement &at) {
     Shape strides(fusion.loops.size());
     for (auto [loop, stride] : llvm::zip(map, denseStrides(shape)))
       if (loop >= 0)
         strides[loop] = stride;
+    for (auto [loop, step] : at.steps)
+      strides[loop] += step;
     return builder.getDenseI64ArrayAttr(strides);
   }
 
@@ -159,15 +175,15 @@ private:
     return {builder,
             builder.create<exec::LoadOp>(
                 location, exec::getScalarType(buffer.getType()), buffer,
-                stridesOf(shape, map), attributeIf(at.offset, at.offset),
+                stridesOf(shape, map, at), attributeIf(at.offset, at.offset),
                 at.row, attributeIf(bool(at.row), at.rowStride), at.mask)};
   }
 
   void store(Scalar value, Value buffer, const Shape &shape, const LoopMap &map,
              const Displacement &at = {}) {
     builder.create<exec::StoreOp>(
-        location, value.get(), buffer, stridesOf(shape, map), nullptr, at.row,
-        attributeIf(bool(at.row), at.rowStride), at.mask);
+        location, value.get(), buffer, stridesOf(shape, map, at), nullptr,
+        at.row, attributeIf(bool(at.row), at.rowStride), at.mask);
   }
 
   Scalar index(int loop) {
@@ -218,25 +234,81 @@ private:
     }
     if (auto slice = dyn_cast<SliceOp>(op))
       return compute(slice, map);
-    if (auto take = dyn_cast<TakeOp>(op))
-      return lookUp(take.getInput(), map, take.getDim(),
-                    evaluate(take.getPositionsMutable(), map));
-    if (auto embedding = dyn_cast<EmbeddingOp>(op))
-      return lookUp(embedding.getTable(), {-1, map.back()}, 0,
-                    evaluate(embedding.getIdsMutable(), map));
+    if (auto windows = dyn_cast<WindowsOp>(op))
+      return compute(windows, map);
+    if (isa<TakeOp, EmbeddingOp>(op))
+      return lookUp(cast<FactorOp>(op), map);
     SmallVector<Scalar> operands;
     for (OpOperand &use : op->getOpOperands())
       operands.push_back(evaluate(use, map));
     return cast<ElementwiseOp>(op).computeElement(operands);
   }
 
-  /// The element at `position` along `dim`, or zero if there is none.
-  Scalar lookUp(Value input, LoopMap map, size_t dim, Scalar position) {
-    Shape shape = shapeOf(input);
-    map[dim] = -1;
-    return load(input, shape, map,
-                {0, position.get(), denseStrides(shape)[dim],
-                 isWithin(position, shape[dim]).get()});
+  /// To `position` along the dimension that has no loop, if there is such an
+  /// element.
+  static Displacement atPosition(const Shape &shape, const LoopMap &map,
+                                 Scalar position) {
+    size_t dim = llvm::find(map, -1) - map.begin();
+    return {0, position.get(), denseStrides(shape)[dim],
+            isWithin(position, shape[dim]).get()};
+  }
+
+  Scalar lookUp(FactorOp op, const LoopMap &map) {
+    IndexSpec spec = op.getIndices();
+    Value table = op->getOperand(0);
+    LoopMap kept = loopsAlong(spec.operands[0], spec.results[0], map);
+    return load(
+        table, shapeOf(table), kept,
+        atPosition(shapeOf(table), kept, evaluate(op->getOpOperand(1), map)));
+  }
+
+  Scalar compute(WindowsOp op, const LoopMap &map) {
+    IndexSpec spec = IndexSpec::parse(op.getSpec());
+    const std::string &from = spec.operands[0], &to = spec.results[0];
+    Shape shape = shapeOf(op.getInput()), strides = denseStrides(shape);
+    LoopMap kept = loopsAlong(from, to, map);
+    Displacement at;
+    at.rowStride = strides[from.find_last_of(op.getAlong().str())];
+    std::optional<Scalar> isInside, row;
+    for (const Window &window : windowsOf(op)) {
+      size_t dim = from.find(window.index);
+      SmallVector<std::pair<int, int64_t>> steps = {
+          {std::exchange(kept[dim], -1), window.stride}};
+      if (window.tap != kNoFactor)
+        steps.emplace_back(map[to.find(window.tap)], window.dilation);
+      Scalar position =
+          Scalar::constant(builder, location, builder.getI32Type(),
+                           static_cast<double>(-window.padding));
+      for (auto [loop, step] : steps)
+        position = position + index(loop) * static_cast<double>(step);
+      Scalar exists = isWithin(position, shape[dim] * window.spacing);
+      if (window.spacing == 1) {
+        // The address stays affine in the loops, so a run is one vector load.
+        at.offset -= window.padding * strides[dim];
+        for (auto [loop, step] : steps)
+          at.steps.emplace_back(loop, step * strides[dim]);
+      } else {
+        auto spacing = static_cast<double>(window.spacing);
+        Scalar element = position / position.like(spacing);
+        exists = exists & compare(Predicate::Eq, element * spacing, position);
+        int64_t rowsApart = strides[dim] / at.rowStride;
+        Scalar rows = element * static_cast<double>(rowsApart);
+        row = row ? *row + rows : rows;
+        at.row = row->get();
+      }
+      isInside = isInside ? *isInside & exists : exists;
+      at.mask = isInside->get();
+    }
+    return loadOr(op.getFill(), op.getInput(), kept, at);
+  }
+
+  /// The fill stands in where the displacement's mask is false.
+  Scalar loadOr(const APFloat &fill, Value input, const LoopMap &map,
+                const Displacement &at) {
+    Scalar value = load(input, shapeOf(input), map, at);
+    return fill.isZero() ? value
+                         : select({builder, at.mask}, value,
+                                  value.like(fill.convertToDouble()));
   }
 
   Scalar compute(SliceOp slice, const LoopMap &map) {
@@ -255,11 +327,8 @@ private:
       position = position + shift;
       at.row = shift.get();
     }
-    Scalar isInside = isWithin(position, shape[dim]);
-    at.mask = isInside.get();
-    Scalar value = load(slice.getInput(), shape, map, at);
-    double fill = slice.getFill().convertToDouble();
-    return fill == 0 ? value : select(isInside, value, value.like(fill));
+    at.mask = isWithin(position, shape[dim]).get();
+    return loadOr(slice.getFill(), slice.getInput(), map, at);
   }
 
   const Fusion &fusion;
@@ -280,7 +349,10 @@ Kernel buildScatterKernel(ScatterOp scatter, Value buffer) {
   // Rows that name the same id collide, so they go in order; columns go in
   // parallel.
   Fusion nest{shapeOf(scatter.getRows()), {}, {}};
-  llvm::append_range(nest.reduce, llvm::seq(std::ssize(nest.loops) - 1));
+  IndexSpec spec = scatter.getIndices();
+  for (auto [loop, index] : llvm::enumerate(spec.operands[0]))
+    if (!llvm::is_contained(spec.results[0], index))
+      nest.reduce.push_back(static_cast<int64_t>(loop));
   return KernelWriter(nest, scatter.getLoc(), /*isSerial=*/true)
       .writeScatter(scatter, buffer);
 }

@@ -47,6 +47,9 @@ private:
            pull.getResults());
     if (isa<LossOp>(op))
       require(op->getOpOperand(0), {{}, dist::lossAxesOf(mesh), Combiner::Sum});
+    if (auto assign = dyn_cast<AssignOp>(op))
+      require(assign.getValueMutable(),
+              Sharding::replicated(assign.getValue().getType().getRank()));
     if (auto update = dyn_cast<UpdateOp>(op))
       op->setOperand(
           0, shardOf(update.getParameter().getDefiningOp<ParameterOp>()));

@@ -64,7 +64,10 @@ private:
   Value take(Value input, int64_t dim, const Indexed &positions) {
     Shape shape = shapeOf(input);
     shape[dim] = shapeOf(positions.value)[0];
-    return f.create<TakeOp>(f.tensor(shape, elementOf(input)), input, dim,
+    std::string to = indexed(input).indices, from = to;
+    from[dim] = 'v';
+    return f.create<TakeOp>(f.tensor(shape, elementOf(input)),
+                            IndexSpec{{from, {to[dim]}}, {to}}.str(), input,
                             positions.value);
   }
 

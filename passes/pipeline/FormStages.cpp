@@ -161,7 +161,7 @@ private:
 
   void move(Operation *op, Place place) {
     func::FuncOp function = parts[place.part].functions[eventOf(place.phase)];
-    if (!isa<LossOp, OutputOp>(op))
+    if (!isa<LossOp, OutputOp, AssignOp>(op))
       return clone(op, place.part, function);
 
     Stage &stage = stageOf(place.part);
@@ -171,6 +171,10 @@ private:
       builder.create<dist::StoreOp>(
           op->getLoc(), value,
           dist::createRef(builder, variables.declareOutput(stage, output)));
+    else if (auto assign = dyn_cast<AssignOp>(op))
+      builder.create<dist::StoreOp>(
+          op->getLoc(), value,
+          dist::createRef(builder, variables.declareNext(stage, assign)));
     else
       builder.create<dist::AccumulateOp>(
           op->getLoc(), value,

@@ -11,7 +11,7 @@ using namespace graph;
 
 bool isEverywhere(Operation *op) {
   return isa<InputOp, ParameterOp, dist::ShardOp, dist::GradientOp,
-             dist::IndexOp, ConstantOp>(op) ||
+             dist::IndexOp, ConstantOp, KeyOp>(op) ||
          op->hasAttr(kSetupAttr) ||
          (op->getNumResults() == 1 && isRecomputable(op->getResult(0)));
 }
@@ -43,7 +43,7 @@ Places placeOps(Block &main) {
     if (!isEverywhere(call))
       places[call] = placeOfCall(call);
   for (Operation &op : llvm::reverse(main.without_terminator())) {
-    if (isa<LossOp, OutputOp>(op)) {
+    if (isa<LossOp, OutputOp, AssignOp>(op)) {
       int64_t part = lastPartBefore(&op, places);
       places[&op] = {part, Phase::Forward};
     } else if (!isEverywhere(&op) && !isa<func::CallOp, UpdateOp>(op) &&

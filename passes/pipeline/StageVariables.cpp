@@ -23,6 +23,32 @@ dist::AxesAttr axesLeftOf(MLIRContext *context, Axes partial) {
   return partial.empty() ? nullptr : dist::AxesAttr::get(context, partial);
 }
 
+/// Ends the step by giving each of a buffer's `holders` its next value, which
+/// one of them has.
+void commit(MutableArrayRef<Stage> stages, ArrayRef<int64_t> holders,
+            dist::ShardOp buffer) {
+  RankedTensorType type = buffer.getType();
+  Location location = buffer.getLoc();
+  for (int64_t holder : holders) {
+    Stage &stage = stages[holder];
+    OpBuilder builder = atEndOf(stage.end);
+    Value value;
+    if (VariableOp next = stage.nextValues.lookup(buffer))
+      value = builder.create<dist::LoadOp>(location, type,
+                                           dist::createRef(builder, next));
+    else
+      value = builder.create<ConstantOp>(location,
+                                         DenseElementsAttr::get(type, 0.0F));
+    if (holders.size() > 1)
+      value = builder.create<dist::AllReduceOp>(
+          location, type, value, dist::Reduction::Sum,
+          builder.getAttr<dist::AxesAttr>(Axes()),
+          builder.getDenseI64ArrayAttr(holders));
+    builder.create<dist::StoreOp>(
+        location, value, dist::createRef(builder, stage.variables[buffer]));
+  }
+}
+
 } // namespace
 
 StageVariables::StageVariables(ModuleOp module, SymbolTable &symbols)
@@ -106,6 +132,14 @@ VariableOp StageVariables::declareOutput(const Stage &stage, OutputOp output) {
   return variable;
 }
 
+VariableOp StageVariables::declareNext(Stage &stage, AssignOp assign) {
+  auto buffer = cast<dist::ShardOp>(*llvm::find_if(
+      assign.getBuffer().getUsers(), llvm::IsaPred<dist::ShardOp>));
+  hold(stage, buffer);
+  return stage.nextValues[buffer] =
+             declare(stage, Role::Private, buffer.getType());
+}
+
 void StageVariables::finishParameter(MutableArrayRef<Stage> stages,
                                      dist::ShardOp parameter, bool train) {
   SmallVector<int64_t> holders;
@@ -116,6 +150,10 @@ void StageVariables::finishParameter(MutableArrayRef<Stage> stages,
     holders = {0};
     hold(stages.front(), parameter);
   }
+  if (llvm::any_of(stages, [&](const Stage &stage) {
+        return stage.nextValues.contains(parameter);
+      }))
+    return commit(stages, holders, parameter);
   auto update = llvm::find_if(parameter->getUsers(), llvm::IsaPred<UpdateOp>);
   for (int64_t holder : holders) {
     Stage &stage = stages[holder];

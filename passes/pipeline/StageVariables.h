@@ -18,6 +18,8 @@ struct Stage {
   /// Inputs, weights and set-up values by the value of `@main` that each holds,
   /// and gradients by their parameter's.
   llvm::DenseMap<mlir::Value, dist::VariableOp> variables, gradients;
+  /// By a buffer that this stage assigns.
+  llvm::DenseMap<mlir::Value, dist::VariableOp> nextValues;
 };
 
 inline mlir::OpBuilder atEndOf(mlir::func::FuncOp function) {
@@ -36,6 +38,8 @@ public:
   /// A sum over the micro-batches, which the end of the step completes.
   dist::VariableOp declareLoss(Stage &stage, mlir::Type tensor);
   dist::VariableOp declareOutput(const Stage &stage, graph::OutputOp output);
+  /// Holds a buffer's next value until the step ends.
+  dist::VariableOp declareNext(Stage &stage, graph::AssignOp assign);
 
   /// Gives a parameter its master copy and its update, in each stage that holds
   /// it.

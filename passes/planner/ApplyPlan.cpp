@@ -43,7 +43,7 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
     annotate(source, planner::strategyOf(program, op, plan.choices[op.decision],
                                          taggedAxes));
 
-  auto parameters = llvm::to_vector(getMain(module).getOps<ParameterOp>());
+  auto parameters = listParameters(getMain(module));
   for (auto [source, parameter] : llvm::zip(parameters, program.parameters)) {
     Strategy strategy = planner::choiceOf(program, parameter, plan.choices);
     if (parameter.isTrained)

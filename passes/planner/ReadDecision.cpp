@@ -60,7 +60,7 @@ void readWeight(Operation *source, const planner::Op &op, int index,
   // A table that the batch does not index, such as one of positions, is no GEMM
   // in disguise.
   if (op.kind != Kind::Gemm &&
-      (op.kind != Kind::Lookup || !decision.tagged[planner::Batch]))
+      (!isa<EmbeddingOp>(source) || !decision.tagged[planner::Batch]))
     return;
   auto weight = llvm::find_if(source->getOperands(), isWeight);
   if (weight == source->operand_end())
@@ -89,7 +89,7 @@ void addToDecision(Operation *source, const planner::Op &op,
   readStatistics(source, op, program, decision);
   readWeight(source, op, static_cast<int>(program.ops.size()), tags, decision);
 
-  if (op.kind == Kind::Lookup)
+  if (isa<EmbeddingOp>(source))
     decision.reserved += op.rule.operands[0][1];
   // Only `cp` deals out queries so that their causal work is even.
   if (op.kind == Kind::Attention)

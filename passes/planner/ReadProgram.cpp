@@ -203,7 +203,12 @@ private:
     }
     if (auto loss = dyn_cast<LossOp>(op))
       program.lossBlock = resolve(loss.getValue().getDefiningOp()).first;
-    if (auto parameter = dyn_cast<ParameterOp>(op)) {
+    auto parameter = dyn_cast<ParameterOp>(op);
+    // Like what the set-up makes, these are whole on each device.
+    if (isa<KeyOp>(op) || (parameter && parameter.getBuffer())) {
+      for (Type type : op.getResultTypes())
+        program.setupBytes += alignedBytes(dist::bytesOf(type));
+    } else if (parameter) {
       parameters[parameter] = program.parameters.size();
       program.parameters.push_back({shapeOf(parameter),
                                     elementOf(parameter).isBF16() ? 2 : 4,
@@ -217,11 +222,11 @@ private:
       program.parameters[parameters.lookup(update.getParameter())].isTrained =
           true;
     }
-    if (auto output = dyn_cast<OutputOp>(op)) {
-      int share = ops.lookup(returnedAs(output.getValue()).getDefiningOp());
+    if (isa<OutputOp, AssignOp>(op)) {
+      Value value = op.getOperand(0);
+      int share = ops.lookup(returnedAs(value).getDefiningOp());
       program.decisions[program.ops[share].decision].isOutput = true;
-      program.ports.push_back(
-          {resolve(output.getValue().getDefiningOp()).first, share, 0});
+      program.ports.push_back({resolve(value.getDefiningOp()).first, share, 0});
     }
     if (!isa<func::CallOp, PullOp>(op) || op.hasAttr(kSetupAttr))
       return;
@@ -235,7 +240,7 @@ private:
 
   void connect(Value operand, int block, int entry, bool isSummed) {
     Operation *source = operand.getDefiningOp();
-    if (isa<ParameterOp>(source)) {
+    if (isa<ParameterOp>(source) && !isBuffer(operand)) {
       program.parameters[parameters.lookup(operand)].uses.push_back(
           {block, entry});
     } else if (isa<InputOp>(source)) {

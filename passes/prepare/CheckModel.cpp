@@ -62,7 +62,8 @@ private:
     if (auto call = dyn_cast<func::CallOp>(op))
       return check(symbols.lookup<func::FuncOp>(call.getCallee()));
     if (!isa_and_nonnull<GraphDialect>(op.getDialect()) ||
-        isa<ShareOp, MergeOp, AccumulateOp, PullbackOp, PullOp, UpdateOp>(op))
+        isa<ShareOp, MergeOp, AccumulateOp, PullbackOp, PullOp, UpdateOp,
+            KeyOp>(op))
       return op.emitOpError(
           "cannot be in a model, which is made of forward graph ops and calls");
     for (Value result : op.getResults())
@@ -248,6 +249,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
           outputs.empty()
               ? "the model has neither a graph.loss nor a graph.output"
               : "training needs a graph.loss; add one, or use --mode forward");
+    if (!train)
+      main.walk([](AssignOp assign) { assign.erase(); });
     if (train)
       for (OutputOp output : outputs)
         output.erase();

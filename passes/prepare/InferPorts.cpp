@@ -59,6 +59,14 @@ struct InferPorts : impl::InferPortsBase<InferPorts> {
     DimensionTags tags(getOperation());
     for (OutputOp output : main.getOps<OutputOp>())
       output.setBatch(tags.findBatch(output.getValue()));
+    for (AssignOp assign : main.getOps<AssignOp>())
+      for (int64_t dim : llvm::seq(assign.getValue().getType().getRank()))
+        if (tags.holds(DimensionTags::Batch, assign.getValue(), dim) ||
+            tags.holds(DimensionTags::Sequence, assign.getValue(), dim)) {
+          assign.emitOpError("gives a buffer a dimension of the batch or the "
+                             "sequence; reduce over it first");
+          return signalPassFailure();
+        }
   }
 };
 

@@ -41,16 +41,17 @@ private:
   void narrow(Operation *op) {
     if (auto call = dyn_cast<func::CallOp>(op))
       return narrow(call);
-    if (isa<LossOp>(op))
+    if (isa<LossOp, AssignOp>(op))
       return convert(op->getOpOperand(0), Float32Type::get(op->getContext()));
-    if (isa<EinsumOp, AttentionOp>(op))
+    if (isa<EinsumOp, ConvolutionOp, AttentionOp>(op))
       for (OpOperand &use : op->getOpOperands())
         convert(use, bf16);
     bool readsBf16 = llvm::any_of(op->getOperands(), [&](Value operand) {
       return elementOf(operand) == bf16;
     });
-    if (op->getNumResults() > 0 && !isa<ReduceOp, CrossEntropyOp>(op) &&
-        (readsBf16 || isa<ParameterOp>(op)))
+    if (op->getNumResults() > 0 &&
+        !isa<ReduceOp, CrossEntropyOp, ScatterOp>(op) &&
+        !isBuffer(op->getResult(0)) && (readsBf16 || isa<ParameterOp>(op)))
       setElement(op->getResult(0), bf16);
   }
 

@@ -126,13 +126,19 @@ void isolateResults(func::FuncOp main) {
   for (Operation &op : main.front())
     if (isa<LossOp, OutputOp>(op))
       sinks.push_back(&op);
+  llvm::append_range(sinks, main.getOps<AssignOp>());
   for (Operation *sink : sinks)
     sink->moveBefore(main.front().getTerminator());
   OpBuilder builder(sinks.front());
   for (Operation *sink : sinks) {
     Value value = sink->getOperand(0);
     Operation *producer = value.getDefiningOp();
-    if (value.hasOneUse() && isa<FactorOp>(producer) && !isFree(producer))
+    // A buffer's value stays in the stage of the layer that computes it.
+    bool isComputed =
+        isa<FactorOp>(producer)
+            ? !isFree(producer)
+            : isa<AssignOp>(sink) && producer->hasAttr(kLayerAttr);
+    if (value.hasOneUse() && isComputed)
       continue;
     sink->setOperand(0, Formula(builder, sink->getLoc())
                             .convert(indexed(value), elementOf(value))
@@ -155,7 +161,7 @@ void sinkWeights(func::FuncOp main) {
         *llvm::min_element(op.getUsers(), [](Operation *a, Operation *b) {
           return a->isBeforeInBlock(b);
         });
-    if (!isa<LossOp, OutputOp>(first))
+    if (!isa<LossOp, OutputOp, AssignOp>(first))
       op.moveBefore(first);
   }
 }

@@ -83,7 +83,9 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
                                                SymbolTable &symbols) {
   // A parameter without a number is a bucket of its own.
   SmallVector<int64_t> numbers;
-  for (auto parameter : graph::getMain(module).getOps<graph::ParameterOp>()) {
+  auto parameters =
+      llvm::to_vector(graph::getMain(module).getOps<graph::ParameterOp>());
+  for (graph::ParameterOp parameter : parameters) {
     auto number = parameter->getAttrOfType<IntegerAttr>(dist::kBucketAttr);
     numbers.push_back(number ? number.getInt() : ~std::ssize(numbers));
   }
@@ -97,6 +99,8 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
     if (!source || source.getValue().uge(numbers.size()) ||
         !variable.getStage() || !variable.getGlobal())
       return variable.emitOpError("needs a parameter, its type and a stage");
+    if (parameters[source.getInt()].getBuffer())
+      continue;
     Bucket::Member &member = held[variable.getStageAttr().getInt()]
                                  [numbers[source.getInt()]][source.getInt()];
     (role == Role::Weight   ? member.weight

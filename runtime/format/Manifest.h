@@ -370,6 +370,8 @@ struct Scalar {
     WeightDecay,
     /// f32: 1 - beta^step, where steps count from 1.
     Debias,
+    /// i32: the step plus a hash of `--seed`.
+    Seed,
   };
   Kind kind = Kind::Index;
   Axes axes;

@@ -32,7 +32,7 @@ inline Names names(Initializer::Kind) {
   return {"constant", "normal", "uniform"};
 }
 inline Names names(Scalar::Kind) {
-  return {"index", "learning_rate", "weight_decay", "debias"};
+  return {"index", "learning_rate", "weight_decay", "debias", "seed"};
 }
 inline Names names(const Command &) {
   return {"launch", "gemm", "attention",  "attention_grad",

@@ -294,8 +294,9 @@ private:
     }
 
     for (const Scalar &scalar : stage.scalars) {
-      bool isIndex = scalar.kind == Scalar::Kind::Index;
-      require(scalar.buffer.type == (isIndex ? DType::I32 : DType::F32),
+      bool isInteger = scalar.kind == Scalar::Kind::Index ||
+                       scalar.kind == Scalar::Kind::Seed;
+      require(scalar.buffer.type == (isInteger ? DType::I32 : DType::F32),
               "a scalar has the wrong type");
       checkAxes(scalar.axes);
       checkBuffer(scalar.buffer);

@@ -35,7 +35,7 @@ FLAGS = "--cluster cpu:4 --batch 4"
         (f"plan gpt2 {FLAGS} --dtype fp8", "f32 or bf16"),
         (f"plan gpt2 {FLAGS} --memory 40", "80GB"),
         (f"plan gpt2 {FLAGS} --network fast", "8x200Gb/s"),
-        (f"plan gpt2 {FLAGS} --dropout config", "not supported yet"),
+        (f"plan gpt2 {FLAGS} --dropout on", "--dropout"),
         (f"plan gpt2 {FLAGS} -o no/such/plan.json", "no/such/plan.json"),
         (f"compile gpt2 {FLAGS}", "-o"),
         ("compile gpt2 -o model.kerf", "--plan"),

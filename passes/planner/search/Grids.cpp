@@ -84,6 +84,11 @@ private:
   /// Lays `part` over the factors `names`. Each in turn takes the digits that
   /// divide it, and what is left pads the one that wastes least.
   Strategy lay(Strategy choice, AxisPart part, std::string names) const {
+    for (const Factor &factor : decision.factors)
+      if (factor.kind == FactorKind::Whole)
+        std::erase(names, factor.name);
+    if (names.empty())
+      return choice;
     auto isWhole = [&](char name) {
       return has(decision.wholeElsewhere, name);
     };

@@ -329,8 +329,8 @@ func.func @main() {
 // -----
 
 func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
-  // expected-error @+1 {{names dimension 2, but has rank 2}}
-  graph.take %x dim 2 at %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x3xf32>
+  // expected-error @+1 {{needs exactly one index of "uv" that "i" lacks}}
+  graph.take "uv,i->i" %x, %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<4xf32>
   return
 }
 
@@ -338,6 +338,6 @@ func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
 
 func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
   // expected-error @+1 {{has size 4 in operand 1 but 5 in result 0}}
-  graph.take %x dim 1 at %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x5xf32>
+  graph.take "av,i->ai" %x, %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x5xf32>
   return
 }

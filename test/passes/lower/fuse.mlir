@@ -85,7 +85,7 @@ func.func @pick(%x: tensor<2x3x5xi1>) -> tensor<2x6x5xi1> {
   %0 = graph.iota : tensor<6xi32>
   %1 = graph.constant dense<2> : tensor<i32>
   %2 = graph.quotient %0, %1 : (tensor<6xi32>, tensor<i32>) -> tensor<6xi32>
-  %3 = graph.take %x dim 1 at %2 : (tensor<2x3x5xi1>, tensor<6xi32>) -> tensor<2x6x5xi1>
+  %3 = graph.take "avc,b->abc" %x, %2 : (tensor<2x3x5xi1>, tensor<6xi32>) -> tensor<2x6x5xi1>
   return %3 : tensor<2x6x5xi1>
 }
 

@@ -19,10 +19,10 @@ module attributes {dist.mesh = #dist.axes<cp:2>} {
   }
 
   // CHECK-LABEL: @slice_and_gather
-  // CHECK: graph.take %arg0 dim 1 at {{.*}} -> tensor<2x4xi1>
+  // CHECK: graph.take "av,b->ab" %arg0, {{.*}} -> tensor<2x4xi1>
   // CHECK: %[[CHUNKS:.*]] = dist.all_gather {{.*}} tensor<2x4xi1> to tensor<2x8xi1>
   // CHECK: graph.quotient
-  // CHECK: graph.take %[[CHUNKS]] dim 1 at {{.*}} -> tensor<2x7xi1>
+  // CHECK: graph.take "av,b->ab" %[[CHUNKS]], {{.*}} -> tensor<2x7xi1>
   func.func @slice_and_gather(%x: tensor<2x7xi1>) {
     %0 = graph.copy %x {dist.strategy = #folded} : tensor<2x7xi1>
     %1 = graph.copy %0 : tensor<2x7xi1>
