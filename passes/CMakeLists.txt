@@ -9,6 +9,8 @@ kerf_library(KerfPlanner
   planner/cost/Arithmetic.cpp
   planner/cost/BlockCost.cpp
   planner/cost/Buckets.cpp
+  planner/cost/Catalog.cpp
+  planner/cost/Chain.cpp
   planner/cost/FrameworkRules.cpp
   planner/cost/Habits.cpp
   planner/cost/Network.cpp
@@ -20,11 +22,13 @@ kerf_library(KerfPlanner
   planner/search/Bounds.cpp
   planner/search/Candidate.cpp
   planner/search/Choices.cpp
+  planner/search/Couplings.cpp
   planner/search/Elimination.cpp
   planner/search/Estimate.cpp
   planner/search/Grids.cpp
   planner/search/Layouts.cpp
   planner/search/Placement.cpp
+  planner/search/Placements.cpp
   planner/search/Propagation.cpp
   planner/search/Relaxations.cpp
   planner/search/ResolvePins.cpp

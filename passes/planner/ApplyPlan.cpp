@@ -7,6 +7,8 @@
 #include "passes/planner/cost/Buckets.h"
 #include "passes/planner/cost/Simulation.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace kerf {
@@ -50,8 +52,10 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
       strategy.partial = unite(dist::lossAxesOf(mesh), strategy.partial);
     annotate(source, strategy);
   }
+  std::vector<int> all(parameters.size());
+  std::iota(all.begin(), all.end(), 0);
   for (auto [number, bucket] :
-       llvm::enumerate(planner::formBuckets(program, plan.choices)))
+       llvm::enumerate(planner::formBuckets(program, plan.choices, all)))
     for (int member : bucket.members)
       parameters[member]->setAttr(
           dist::kBucketAttr,

@@ -25,7 +25,7 @@ Sharding shardingOf(const Program &program, const Parameter &parameter,
 }
 
 void BucketKind::add(const Shape &shape, const Sharding &sharding) {
-  int64_t local = elementsOf(sharding.localShape(shape));
+  int64_t local = sharding.localElements(shape);
   elements = nextMemberStart(elements) + local;
   ++members;
   for (size_t dim = 0; dim < shape.size(); ++dim)
@@ -36,13 +36,14 @@ void BucketKind::add(const Shape &shape, const Sharding &sharding) {
 }
 
 std::vector<Bucket> formBuckets(const Program &program,
-                                const std::vector<Strategy> &choices) {
+                                const std::vector<Strategy> &choices,
+                                const std::vector<int> &parameters) {
   std::vector<Bucket> buckets;
-  // By the first block that uses them. Those that none uses come first.
-  std::vector<std::vector<size_t>> candidates(program.blocks.size() + 1);
+  // By the first block that uses them.
+  std::map<int, std::vector<size_t>> candidates;
   std::map<int, Sharding> shardings;
   std::vector<int> blocks;
-  for (int index = 0; index < std::ssize(program.parameters); ++index) {
+  for (int index : parameters) {
     const Parameter &parameter = program.parameters[index];
     const Strategy &choice = choiceOf(program, parameter, choices);
     blocks.clear();
@@ -50,7 +51,7 @@ std::vector<Bucket> formBuckets(const Program &program,
       blocks.push_back(use.block);
     blocks.erase(std::ranges::unique(blocks).begin(), blocks.end());
 
-    std::vector<size_t> &near = candidates[blocks.empty() ? 0 : blocks[0] + 1];
+    std::vector<size_t> &near = candidates[blocks.empty() ? -1 : blocks[0]];
     auto found = std::ranges::find_if(near, [&](size_t i) {
       const BucketKind &kind = buckets[i].kind;
       return buckets[i].blocks == blocks && kind.partial == choice.partial &&

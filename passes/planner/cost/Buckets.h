@@ -37,10 +37,14 @@ struct Bucket {
   std::vector<int> members;
   /// In increasing order.
   std::vector<int> blocks;
+
+  bool isShared() const { return blocks.size() > 1; }
 };
 
+/// Of `parameters`, which are in increasing order.
 std::vector<Bucket> formBuckets(const Program &program,
-                                const std::vector<Strategy> &choices);
+                                const std::vector<Strategy> &choices,
+                                const std::vector<int> &parameters);
 
 struct BucketCost {
   /// Held for the whole step.

@@ -22,6 +22,17 @@ Price Price::operator*(int64_t times) const {
           sentBytes * times};
 }
 
+void ReshardPrice::append(const ReshardPrice &next) {
+  *this += next;
+  scratchBytes += alignedBytes(resultBytes) + next.scratchBytes;
+  resultBytes = next.resultBytes;
+  hiddenSeconds += next.hiddenSeconds;
+  isImpossible |= next.isImpossible;
+  crossesReplicas |= next.crossesReplicas;
+  scatters |= next.scatters;
+  makesPartial |= next.makesPartial;
+}
+
 PriceList::PriceList(const Program &program, const Cluster &cluster,
                      const Layout &layout)
     : program(program), cluster(cluster), layout(layout),
@@ -34,7 +45,20 @@ Strategy PriceList::strategyOf(const Op &op, const Strategy &choice) const {
 }
 
 int64_t PriceList::bytesOf(const Tensor &tensor, const Sharding &sharding) {
-  return elementsOf(sharding.localShape(tensor.shape)) * tensor.elementBytes;
+  return sharding.localElements(tensor.shape) * tensor.elementBytes;
+}
+
+/// The same, with no need of the sharding.
+static int64_t localBytes(const Tensor &tensor, const TensorFactors &factors,
+                          const Strategy &strategy) {
+  int64_t bytes = tensor.elementBytes;
+  for (size_t dim = 0; dim < factors.size(); ++dim) {
+    int64_t parts = 1;
+    for (char name : factors[dim])
+      parts *= sizeOf(strategy.axesOf(name));
+    bytes *= parts == 1 ? tensor.shape[dim] : ceilDiv(tensor.shape[dim], parts);
+  }
+  return bytes;
 }
 
 //===----------------------------------------------------------------------===//
@@ -136,12 +160,12 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
   if (op.kind == Op::Kind::View)
     return {};
   auto operandBytes = [&](size_t i) {
-    return bytesOf(program.tensors[op.operands[i]],
-                   op.rule.operandSharding(strategy, i));
+    return localBytes(program.tensors[op.operands[i]], op.rule.operands[i],
+                      strategy);
   };
   auto resultBytes = [&](size_t i) {
-    return bytesOf(program.tensors[op.results[i]],
-                   op.rule.resultSharding(strategy, i));
+    return localBytes(program.tensors[op.results[i]], op.rule.results[i],
+                      strategy);
   };
   int64_t readBytes = 0, writtenBytes = 0;
   for (size_t i = 0; i < op.operands.size(); ++i)
@@ -259,26 +283,6 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
     price.scratchBytes += alignedBytes(elements * tensor.elementBytes);
   }
   return price;
-}
-
-ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &from,
-                                const Sharding &to) const {
-  ReshardPrice total;
-  const Sharding *before = &from;
-  std::vector<ReshardStep> steps = reshard(tensor.shape, from, to);
-  for (const ReshardStep &step : steps) {
-    ReshardPrice price = priceOf(tensor, *before, step);
-    total += price;
-    total.scratchBytes += alignedBytes(total.resultBytes) + price.scratchBytes;
-    total.resultBytes = price.resultBytes;
-    total.hiddenSeconds += price.hiddenSeconds;
-    total.isImpossible |= price.isImpossible;
-    total.crossesReplicas |= price.crossesReplicas;
-    total.scatters |= price.scatters;
-    total.makesPartial |= price.makesPartial;
-    before = &step.result;
-  }
-  return total;
 }
 
 Price PriceList::sendPrice(int64_t fromStage, int64_t toStage,

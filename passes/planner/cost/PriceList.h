@@ -33,6 +33,8 @@ struct ReshardPrice : Price {
   bool crossesReplicas = false;
   /// What it does on the tensor axis.
   bool scatters = false, makesPartial = false;
+
+  void append(const ReshardPrice &next);
 };
 
 class PriceList {
@@ -48,8 +50,7 @@ public:
   Price priceOf(const Op &op, const Strategy &strategy) const;
   ReshardPrice priceOf(const Tensor &tensor, const Sharding &before,
                        const ReshardStep &step) const;
-  ReshardPrice priceOf(const Tensor &tensor, const Sharding &from,
-                       const Sharding &to) const;
+
   /// Whether the framework runs this collective beside kernels in either pass.
   bool overlapsBothPasses(const ReshardStep &step) const;
   /// `bytes` are those of its larger buffer. With `stages`, the devices of all

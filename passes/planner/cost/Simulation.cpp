@@ -37,10 +37,11 @@ std::vector<BlockPlace> placeBlocks(const Program &program,
   return places;
 }
 
-Simulation::Simulation(const Chain &chain, const Layout &layout)
-    : chain(chain), prices(chain.prices), framework(prices.program.framework),
-      layout(layout), pipeline(pipelineOf(prices, layout)),
-      bucketCosts(chain.bucketCosts(layout)), parts(pipeline.parts()),
+Simulation::Simulation(const PricedChain &priced, const Layout &layout)
+    : chain(priced.chain), prices(priced.prices),
+      framework(prices.program.framework), layout(layout),
+      pipeline(pipelineOf(prices, layout)),
+      bucketCosts(priced.bucketCosts(layout)), parts(pipeline.parts()),
       stages(pipeline.stages) {
   addParts();
   addBuckets();
@@ -51,10 +52,13 @@ void Simulation::addParts() {
   const std::vector<Chain::Link> &kept = chain.links(Recompute::None, defers),
                                  &replayed =
                                      chain.links(layout.recompute, defers);
+  const std::vector<Block> &blocks = prices.program.blocks;
+  links.reserve(blocks.size());
   for (const BlockPlace &place : placeBlocks(prices.program, layout)) {
     size_t block = links.size();
-    links.push_back(
-        &(place.recompute == Recompute::None ? kept : replayed)[block]);
+    links.push_back(&(place.recompute == Recompute::None
+                          ? kept
+                          : replayed)[blocks[block].kind]);
     Part &part = parts[place.part];
     if (part.end == 0)
       part.begin = block;
@@ -66,7 +70,7 @@ void Simulation::addParts() {
     Part &part = parts[index];
     int64_t stage = pipeline.stageOf(index);
     if (index > 0) {
-      part.before = chain.boundaries[part.begin - 1];
+      part.before = chain.boundaries[blocks[part.begin - 1].kind];
       if (!framework.saving.allocatesLate) {
         part.blocks.savedBytes -= links[part.begin]->cost.arrivedBytes;
         part.blocks.savedLongerBytes -=
@@ -76,7 +80,7 @@ void Simulation::addParts() {
           messagePrice(index, index - 1, part.before.backwardBytes);
     }
     if (index + 1 < std::ssize(parts)) {
-      part.after = chain.boundaries[part.end - 1];
+      part.after = chain.boundaries[blocks[part.end - 1].kind];
       part.sendForward =
           messagePrice(index, index + 1, part.after.forwardBytes);
     }
@@ -112,7 +116,7 @@ double Simulation::exposedSeconds(double laneSeconds,
 /// While a block that has buckets in transit runs, the background lane gathers
 /// the next such block's weights and scatters the last one's gradients.
 void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
-  std::vector<int64_t> gathered, unscattered;
+  llvm::SmallVector<int64_t, 64> gathered, unscattered;
   Price &total = part.blocks.prices[phase];
   double hidingSeconds = 0, scatterSeconds = 0, laneSeconds = 0;
   for (size_t i = part.begin; i < part.end; ++i) {
@@ -121,7 +125,7 @@ void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
     Price gather, scatter;
     int64_t weightBytes = 0, gradientBytes = 0;
     for (const BucketUse &use : link.buckets) {
-      const BucketCost &cost = *bucketCosts[use.bucket];
+      const BucketCost &cost = bucketCosts[use.bucket];
       if (use.reads[phase]) {
         gather += cost.gather;
         weightBytes += cost.gatheredBytes;
@@ -153,37 +157,54 @@ void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
 
 void Simulation::addBuckets() {
   std::vector<int64_t> lastHolder(chain.buckets.size(), -1);
-  auto hold = [&](int64_t index, int bucket, double leadSeconds) {
-    int64_t previous = std::exchange(lastHolder[bucket], index);
-    if (previous == index)
-      return;
-    Stage &stage = stages[index];
-    stage.state += bucketCosts[bucket]->memory;
-    if (!chain.buckets[bucket].kind.isTrained)
-      return;
-    stage.buckets.push_back({bucket, leadSeconds});
-    if (previous >= 0)
-      ties.try_emplace(bucket, 1, previous).first->second.push_back(index);
-  };
-  // The backward pass ends with the first block.
-  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
-    double leadSeconds = 0;
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
     for (int64_t part = stage; part < pipeline.parts(); part += pipeline.stages)
-      for (size_t i = parts[part].begin; i < parts[part].end; ++i) {
-        // From ZeRO 2 on, a scattered gradient arrives a block later.
-        double late =
-            layout.zero >= 2 && i > parts[part].begin
-                ? links[i - 1]->cost.prices[pipeline.lastPhase()].seconds()
-                : 0;
-        for (const BucketUse &use : links[i]->buckets)
-          hold(stage, use.bucket, leadSeconds - late);
-        leadSeconds += links[i]->cost.prices[pipeline.lastPhase()].seconds();
-      }
-    std::ranges::reverse(stages[stage].buckets);
-  }
-  for (int bucket = 0; bucket < std::ssize(lastHolder); ++bucket)
-    if (lastHolder[bucket] < 0)
-      hold(0, bucket, 0);
+      for (size_t i = parts[part].begin; i < parts[part].end; ++i)
+        for (const BucketUse &use : links[i]->buckets) {
+          const Bucket &bucket = chain.buckets[use.bucket];
+          int64_t previous = bucket.isShared()
+                                 ? std::exchange(lastHolder[use.bucket], stage)
+                                 : -1;
+          if (previous == stage)
+            continue;
+          stages[stage].state += bucketCosts[use.bucket].memory;
+          if (previous >= 0 && bucket.kind.isTrained)
+            ties.try_emplace(use.bucket, 1, previous)
+                .first->second.push_back(stage);
+        }
+  for (size_t bucket = 0; bucket < chain.buckets.size(); ++bucket)
+    if (chain.buckets[bucket].blocks.empty())
+      stages.front().state += bucketCosts[bucket].memory;
+}
+
+/// In the order in which their gradients are complete.
+std::vector<Simulation::Held>
+Simulation::trainedBucketsOf(int64_t stage) const {
+  std::vector<Held> held;
+  double leadSeconds = 0;
+  // The backward pass ends with the first block.
+  for (int64_t part = stage; part < pipeline.parts(); part += pipeline.stages)
+    for (size_t i = parts[part].begin; i < parts[part].end; ++i) {
+      // From ZeRO 2 on, a scattered gradient arrives a block later.
+      double late =
+          layout.zero >= 2 && i > parts[part].begin
+              ? links[i - 1]->cost.prices[pipeline.lastPhase()].seconds()
+              : 0;
+      for (const BucketUse &use : links[i]->buckets)
+        if (const Bucket &bucket = chain.buckets[use.bucket];
+            bucket.kind.isTrained &&
+            !(bucket.isShared() &&
+              std::ranges::count(held, use.bucket, &Held::bucket)))
+          held.push_back({use.bucket, leadSeconds - late});
+      leadSeconds += links[i]->cost.prices[pipeline.lastPhase()].seconds();
+    }
+  std::ranges::reverse(held);
+  for (int bucket = 0; stage == 0 && bucket < std::ssize(chain.buckets);
+       ++bucket)
+    if (chain.buckets[bucket].blocks.empty() &&
+        chain.buckets[bucket].kind.isTrained)
+      held.push_back({bucket, 0});
+  return held;
 }
 
 /// Kerf gives each part slots of its own. An allocator needs only as many as
@@ -215,7 +236,7 @@ Memory Simulation::memoryOf(int64_t index,
   memory.gradientBytes += stage.unscatteredBytes;
   int64_t temporaryBytes = 0;
   for (int64_t i = index; i < pipeline.parts(); i += pipeline.stages) {
-    memory.activationBytes += parts[i].blocks.portBytes;
+    memory.activationBytes += prices.microBatches * parts[i].blocks.portBytes;
     temporaryBytes = std::max(temporaryBytes, parts[i].blocks.temporaryBytes);
   }
   memory.activationBytes +=
@@ -292,10 +313,10 @@ double Simulation::finish(std::vector<double> clocks,
   for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
     double end = clocks[stage];
     std::vector<std::pair<const BucketCost *, double>> reduced;
-    for (const auto &[bucket, leadSeconds] : stages[stage].buckets) {
+    for (const auto &[bucket, leadSeconds] : trainedBucketsOf(stage)) {
       auto tie = tied.find(bucket);
       const BucketCost &cost =
-          tie == tied.end() ? *bucketCosts[bucket] : tie->second;
+          tie == tied.end() ? bucketCosts[bucket] : tie->second;
       double done = start(stage, end - leadSeconds, cost.reduce);
       reduced.emplace_back(tie == tied.end() ? &cost : nullptr, done);
     }

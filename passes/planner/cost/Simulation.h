@@ -24,7 +24,7 @@ class Simulation {
 public:
   /// `layout` differs from the chain's only in keys that leave ops as they are
   /// cut, and has its `stages`.
-  Simulation(const Chain &chain, const Layout &layout);
+  Simulation(const PricedChain &priced, const Layout &layout);
 
   /// Never more than what `play` finds.
   double leastSeconds() const;
@@ -38,15 +38,13 @@ private:
     Boundary before, after;
     Price sendForward, sendBackward;
   };
-  /// A bucket that a stage holds.
+  /// A trained bucket that a stage holds.
   struct Held {
     int bucket = 0;
     /// How long before the end of the stage's work its gradient is complete.
     double leadSeconds = 0;
   };
   struct Stage {
-    /// In the order in which their gradients are complete.
-    std::vector<Held> buckets;
     Memory state;
     /// For whole buckets in transit.
     int64_t gatheredBytes = 0, unscatteredBytes = 0;
@@ -58,6 +56,7 @@ private:
   int64_t savedBytesOf(int64_t stage, const SlottedTimetable &timetable) const;
   void addZeroTraffic(Part &part, Stage &stage, Phase phase) const;
   void addBuckets();
+  std::vector<Held> trainedBucketsOf(int64_t stage) const;
   Memory memoryOf(int64_t stage, const SlottedTimetable &timetable) const;
   double finish(std::vector<double> clocks, std::vector<Price> &totals) const;
 
@@ -66,7 +65,7 @@ private:
   const Framework &framework;
   Layout layout;
   Pipeline pipeline;
-  const std::vector<const BucketCost *> &bucketCosts;
+  const std::vector<BucketCost> &bucketCosts;
   std::vector<const Chain::Link *> links;
   std::vector<Part> parts;
   std::vector<Stage> stages;

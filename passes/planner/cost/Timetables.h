@@ -4,7 +4,7 @@
 #ifndef KERF_PASSES_PLANNER_COST_TIMETABLES_H
 #define KERF_PASSES_PLANNER_COST_TIMETABLES_H
 
-#include "passes/planner/cost/BlockCost.h"
+#include "passes/planner/cost/Chain.h"
 #include "passes/schedule/Timetable.h"
 
 namespace kerf::planner {

@@ -12,23 +12,26 @@ using Step = Trace::Step;
 
 class Tracer {
 public:
-  Tracer(const PriceList &prices, const std::vector<Strategy> &strategies)
-      : prices(prices), program(prices.program), framework(program.framework),
-        strategies(strategies) {}
+  Tracer(Catalog &catalog, const Cutting &cuts)
+      : catalog(catalog), program(catalog.prices.program),
+        framework(program.framework), cuts(cuts), held(program.tensors.size()) {
+  }
 
   Trace run(const Routine &routine) && {
+    trace.steps.reserve(2 * routine.ops.size());
+    trace.values.reserve(4 * routine.ops.size());
     for (int op : routine.ops)
       visit(op);
     for (int tensor : routine.results)
-      trace.results.push_back(held.at(tensor).value);
+      trace.results.push_back(held[tensor].value);
     for (int tensor : routine.gradients)
-      trace.gradients.push_back(held.at(tensor).value);
+      trace.gradients.push_back(held[tensor].value);
     return std::move(trace);
   }
 
 private:
   struct Held {
-    Sharding sharding;
+    const Form *form = nullptr;
     int value = 0;
     /// Whether it is, or is a view of, a value that no buffer holds.
     bool isFused = false;
@@ -42,50 +45,49 @@ private:
     return static_cast<int>(trace.values.size()) - 1;
   }
 
-  const Held &fetch(int id, const Sharding &wanted, int user) {
-    const Tensor &tensor = program.tensors[id];
-    auto [source, isArgument] = held.try_emplace(id, Held{wanted});
-    if (isArgument)
-      source->second.value =
-          addValue({tensor.role == Tensor::Role::External ? Kind::Parameter
-                                                          : Kind::Stored,
-                    PriceList::bytesOf(tensor, wanted), user, true});
-    if (source->second.sharding == wanted)
-      return source->second;
-
-    auto [copy, isNew] = resharded.try_emplace({id, wanted}, source->second);
-    Held &now = copy->second;
+  Held fetch(int id, const Form *wanted, int user) {
+    Held &source = held[id];
+    if (!source.form)
+      source = {wanted,
+                addValue({program.tensors[id].role == Tensor::Role::External
+                              ? Kind::Parameter
+                              : Kind::Stored,
+                          wanted->bytes, user, true})};
+    if (source.form == wanted)
+      return source;
+    auto [copy, isNew] = resharded.try_emplace({id, wanted}, source);
     if (isNew)
-      for (const ReshardStep &move :
-           reshard(tensor.shape, now.sharding, wanted)) {
-        ReshardPrice price = prices.priceOf(tensor, now.sharding, move);
-        int value = addValue({Kind::Stored, price.resultBytes});
-        Step step{phase, price, {now.value}, {value}, {price.scratchBytes}};
-        if (now.isFused)
-          step.scratchBytes.push_back(trace.values[now.value].bytes);
-        step.isGather = move.kind == ReshardStep::Kind::AllGather;
-        step.mayOverwrite = move.kind == ReshardStep::Kind::AllReduce;
-        step.isCostly = move.communicates() && !step.isGather;
-        step.hostSeconds =
-            move.communicates() ? framework.kernels.collectiveHostSeconds : 0;
-        step.discountSeconds = price.hiddenSeconds;
-        step.hideableSeconds =
-            (price.communicationSeconds + price.hiddenSeconds) *
-            (1 - prices.cluster.device.overlapSlowdown);
-        step.isOverlapped = prices.overlapsBothPasses(move) ||
-                            (framework.overlap.backward &&
-                             phase == Phase::Backward && !step.isGather);
-        trace.steps.push_back(std::move(step));
-        now = {move.result, value};
-      }
-    return now;
+      for (const Route::Move &move : catalog.route(source.form, wanted).moves)
+        copy->second = {wanted, addMove(move, copy->second)};
+    return copy->second;
+  }
+
+  int addMove(const Route::Move &move, const Held &source) {
+    const ReshardPrice &price = move.price;
+    int value = addValue({Kind::Stored, price.resultBytes});
+    Step &step = trace.steps.emplace_back(
+        Step{phase, price, {source.value}, {value}, {price.scratchBytes}});
+    if (source.isFused)
+      step.scratchBytes.push_back(trace.values[source.value].bytes);
+    step.isGather = move.kind == ReshardStep::Kind::AllGather;
+    step.mayOverwrite = move.kind == ReshardStep::Kind::AllReduce;
+    step.isCostly = move.communicates && !step.isGather;
+    step.hostSeconds =
+        move.communicates ? framework.kernels.collectiveHostSeconds : 0;
+    step.discountSeconds = price.hiddenSeconds;
+    step.hideableSeconds = (price.communicationSeconds + price.hiddenSeconds) *
+                           (1 - catalog.prices.cluster.device.overlapSlowdown);
+    step.isOverlapped =
+        move.overlapsBothPasses || (framework.overlap.backward &&
+                                    phase == Phase::Backward && !step.isGather);
+    return value;
   }
 
   void visit(int index) {
     const Op &op = program.ops[index];
-    const Strategy &strategy = strategies[index];
+    const CutOp &cut = catalog.opOf(index, cuts);
     phase = op.backward ? Phase::Backward : Phase::Forward;
-    Step step{phase, prices.priceOf(op, strategy), {}, {}, {}};
+    Step step{phase, cut.price, {}, {}, {}};
     step.isCostly = op.isCostly;
     step.isProduct = op.backward &&
                      (op.kind == Op::Kind::Gemm || op.kind == Op::Kind::Lookup);
@@ -93,29 +95,27 @@ private:
     step.canHide = op.flopsPerPoint > 0;
     if (op.kind == Op::Kind::Accumulate)
       step.accumulatesFor = program.decisions[op.decision].ops.front();
-    std::vector<Axes> moves = op.rule.steppedAxes(strategy);
+    const auto &moves = cut.moves;
 
     bool readsFused = false;
     for (size_t i = 0; i < op.operands.size(); ++i) {
-      const Held &operand =
-          fetch(op.operands[i], op.rule.operandSharding(strategy, i), index);
+      Held operand = fetch(op.operands[i], cut.operands[i], index);
       step.reads.push_back(operand.value);
       readsFused |= operand.isFused;
       bool isMasked = masks(op, i, operand);
-      Held &source = held.at(op.operands[i]);
+      Held &source = held[op.operands[i]];
       bool isFree = source.masksItself && source.value == operand.value &&
                     program.ops[program.tensors[op.operands[i]].op].backward ==
                         op.backward;
       source.masksItself &= isMasked && isFree;
       int copies = op.copiesOperands + (isMasked && !isFree) +
-                   (!moves.empty() && !moves[i].empty() ? 2 : 0);
-      step.scratchBytes.insert(step.scratchBytes.end(), copies,
-                               trace.values[operand.value].bytes);
+                   (!moves.empty() && moves[i] ? 2 : 0);
+      step.scratchBytes.append(copies, trace.values[operand.value].bytes);
     }
     for (size_t i = 0; i < op.results.size(); ++i) {
       const Tensor &tensor = program.tensors[op.results[i]];
-      Held result{op.rule.resultSharding(strategy, i)};
-      int64_t bytes = PriceList::bytesOf(tensor, result.sharding);
+      Held result{cut.results[i]};
+      int64_t bytes = result.form->bytes;
       Kind kind = op.kind == Op::Kind::View ? Kind::View
                   : tensor.role == Tensor::Role::Fused && moves.empty()
                       ? Kind::Fused
@@ -125,18 +125,18 @@ private:
       result.value = addValue({kind, bytes});
       trace.values.back().isKept = op.kind == Op::Kind::Attention && i == 0;
       step.writes.push_back(result.value);
-      held[op.results[i]] = std::move(result);
+      held[op.results[i]] = result;
 
       // A SUMMA has two products on their way, or else one sum in f32.
-      if (!moves.empty() && !moves[2].empty())
-        step.scratchBytes.insert(step.scratchBytes.end(), 2, bytes);
+      if (!moves.empty() && moves[2])
+        step.scratchBytes.append(2, bytes);
       else if (!moves.empty() && tensor.elementBytes < 4)
         step.sumBytes = bytes *= 2;
       if (op.copiesOperands)
         step.scratchBytes.push_back(bytes);
     }
     if (!op.spillFactors.empty())
-      addSpill(op, PriceList::spilledElements(op, strategy), step);
+      addSpill(op, cut.spilledElements, step);
     trace.steps.push_back(std::move(step));
   }
 
@@ -156,27 +156,28 @@ private:
     const Shape &shape = program.tensors[op.operands[operand]].shape;
     bool isZeroAlready =
         program.tensors[op.operands[operand]].role == Tensor::Role::External &&
-        source.value == held.at(op.operands[operand]).value;
+        source.value == held[op.operands[operand]].value;
     if (op.kind == Op::Kind::Stream || isZeroAlready)
       return false;
     for (size_t dim = 0; dim < shape.size(); ++dim)
       if (const std::string &names = op.rule.operands[operand][dim];
-          source.sharding.isPadded(shape, dim) &&
+          source.form->sharding.isPadded(shape, dim) &&
           op.rule.find(names.front())->kind == FactorKind::Reduction)
         return true;
     return false;
   }
 
-  const PriceList &prices;
+  Catalog &catalog;
   const Program &program;
   const Framework &framework;
-  const std::vector<Strategy> &strategies;
+  const Cutting &cuts;
   Trace trace;
   Phase phase = Phase::Forward;
-  std::map<int, Held> held;
+  /// For each tensor.
+  std::vector<Held> held;
   /// What each decision's forward op has spilt for its backward op.
   std::map<int, int> spilt;
-  std::map<std::pair<int, Sharding>, Held> resharded;
+  llvm::SmallDenseMap<std::pair<int, const Form *>, Held, 32> resharded;
 };
 
 class Replayer {
@@ -186,6 +187,7 @@ public:
         original(std::move(trace.steps)), makers(trace.values.size()),
         copies(trace.values.size(), -1) {
     trace.steps.clear();
+    trace.steps.reserve(2 * original.size());
   }
 
   void run() && {
@@ -254,9 +256,9 @@ private:
 
 } // namespace
 
-Trace traceRoutine(const PriceList &prices, const Routine &routine,
-                   const std::vector<Strategy> &strategies) {
-  return Tracer(prices, strategies).run(routine);
+Trace traceRoutine(Catalog &catalog, const Routine &routine,
+                   const Cutting &cuts) {
+  return Tracer(catalog, cuts).run(routine);
 }
 
 void replayForward(Trace &trace, Recompute recompute,
@@ -292,7 +294,7 @@ void reduceInPlace(Trace &trace) {
 
 void deferWeightGradients(Trace &trace) {
   std::vector<bool> isNeeded(trace.values.size()), isLate = isNeeded;
-  auto any = [](const std::vector<int> &values, const std::vector<bool> &is) {
+  auto any = [](const auto &values, const std::vector<bool> &is) {
     return std::ranges::any_of(values, [&](int value) { return is[value]; });
   };
   for (int value : trace.gradients)
@@ -321,7 +323,9 @@ void deferWeightGradients(Trace &trace) {
         trace.values[value].kind = Kind::Stored;
     }
   }
-  std::ranges::stable_sort(trace.steps, {}, &Step::phase);
+  std::ranges::stable_partition(trace.steps, [](const Step &step) {
+    return step.phase != Phase::Weights;
+  });
 }
 
 } // namespace kerf::planner

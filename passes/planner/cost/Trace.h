@@ -4,7 +4,7 @@
 #ifndef KERF_PASSES_PLANNER_COST_TRACE_H
 #define KERF_PASSES_PLANNER_COST_TRACE_H
 
-#include "passes/planner/cost/PriceList.h"
+#include "passes/planner/cost/Catalog.h"
 
 namespace kerf::planner {
 
@@ -30,9 +30,9 @@ struct Trace {
   struct Step {
     Phase phase = Phase::Forward;
     Price price;
-    std::vector<int> reads, writes;
+    llvm::SmallVector<int, 4> reads, writes;
     /// The buffers that it needs only while it runs.
-    std::vector<int64_t> scratchBytes;
+    llvm::SmallVector<int64_t, 2> scratchBytes;
     /// A SUMMA's sum in f32. The kernel that next needs the result narrows it.
     int64_t sumBytes = 0;
     /// Selective recomputation saves what it writes.
@@ -61,9 +61,8 @@ struct Trace {
   std::vector<int> results, gradients;
 };
 
-/// `strategies` has one for each of the program's ops.
-Trace traceRoutine(const PriceList &prices, const Routine &routine,
-                   const std::vector<Strategy> &strategies);
+Trace traceRoutine(Catalog &catalog, const Routine &routine,
+                   const Cutting &cuts);
 
 /// Repeats forward steps in the backward pass, as `--dist-close-pullbacks`
 /// does.

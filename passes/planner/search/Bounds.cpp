@@ -1,4 +1,5 @@
 #include "passes/planner/search/Bounds.h"
+#include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
 #include "passes/state/BucketLayout.h"
 
@@ -35,7 +36,8 @@ Layout Variant::applyTo(Layout layout) const {
   return layout;
 }
 
-Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
+Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
+               Placements &placements)
     : program(program), cluster(cluster), pins(pins), layers(program.layers()),
       recomputations(listRecomputations(program, pins)) {
   std::vector<double> elements(program.blocks.size());
@@ -48,8 +50,8 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
       elements[parameter.uses.front().block] += real(count);
   }
 
-  PriceList prices(program, cluster, {.micro = program.batch});
-  Chain whole(prices, std::vector<Strategy>(program.decisions.size()));
+  Candidate alone(program, cluster, {.micro = program.batch}, placements);
+  const Chain &whole = alone.chain(0)->chain;
   for (auto *least :
        {&layerSeconds.values, &savedBytes, &savedLongerBytes, &replaySeconds})
     least->fill(kNever);
@@ -57,9 +59,11 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
   for (size_t i = 0; i < program.blocks.size(); ++i) {
     // Where the host sets the pace, two phases may take longer than they do as
     // one.
-    BlockCost plain = whole.links(Recompute::None, true)[i].cost;
-    double joined =
-        whole.links(Recompute::None, false)[i].cost.prices[Backward].seconds();
+    BlockCost plain =
+        whole.links(Recompute::None, true)[program.blocks[i].kind].cost;
+    double joined = whole.links(Recompute::None, false)[program.blocks[i].kind]
+                        .cost.prices[Backward]
+                        .seconds();
     plain.prices[Backward] = {
         std::min(joined, plain.prices[Backward].seconds())};
     plain.prices[Weights] = {std::min(joined - plain.prices[Backward].seconds(),
@@ -80,20 +84,26 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins)
       lower(layerSeconds[phase], plain.prices[phase].seconds() / rows);
     lower(layerShare, real(layers) * elements[i] / allElements);
     if (i > 0)
-      lower(boundaryBytes,
-            real(program.train ? std::min(whole.boundaries[i - 1].forwardBytes,
-                                          whole.boundaries[i - 1].backwardBytes)
-                               : whole.boundaries[i - 1].forwardBytes) /
-                rows);
+      lower(
+          boundaryBytes,
+          real(
+              program.train
+                  ? std::min(whole.boundaries[program.blocks[i - 1].kind]
+                                 .forwardBytes,
+                             whole.boundaries[program.blocks[i - 1].kind]
+                                 .backwardBytes)
+                  : whole.boundaries[program.blocks[i - 1].kind].forwardBytes) /
+              rows);
     for (Recompute recompute :
          {Recompute::None, Recompute::Selective, Recompute::Full}) {
-      const BlockCost &cost = whole.links(recompute, false)[i].cost;
+      const BlockCost &cost =
+          whole.links(recompute, false)[program.blocks[i].kind].cost;
       lower(savedBytes[indexOf(recompute)],
             real(layers * cost.savedBytes) / rows);
-      lower(
-          savedLongerBytes[indexOf(recompute)],
-          real(layers * whole.links(recompute, true)[i].cost.savedLongerBytes) /
-              rows);
+      lower(savedLongerBytes[indexOf(recompute)],
+            real(layers * whole.links(recompute, true)[program.blocks[i].kind]
+                              .cost.savedLongerBytes) /
+                rows);
       lower(replaySeconds[indexOf(recompute)],
             real(layers) *
                 std::max(0.0, cost.prices[Backward].seconds() - joined) / rows);

@@ -4,8 +4,8 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_BOUNDS_H
 #define KERF_PASSES_PLANNER_SEARCH_BOUNDS_H
 
-#include "passes/planner/cost/BlockCost.h"
-#include "passes/planner/search/Placement.h"
+#include "passes/planner/cost/Chain.h"
+#include "passes/planner/search/Placements.h"
 
 namespace kerf::planner {
 
@@ -21,7 +21,8 @@ struct Variant {
 
 class Bounds {
 public:
-  Bounds(const Program &program, const Cluster &cluster, const Pins &pins);
+  Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
+         Placements &placements);
 
   /// For any variant, from the pipeline's shape alone.
   double roughSeconds(const Layout &layout, double microSeconds) const;

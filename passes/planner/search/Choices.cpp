@@ -7,11 +7,15 @@
 
 namespace kerf::planner {
 
+static bool splitsBarred(const Decision &decision, const Strategy &choice) {
+  return std::ranges::any_of(choice.splits, [&](auto &split) {
+    return has(decision.barred, split.first);
+  });
+}
+
 bool allows(const PriceList &prices, const Decision &decision,
             const Strategy &choice) {
-  return std::ranges::none_of(
-             choice.splits,
-             [&](auto &split) { return has(decision.barred, split.first); }) &&
+  return !splitsBarred(decision, choice) &&
          std::ranges::all_of(decision.ops, [&](int index) {
            const Op &op = prices.program.ops[index];
            return op.rule.allows(prices.strategyOf(op, choice));
@@ -138,7 +142,7 @@ void addPartialSums(const PriceList &prices, const Decision &decision,
 
 } // namespace
 
-Choices listChoices(const PriceList &prices, bool isRelaxed) {
+Choices listChoices(const PriceList &prices, Catalog &catalog, bool isRelaxed) {
   const Program &program = prices.program;
   bool isPinned = prices.layout.tp > 1 && !program.mesh.empty();
   bool isGrid = prices.layout.tp > 1 && hasGrid(prices.layout.scheme);
@@ -147,7 +151,8 @@ Choices listChoices(const PriceList &prices, bool isRelaxed) {
     const Decision &decision = program.decisions[i];
     all[i] = isGrid ? std::vector<Strategy>(1) : listSplits(prices, decision);
     std::erase_if(all[i], [&](const Strategy &choice) {
-      return !allows(prices, decision, choice);
+      return splitsBarred(decision, choice) ||
+             !catalog.cut(static_cast<int>(i), choice).isAllowed;
     });
   }
   if (isPinned || isGrid)

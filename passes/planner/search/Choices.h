@@ -3,7 +3,7 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_CHOICES_H
 #define KERF_PASSES_PLANNER_SEARCH_CHOICES_H
 
-#include "passes/planner/cost/PriceList.h"
+#include "passes/planner/cost/Catalog.h"
 
 namespace kerf::planner {
 
@@ -13,7 +13,7 @@ using Choices = std::vector<std::vector<Strategy>>;
 /// Those that the decisions' rules, the model's pins and the layout's scheme
 /// allow, simplest first. A decision has none if the layout cannot split its
 /// batch. If `isRelaxed`, `sp` only allows what it would otherwise demand.
-Choices listChoices(const PriceList &prices, bool isRelaxed);
+Choices listChoices(const PriceList &prices, Catalog &catalog, bool isRelaxed);
 
 /// Whether each of the decision's ops can be cut so.
 bool allows(const PriceList &prices, const Decision &decision,

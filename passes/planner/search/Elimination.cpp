@@ -1,31 +1,48 @@
 #include "passes/planner/search/Elimination.h"
 
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Allocator.h"
+
 #include <algorithm>
 #include <limits>
+#include <queue>
 #include <ranges>
-#include <set>
+#include <utility>
 
 namespace kerf::planner {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+using Variables = llvm::SmallVector<int, 4>;
+
 class Eliminator {
 public:
-  Eliminator(const std::vector<int> &sizes, std::vector<CostTable> given)
-      : sizes(sizes), tablesOf(sizes.size()), width(sizes.size()) {
-    for (CostTable &table : given)
-      add(std::move(table));
+  Eliminator(const std::vector<int> &sizes,
+             std::span<const CostTable *const> given)
+      : sizes(sizes), tablesOf(sizes.size()), widths(sizes.size()) {
+    tables.reserve(given.size() + sizes.size());
+    steps.reserve(sizes.size());
+    for (const CostTable *table : given)
+      add({{table->variables.begin(), table->variables.end()},
+           table->costs.data()});
     for (int variable = 0; variable < std::ssize(sizes); ++variable)
-      requeue(variable);
+      if (sizes[variable] > 1)
+        requeue(variable);
   }
 
   std::optional<std::vector<int>> run(size_t mostEntries) && {
     while (!queue.empty()) {
-      if (queue.begin()->first <= static_cast<double>(mostEntries))
-        eliminate(queue.begin()->second);
-      else
-        fix(queue.rbegin()->second);
+      auto [width, variable] = queue.top();
+      if (width != widths[variable]) {
+        queue.pop();
+      } else if (width <= static_cast<double>(mostEntries)) {
+        queue.pop();
+        eliminate(variable);
+      } else {
+        fix(static_cast<int>(std::ranges::max_element(widths) -
+                             widths.begin()));
+      }
     }
     if (constant == kInfinity)
       return std::nullopt;
@@ -40,54 +57,65 @@ public:
   }
 
 private:
+  struct Table {
+    Variables variables;
+    const double *costs;
+  };
+  using Tables = llvm::SmallVector<size_t, 8>;
   /// A variable's best value, for each assignment of those that outlast it.
   struct Step {
     int variable;
-    std::vector<int> neighbours, best;
+    Variables neighbours;
+    int *best;
   };
 
-  void add(CostTable table) {
-    std::erase_if(table.variables,
-                  [&](int variable) { return sizes[variable] == 1; });
+  size_t entriesOf(const Variables &variables) const {
+    size_t entries = 1;
+    for (int variable : variables)
+      entries *= sizes[variable];
+    return entries;
+  }
+
+  void add(Table table) {
+    llvm::erase_if(table.variables,
+                   [&](int variable) { return sizes[variable] == 1; });
     if (table.variables.empty()) {
-      constant += table.costs.front();
+      constant += *table.costs;
       return;
     }
     for (int variable : table.variables)
-      tablesOf[variable].insert(tables.size());
+      tablesOf[variable].push_back(tables.size());
     tables.push_back(std::move(table));
   }
 
   /// Takes away the tables that mention a variable, and the variable with them.
-  std::vector<CostTable> take(int variable) {
-    queue.erase({width[variable], variable});
-    std::vector<CostTable> taken;
-    for (size_t index : std::set(tablesOf[variable])) {
+  Tables take(int variable) {
+    widths[variable] = 0;
+    Tables taken = std::move(tablesOf[variable]);
+    for (size_t index : taken)
       for (int other : tables[index].variables)
-        tablesOf[other].erase(index);
-      taken.push_back(std::move(tables[index]));
-    }
+        llvm::erase(tablesOf[other], index);
     return taken;
   }
 
-  std::vector<int> neighboursOf(int variable) const {
-    std::set<int> neighbours;
+  Variables neighboursOf(int variable) const {
+    Variables neighbours;
     for (size_t index : tablesOf[variable])
-      neighbours.insert(tables[index].variables.begin(),
-                        tables[index].variables.end());
-    neighbours.erase(variable);
-    return {neighbours.begin(), neighbours.end()};
+      for (int other : tables[index].variables)
+        if (other != variable && !llvm::is_contained(neighbours, other))
+          neighbours.push_back(other);
+    return neighbours;
   }
 
   void requeue(int variable) {
-    queue.erase({width[variable], variable});
-    width[variable] = 1;
+    double width = 1;
     for (int neighbour : neighboursOf(variable))
-      width[variable] *= sizes[neighbour];
-    queue.emplace(width[variable], variable);
+      width *= sizes[neighbour];
+    if (std::exchange(widths[variable], width) != width)
+      queue.emplace(width, variable);
   }
 
-  size_t strideOf(const CostTable &table, int variable) const {
+  size_t strideOf(const Table &table, int variable) const {
     size_t stride = 1;
     for (int other : table.variables | std::views::reverse) {
       if (other == variable)
@@ -98,95 +126,106 @@ private:
   }
 
   void eliminate(int variable) {
-    Step step{variable, neighboursOf(variable), {}};
-    std::vector<CostTable> taken = take(variable);
-    size_t count = step.neighbours.size();
-    // For each table: its strides along the neighbours and then the variable.
-    std::vector<std::vector<size_t>> strides(taken.size());
-    for (size_t t = 0; t < taken.size(); ++t) {
-      for (int neighbour : step.neighbours)
-        strides[t].push_back(strideOf(taken[t], neighbour));
-      strides[t].push_back(strideOf(taken[t], variable));
+    Variables neighbours = neighboursOf(variable);
+    size_t count = neighbours.size(), entries = entriesOf(neighbours);
+    struct Cursor {
+      const double *row;
+      size_t stride;
+      llvm::SmallVector<size_t, 4> neighbourStrides;
+    };
+    llvm::SmallVector<Cursor, 8> cursors;
+    for (size_t index : take(variable)) {
+      const Table &table = tables[index];
+      cursors.push_back({table.costs, strideOf(table, variable), {}});
+      for (int neighbour : neighbours)
+        cursors.back().neighbourStrides.push_back(strideOf(table, neighbour));
     }
 
-    CostTable merged{step.neighbours, {}};
-    std::vector<int> digits(count);
-    std::vector<size_t> bases(taken.size());
-    std::vector<double> sums(sizes[variable]);
-    for (bool more = true; more;) {
-      std::ranges::fill(sums, 0);
-      for (size_t t = 0; t < taken.size(); ++t)
-        for (size_t value = 0; value < sums.size(); ++value)
-          sums[value] += taken[t].costs[bases[t] + value * strides[t][count]];
-      // Sums that differ only by rounding count as equal.
-      size_t best = 0;
-      for (size_t value = 1; value < sums.size(); ++value)
-        if (sums[value] * (1 + 1e-12) < sums[best])
-          best = value;
-      merged.costs.push_back(sums[best]);
-      step.best.push_back(static_cast<int>(best));
-
-      more = false;
-      for (size_t d = count; d-- > 0 && !more;) {
-        int size = sizes[step.neighbours[d]];
-        more = ++digits[d] < size;
-        digits[d] %= size;
-        for (size_t t = 0; t < taken.size(); ++t)
-          bases[t] = more ? bases[t] + strides[t][d]
-                          : bases[t] - strides[t][d] * (size - 1);
+    auto *merged = memory.Allocate<double>(entries);
+    auto *bests = memory.Allocate<int>(entries);
+    Variables digits(count);
+    for (size_t entry = 0; entry < entries; ++entry) {
+      for (int value = 0; value < sizes[variable]; ++value) {
+        double sum = 0;
+        for (const Cursor &cursor : cursors)
+          sum += cursor.row[value * cursor.stride];
+        // Sums that differ only by rounding count as equal.
+        if (value == 0 || sum * (1 + 1e-12) < merged[entry]) {
+          merged[entry] = sum;
+          bests[entry] = value;
+        }
+      }
+      for (size_t d = count; d-- > 0;) {
+        int size = sizes[neighbours[d]];
+        bool wraps = ++digits[d] == size;
+        for (Cursor &cursor : cursors)
+          cursor.row =
+              wraps ? cursor.row - cursor.neighbourStrides[d] * (size - 1)
+                    : cursor.row + cursor.neighbourStrides[d];
+        if (!wraps)
+          break;
+        digits[d] = 0;
       }
     }
-    add(std::move(merged));
-    finish(std::move(step));
+    add({neighbours, merged});
+    for (int neighbour : neighbours)
+      requeue(neighbour);
+    steps.push_back({variable, std::move(neighbours), bests});
+  }
+
+  /// The part of a table in which a variable has this value.
+  Table restrict(const Table &table, int variable, size_t value) {
+    Variables others = table.variables;
+    llvm::erase(others, variable);
+    size_t stride = strideOf(table, variable), entries = entriesOf(others);
+    auto *costs = memory.Allocate<double>(entries);
+    for (size_t entry = 0; entry < entries; ++entry)
+      costs[entry] =
+          table.costs[(entry / stride * sizes[variable] + value) * stride +
+                      entry % stride];
+    return {std::move(others), costs};
   }
 
   void fix(int variable) {
-    std::vector<int> neighbours = neighboursOf(variable);
-    std::vector<CostTable> taken = take(variable);
-    auto restrict = [&](const CostTable &table, size_t value) {
-      CostTable rest{table.variables, {}};
-      std::erase(rest.variables, variable);
-      size_t stride = strideOf(table, variable);
-      for (size_t entry = 0; entry < table.costs.size(); ++entry)
-        if (entry / stride % sizes[variable] == value)
-          rest.costs.push_back(table.costs[entry]);
-      return rest;
-    };
+    Variables neighbours = neighboursOf(variable);
+    Tables taken = take(variable);
     std::vector<double> bounds(sizes[variable]);
     for (size_t value = 0; value < bounds.size(); ++value)
-      for (const CostTable &table : taken)
-        bounds[value] += std::ranges::min(restrict(table, value).costs);
-    auto best =
-        static_cast<int>(std::ranges::min_element(bounds) - bounds.begin());
-    for (const CostTable &table : taken)
-      add(restrict(table, best));
-    steps.push_back({variable, {}, {best}});
+      for (size_t index : taken) {
+        Table rest = restrict(tables[index], variable, value);
+        bounds[value] += *std::min_element(
+            rest.costs, rest.costs + entriesOf(rest.variables));
+      }
+    auto *best = memory.Allocate<int>();
+    *best = static_cast<int>(std::ranges::min_element(bounds) - bounds.begin());
+    for (size_t index : taken)
+      add(restrict(tables[index], variable, *best));
+    steps.push_back({variable, {}, best});
     for (int neighbour : neighbours)
       requeue(neighbour);
   }
 
-  void finish(Step step) {
-    for (int neighbour : step.neighbours)
-      requeue(neighbour);
-    steps.push_back(std::move(step));
-  }
-
   const std::vector<int> &sizes;
-  std::vector<CostTable> tables;
-  std::vector<std::set<size_t>> tablesOf;
+  llvm::BumpPtrAllocator memory;
+  std::vector<Table> tables;
+  std::vector<Tables> tablesOf;
   double constant = 0;
-  /// The entries of the table that eliminating each variable would make.
-  std::vector<double> width;
-  std::set<std::pair<double, int>> queue;
+  /// The entries of the table that eliminating each variable would make; 0 once
+  /// it is gone.
+  std::vector<double> widths;
+  /// An entry whose width has changed since is passed over.
+  std::priority_queue<std::pair<double, int>,
+                      std::vector<std::pair<double, int>>, std::greater<>>
+      queue;
   std::vector<Step> steps;
 };
 
 } // namespace
 
-std::optional<std::vector<int>> minimize(const std::vector<int> &domainSizes,
-                                         std::vector<CostTable> tables,
-                                         size_t mostEntries) {
-  return Eliminator(domainSizes, std::move(tables)).run(mostEntries);
+std::optional<std::vector<int>>
+minimize(const std::vector<int> &domainSizes,
+         std::span<const CostTable *const> tables, size_t mostEntries) {
+  return Eliminator(domainSizes, tables).run(mostEntries);
 }
 
 } // namespace kerf::planner

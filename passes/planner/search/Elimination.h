@@ -5,15 +5,18 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_ELIMINATION_H
 #define KERF_PASSES_PLANNER_SEARCH_ELIMINATION_H
 
+#include "llvm/ADT/SmallVector.h"
+
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace kerf::planner {
 
 struct CostTable {
   /// Distinct. The last varies fastest in `costs`.
-  std::vector<int> variables;
+  llvm::SmallVector<int, 2> variables;
   /// Infinite where a combination is forbidden.
   std::vector<double> costs;
 };
@@ -25,9 +28,10 @@ struct CostTable {
 /// `mostEntries`. The variable with the most neighbours is then fixed, at the
 /// value that suits its own tables best, and the rest is solved exactly given
 /// that.
-std::optional<std::vector<int>> minimize(const std::vector<int> &domainSizes,
-                                         std::vector<CostTable> tables,
-                                         size_t mostEntries = size_t{1} << 22);
+std::optional<std::vector<int>>
+minimize(const std::vector<int> &domainSizes,
+         std::span<const CostTable *const> tables,
+         size_t mostEntries = size_t{1} << 22);
 
 } // namespace kerf::planner
 

@@ -1,8 +1,9 @@
 // One layout, priced as it is given.
 
 #include "passes/planner/cost/Simulation.h"
+#include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
-#include "passes/planner/search/Placement.h"
+
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/search/Search.h"
 #include "passes/planner/search/StageCut.h"
@@ -28,14 +29,13 @@ Plan estimate(const Program &program, const Cluster &cluster,
   Layout &layout = layouts.front();
   if (layout.stages.empty())
     layout.stages = cutEvenly(program.layers(), layout.parts());
-  PriceList prices(program, cluster, layout);
-  std::optional<std::vector<Strategy>> choices =
-      Placement(prices).solve(prices);
-  if (!choices)
-    refuseBatchSplit(prices);
-  Chain chain(prices, std::move(*choices));
-  return Simulation(chain, layout)
-      .play(SlottedTimetable(pipelineOf(prices, layout)));
+  Placements placements(program);
+  Candidate candidate(program, cluster, layout, placements);
+  const PricedChain *chain = candidate.chain(0);
+  if (!chain)
+    refuseBatchSplit(candidate.prices);
+  return Simulation(*chain, layout)
+      .play(SlottedTimetable(pipelineOf(candidate.prices, layout)));
 }
 
 Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {

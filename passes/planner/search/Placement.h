@@ -3,7 +3,8 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_PLACEMENT_H
 #define KERF_PASSES_PLANNER_SEARCH_PLACEMENT_H
 
-#include "passes/planner/search/Choices.h"
+#include "passes/planner/cost/Catalog.h"
+#include "passes/planner/search/Couplings.h"
 #include "passes/planner/search/Elimination.h"
 
 namespace kerf::planner {
@@ -21,41 +22,60 @@ struct LeastTimes {
   auto operator<=>(const LeastTimes &) const = default;
 };
 
+/// What a placement leaves out, to bound others from below.
+enum class Leeway : uint8_t {
+  None,
+  /// `sp` only allows what it would otherwise demand.
+  Sequence,
+  /// Only weights pay for their reshards.
+  FreeActivations,
+};
+
 /// All blocks are solved together, each distinct one once, weighted by its
 /// calls. So a split can run on from one block into the next, and tied weights
 /// agree.
 class Placement {
 public:
-  /// `isRelaxed` is as for `listChoices`.
-  explicit Placement(const PriceList &prices, bool isRelaxed = false);
+  Placement(const Couplings &couplings, Catalog &catalog,
+            const PriceList &prices, Leeway leeway = Leeway::None);
 
-  /// The choices with the least `seconds + secondsPerByte · bytes`, where the
+  /// The cuts with the least `seconds + secondsPerByte · bytes`, where the
   /// seconds are one micro-batch's through all blocks, with its share of the
   /// updates, and the bytes are what all stages hold. There are none if the
   /// layout cannot split the model's batch.
-  std::optional<std::vector<Strategy>> solve(const PriceList &prices,
-                                             double secondsPerByte = 0) const;
+  std::optional<Cutting> solve(const PriceList &prices,
+                               double secondsPerByte = 0) const;
 
+  Catalog &catalog;
   LeastTimes least;
-  /// If there are no choices, a decision that needs the batch whole.
+  /// If there are no cuts, a decision that needs the batch whole.
   int obstacle = 0;
   /// Unless rows mix, the number of replicas and stages makes no difference,
   /// and `solve` takes the prices of any.
   bool mixesRows = false;
 
 private:
-  class Builder;
+  using Tables = std::vector<const CostTable *>;
 
-  std::optional<std::vector<int>> minimize(std::vector<CostTable> tables) const;
-  double leastOf(const std::vector<CostTable> &tables) const;
-  double leastLayerSeconds(const Program &program) const;
+  void addOps();
+  void addEdge(const Couplings::Edge &edge, const Layout &layout);
+  double reshardSeconds(const Form *from, const Form *to, const Op &user,
+                        const Layout &layout);
+  void forbidUntying();
+  std::vector<CostTable> priceSavedBytes(double secondsPerByte) const;
+  CostTable priceIntake(const Couplings::Intake &intake,
+                        const PriceList &prices, double secondsPerByte) const;
+  Tables allTables() const;
+  double leastOf(const Tables &tables) const;
 
-  Choices choices;
+  const Program &program;
+  const Couplings &couplings;
+  /// For each decision: its choices, and their number.
+  std::vector<llvm::SmallVector<const Cut *, 6>> choices;
+  std::vector<int> sizes;
+  /// For each scope.
   std::vector<CostTable> seconds;
-  /// What one micro-batch saves, for each decision and choice.
-  std::vector<std::vector<double>> savedBytes;
-  /// A parameter that each decision takes in, and how many it does.
-  std::map<int, std::pair<const Parameter *, double>> parameters;
+  bool isBlocked = false;
 };
 
 } // namespace kerf::planner

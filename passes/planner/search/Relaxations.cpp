@@ -72,9 +72,10 @@ LeastTimes Relaxations::place(const Size &size) {
                     .scheme = size.scheme,
                     .depth = size.depth,
                     .sp = maySplit});
-  LeastTimes least = maySplit && !pins.sp
-                         ? Placement(prices, /*isRelaxed=*/true).least
-                         : placements.of(prices).least;
+  LeastTimes least =
+      placements
+          .of(prices, maySplit && !pins.sp ? Leeway::Sequence : Leeway::None)
+          .least;
   return least * (real(size.tp * size.cp) / real(size.micro));
 }
 

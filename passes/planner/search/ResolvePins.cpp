@@ -1,7 +1,7 @@
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/input/Words.h"
 #include "passes/planner/search/Layouts.h"
-#include "passes/planner/search/Placement.h"
+#include "passes/planner/search/Placements.h"
 #include "passes/planner/search/StageCut.h"
 #include "runtime/format/Error.h"
 
@@ -263,7 +263,8 @@ void refuseBatchSplit(const PriceList &prices) {
       "dp={},micro={} splits the batch, but {} mixes rows or needs them "
       "all; try dp=1,micro={}",
       prices.layout.dp, prices.layout.micro,
-      prices.program.decisions[Placement(prices).obstacle].source,
+      prices.program.decisions[Placements(prices.program).of(prices).obstacle]
+          .source,
       prices.program.batch));
 }
 

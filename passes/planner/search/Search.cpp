@@ -27,8 +27,9 @@ public:
   Search(const Program &program, const Cluster &cluster, const Pins &pins,
          const SearchOptions &options)
       : program(program), cluster(cluster), pins(pins), options(options),
-        relaxations(program, cluster, pins, placements),
-        bounds(program, cluster, pins), counts(listDeviceCounts(cluster, pins)),
+        placements(program), relaxations(program, cluster, pins, placements),
+        bounds(program, cluster, pins, placements),
+        counts(listDeviceCounts(cluster, pins)),
         triesSmallerPlacements(pins.scheme == Scheme::Auto) {}
 
   SearchResult run() && {
@@ -228,8 +229,6 @@ private:
     if (!left.empty() &&
         left.back().leastSeconds < limitsFor(round, layout).seconds)
       round.queue.push({left.back().leastSeconds, index, entry.micro, false});
-    else if (!options.wantsWholeFront)
-      candidates[index]->release();
   }
 
   /// Whether `auto`, which takes at `least` so long, can gain little
@@ -266,11 +265,11 @@ private:
   bool tryVariant(Round &round, Candidate &candidate, const Variant &variant) {
     Layout layout = variant.applyTo(candidate.prices.layout);
     bool lacksMemory = false;
-    for (size_t i = 0; const Chain *chain = candidate.chain(i); ++i) {
+    for (size_t i = 0; const PricedChain *chain = candidate.chain(i); ++i) {
       // Devices that only repeat each other's work had better be idle.
       if (layout.tp > 1 && !pins.tp && !pins.idle &&
-          std::ranges::count(chain->choices, Strategy()) ==
-              std::ssize(chain->choices))
+          std::ranges::count(chain->chain.choices, Strategy()) ==
+              std::ssize(chain->chain.choices))
         continue;
       VariantResult tried = priceVariant(*chain, layout, pins, timetables,
                                          limitsFor(round, layout));
@@ -325,7 +324,8 @@ private:
           candidateOf(index).placement.least.seconds == kNever)
         continue;
       tried.insert(mesh);
-      for (size_t i = 0; const Chain *chain = candidates[index]->chain(i); ++i)
+      for (size_t i = 0; const PricedChain *chain = candidates[index]->chain(i);
+           ++i)
         if (Plan plan = findSmallestVariant(*chain, pins, timetables);
             !best || plan.peakBytes() < best->peakBytes())
           best = std::move(plan);

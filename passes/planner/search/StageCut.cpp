@@ -15,16 +15,18 @@ std::vector<int64_t> cutEvenly(int64_t layers, int64_t stages) {
   return counts;
 }
 
-std::vector<int64_t> cutSparingLast(const Chain &chain, const Layout &layout) {
-  const std::vector<Block> &blocks = chain.prices.program.blocks;
-  const std::vector<Chain::Link> &links = chain.links(Recompute::None, false);
-  int64_t layers = chain.prices.program.layers(),
+std::vector<int64_t> cutSparingLast(const PricedChain &priced,
+                                    const Layout &layout) {
+  const std::vector<Block> &blocks = priced.prices.program.blocks;
+  const std::vector<Chain::Link> &links =
+      priced.chain.links(Recompute::None, false);
+  int64_t layers = priced.prices.program.layers(),
           last = layers / layout.parts();
   size_t block = blocks.size() - 1;
   double seconds = 0;
   for (; !blocks[block].isLayer; --block)
-    seconds += links[block].cost.seconds();
-  if (double each = links[block].cost.seconds(); each > 0)
+    seconds += links[blocks[block].kind].cost.seconds();
+  if (double each = links[blocks[block].kind].cost.seconds(); each > 0)
     last -= std::llround(std::min(real(last - 1), seconds / each));
   // The extra layers go to the stages in turn, and to the last one last.
   std::vector<int64_t> counts(layout.parts(),
@@ -46,14 +48,14 @@ struct Sums {
 
 class Cutter {
 public:
-  Cutter(const Chain &chain, const Layout &layout, int64_t memoryBytes)
-      : pipeline(pipelineOf(chain.prices, layout)) {
-    measure(chain, layout);
+  Cutter(const PricedChain &priced, const Layout &layout, int64_t memoryBytes)
+      : pipeline(pipelineOf(priced.prices, layout)) {
+    measure(priced, layout);
     int64_t messageBytes =
-        std::ranges::max(chain.boundaries, {}, &Boundary::forwardBytes)
+        std::ranges::max(priced.chain.boundaries, {}, &Boundary::forwardBytes)
             .forwardBytes;
-    roomBytes = memoryBytes - chain.prices.cluster.device.reservedBytes -
-                overheadBytes(chain.prices) - 4 * messageBytes;
+    roomBytes = memoryBytes - priced.prices.cluster.device.reservedBytes -
+                overheadBytes(priced.prices) - 4 * messageBytes;
   }
 
   std::vector<int64_t> run() && {
@@ -72,27 +74,26 @@ public:
   }
 
 private:
-  void measure(const Chain &chain, const Layout &layout) {
+  void measure(const PricedChain &priced, const Layout &layout) {
     bool defers = pipeline.lastPhase() == Phase::Weights, hasLayer = false;
-    const std::vector<const BucketCost *> &buckets = chain.bucketCosts(layout);
-    const std::vector<Chain::Link> &kept = chain.links(Recompute::None, defers),
-                                   &replayed =
-                                       chain.links(layout.recompute, defers);
-    const std::vector<Block> &blocks = chain.prices.program.blocks;
+    const std::vector<BucketCost> &buckets = priced.bucketCosts(layout);
+    const std::vector<Chain::Link> &links =
+        priced.chain.links(layout.recompute, defers);
+    const std::vector<Block> &blocks = priced.prices.program.blocks;
     sums.reserve(blocks.size() + 1);
     for (size_t i = 0; i < blocks.size(); ++i) {
       if (blocks[i].isLayer && std::exchange(hasLayer, true)) {
         sums.push_back(sums.back());
         temporaryBytes.push_back(0);
       }
-      const Chain::Link &link = (blocks[i].isLayer ? replayed : kept)[i];
+      const Chain::Link &link = links[blocks[i].kind];
       Sums &sum = sums.back();
       sum.seconds += link.cost.seconds();
-      sum.fixedBytes += link.cost.portBytes;
+      sum.fixedBytes += pipeline.microBatches * link.cost.portBytes;
       sum.savedBytes += link.cost.savedBytes + link.cost.savedLongerBytes;
       int64_t temporary = link.cost.temporaryBytes;
       for (const BucketUse &use : link.buckets) {
-        const BucketCost &bucket = *buckets[use.bucket];
+        const BucketCost &bucket = buckets[use.bucket];
         sum.fixedBytes += bucket.memory.totalBytes();
         temporary += 2 * (bucket.gatheredBytes + bucket.unscatteredBytes);
       }
@@ -169,9 +170,9 @@ private:
 
 } // namespace
 
-std::vector<int64_t> cutByCost(const Chain &chain, const Layout &layout,
+std::vector<int64_t> cutByCost(const PricedChain &priced, const Layout &layout,
                                int64_t memoryBytes) {
-  return Cutter(chain, layout, memoryBytes).run();
+  return Cutter(priced, layout, memoryBytes).run();
 }
 
 } // namespace kerf::planner

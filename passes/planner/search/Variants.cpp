@@ -12,10 +12,10 @@ namespace kerf::planner {
 static constexpr int64_t kMostLayersToCutEveryWay = 8;
 
 static std::vector<std::vector<int64_t>>
-listCuts(const Chain &chain, const Layout &layout, int64_t memoryBytes) {
+listCuts(const PricedChain &priced, const Layout &layout, int64_t memoryBytes) {
   if (!layout.stages.empty())
     return {layout.stages};
-  int64_t layers = chain.prices.program.layers();
+  int64_t layers = priced.prices.program.layers();
   std::vector<std::vector<int64_t>> cuts = {cutEvenly(layers, layout.parts())};
   if (layout.pp == 1)
     return cuts;
@@ -35,8 +35,8 @@ listCuts(const Chain &chain, const Layout &layout, int64_t memoryBytes) {
     }
     return cuts;
   }
-  if (auto cut = layout.chunks > 1 ? cutSparingLast(chain, layout)
-                                   : cutByCost(chain, layout, memoryBytes);
+  if (auto cut = layout.chunks > 1 ? cutSparingLast(priced, layout)
+                                   : cutByCost(priced, layout, memoryBytes);
       cut != cuts.front())
     cuts.push_back(std::move(cut));
   return cuts;
@@ -44,13 +44,13 @@ listCuts(const Chain &chain, const Layout &layout, int64_t memoryBytes) {
 
 /// Raises `kept` as far as memory allows. Says whether the result may be fast
 /// enough.
-static bool keepMostLayers(const Chain &chain, Layout layout,
+static bool keepMostLayers(const PricedChain &priced, Layout layout,
                            const SlottedTimetable &timetable, Limits limits,
                            std::optional<Simulation> &simulation) {
   for (int64_t low = 0, high = std::ranges::max(layout.stages);
        high - low > 1;) {
     layout.kept = (low + high) / 2;
-    Simulation tried(chain, layout);
+    Simulation tried(priced, layout);
     bool fits = tried.peakBytes(timetable) <= limits.bytes;
     (fits ? low : high) = layout.kept;
     if (fits)
@@ -61,26 +61,27 @@ static bool keepMostLayers(const Chain &chain, Layout layout,
   return true;
 }
 
-VariantResult priceVariant(const Chain &chain, Layout layout, const Pins &pins,
-                           Timetables &timetables, Limits limits) {
+VariantResult priceVariant(const PricedChain &priced, Layout layout,
+                           const Pins &pins, Timetables &timetables,
+                           Limits limits) {
   VariantResult result;
   Layout keeping = layout;
   keeping.kept = 1;
   bool keepsSome = !pins.kept && layout.recompute != Recompute::None &&
-                   !whyCannotRun(chain.prices.program, keeping);
-  for (std::vector<int64_t> &cut : listCuts(chain, layout, limits.bytes)) {
+                   !whyCannotRun(priced.prices.program, keeping);
+  for (std::vector<int64_t> &cut : listCuts(priced, layout, limits.bytes)) {
     layout.stages = std::move(cut);
-    std::optional<Simulation> simulation(std::in_place, chain, layout);
+    std::optional<Simulation> simulation(std::in_place, priced, layout);
     if (!keepsSome && simulation->leastSeconds() >= limits.seconds)
       continue;
     const SlottedTimetable &timetable =
-        timetables.of(pipelineOf(chain.prices, layout));
+        timetables.of(pipelineOf(priced.prices, layout));
     if (simulation->peakBytes(timetable) > limits.bytes) {
       result.lacksMemory = true;
       continue;
     }
     if ((keepsSome &&
-         !keepMostLayers(chain, layout, timetable, limits, simulation)) ||
+         !keepMostLayers(priced, layout, timetable, limits, simulation)) ||
         simulation->leastSeconds() >= limits.seconds)
       continue;
     if (Plan plan = simulation->play(timetable);
@@ -92,9 +93,9 @@ VariantResult priceVariant(const Chain &chain, Layout layout, const Pins &pins,
   return result;
 }
 
-Plan findSmallestVariant(const Chain &chain, const Pins &pins,
+Plan findSmallestVariant(const PricedChain &priced, const Pins &pins,
                          Timetables &timetables) {
-  const PriceList &prices = chain.prices;
+  const PriceList &prices = priced.prices;
   // No other schedule holds less than the first.
   Layout layout = prices.layout;
   std::tie(layout.schedule, layout.chunks) =
@@ -112,9 +113,9 @@ Plan findSmallestVariant(const Chain &chain, const Pins &pins,
       if (smallest && whyCannotRun(prices.program, variant))
         continue;
       for (std::vector<int64_t> &cut :
-           listCuts(chain, variant, prices.cluster.device.memoryBytes)) {
+           listCuts(priced, variant, prices.cluster.device.memoryBytes)) {
         variant.stages = std::move(cut);
-        Simulation simulation(chain, variant);
+        Simulation simulation(priced, variant);
         if (int64_t bytes = simulation.peakBytes(timetable);
             !smallest || bytes < leastBytes) {
           leastBytes = bytes;
@@ -125,7 +126,7 @@ Plan findSmallestVariant(const Chain &chain, const Pins &pins,
   return smallest->play(timetable);
 }
 
-Plan polishStages(const Chain &chain, Plan plan, const Pins &pins,
+Plan polishStages(const PricedChain &priced, Plan plan, const Pins &pins,
                   Timetables &timetables, int64_t memoryBytes) {
   if (pins.stages)
     return plan;
@@ -136,19 +137,19 @@ Plan polishStages(const Chain &chain, Plan plan, const Pins &pins,
     layout.stages.clear();
     layout.kept = pins.kept.value_or(0);
     for (layout.chunks = 2;
-         layout.parts() <= chain.prices.program.layers() &&
+         layout.parts() <= priced.prices.program.layers() &&
          layout.chunks * layout.parts() * plan.microBatches <= kBudget;
          ++layout.chunks)
-      if (!whyCannotRun(chain.prices.program, layout))
-        plan = priceVariant(chain, layout, pins, timetables,
+      if (!whyCannotRun(priced.prices.program, layout))
+        plan = priceVariant(priced, layout, pins, timetables,
                             {plan.stepSeconds, memoryBytes})
                    .fastest.value_or(plan);
   }
   int64_t parts = plan.layout.parts();
-  int64_t tries =
-      kBudget / (parts * plan.microBatches + std::ssize(chain.boundaries));
+  int64_t tries = kBudget / (parts * plan.microBatches +
+                             std::ssize(priced.chain.program.blocks));
   const SlottedTimetable &timetable =
-      timetables.of(pipelineOf(chain.prices, plan.layout));
+      timetables.of(pipelineOf(priced.prices, plan.layout));
   // The nearest parts first, until a whole round of moves has failed.
   int64_t moves = parts * (parts - 1);
   for (int64_t move = 0, failed = 0; failed < moves && tries > 0;
@@ -160,7 +161,7 @@ Plan polishStages(const Chain &chain, Plan plan, const Pins &pins,
     Layout layout = plan.layout;
     --layout.stages[from];
     ++layout.stages[to];
-    Simulation simulation(chain, layout);
+    Simulation simulation(priced, layout);
     if (simulation.leastSeconds() >= plan.stepSeconds ||
         simulation.peakBytes(timetable) > memoryBytes)
       continue;

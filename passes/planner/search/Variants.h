@@ -22,17 +22,18 @@ struct VariantResult {
   /// Whether some cut might have been fast enough, but was too large.
   bool lacksMemory = false;
 };
-VariantResult priceVariant(const Chain &chain, Layout layout, const Pins &pins,
-                           Timetables &timetables, Limits limits);
+VariantResult priceVariant(const PricedChain &priced, Layout layout,
+                           const Pins &pins, Timetables &timetables,
+                           Limits limits);
 
 /// The variant that needs the least memory.
-Plan findSmallestVariant(const Chain &chain, const Pins &pins,
+Plan findSmallestVariant(const PricedChain &priced, const Pins &pins,
                          Timetables &timetables);
 
 /// Tries each number of chunks, and then moves single layers between the stages
 /// for as long as that makes the plan faster. The first cuts see only the
 /// slowest stage, and not the bubbles.
-Plan polishStages(const Chain &chain, Plan plan, const Pins &pins,
+Plan polishStages(const PricedChain &priced, Plan plan, const Pins &pins,
                   Timetables &timetables, int64_t memoryBytes);
 
 } // namespace kerf::planner

@@ -72,7 +72,7 @@ protected:
   }
 
   /// The least time of a variant over its cuts and kept layers, if any fits.
-  std::optional<double> bruteForce(const Chain &chain, Layout layout) {
+  std::optional<double> bruteForce(const PricedChain &chain, Layout layout) {
     std::optional<double> least;
     const SlottedTimetable &timetable =
         timetables.of(pipelineOf(chain.prices, layout));
@@ -102,9 +102,9 @@ protected:
 
 TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
   Pins pins;
-  Placements placements;
+  Placements placements(program);
   Relaxations relaxations(program, cluster, pins, placements);
-  Bounds bounds(program, cluster, pins);
+  Bounds bounds(program, cluster, pins, placements);
   std::optional<double> fastest;
   for (int64_t used : listDeviceCounts(cluster, pins))
     for (const Layout &layout : listLayouts(program, cluster, pins, used)) {

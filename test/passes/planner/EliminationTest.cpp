@@ -15,6 +15,14 @@ struct Problem {
   std::vector<int> sizes;
   std::vector<CostTable> tables;
 
+  std::vector<const CostTable *> pointers() const {
+    std::vector<const CostTable *> all;
+    all.reserve(tables.size());
+    for (const CostTable &table : tables)
+      all.push_back(&table);
+    return all;
+  }
+
   double costOf(const std::vector<int> &values) const {
     double total = 0;
     for (const CostTable &table : tables) {
@@ -47,7 +55,9 @@ Problem drawProblem(unsigned seed, double forbiddenShare) {
   for (int count = below(14); count-- > 0;) {
     int a = below(problem.sizes.size()), b = below(problem.sizes.size());
     CostTable &table = problem.tables.emplace_back();
-    table.variables = a == b ? std::vector{a} : std::vector{a, b};
+    table.variables = {a};
+    if (a != b)
+      table.variables.push_back(b);
     for (int entry = problem.sizes[a] * (a == b ? 1 : problem.sizes[b]);
          entry-- > 0;)
       table.costs.push_back(below(100) < 100 * forbiddenShare ? kInfinity
@@ -60,7 +70,7 @@ TEST(Elimination, EqualsBruteForce) {
   for (unsigned seed = 0; seed < 500; ++seed) {
     Problem problem = drawProblem(seed, 0.15);
     std::optional<std::vector<int>> values =
-        minimize(problem.sizes, problem.tables);
+        minimize(problem.sizes, problem.pointers());
     EXPECT_EQ(values ? problem.costOf(*values) : kInfinity,
               problem.bruteForce())
         << "seed " << seed;
@@ -72,7 +82,7 @@ TEST(Elimination, AGraphThatIsTooWideStillGetsANearlyBestAnswer) {
   for (unsigned seed = 0; seed < 200; ++seed) {
     Problem problem = drawProblem(seed, 0);
     std::optional<std::vector<int>> values =
-        minimize(problem.sizes, problem.tables, /*mostEntries=*/4);
+        minimize(problem.sizes, problem.pointers(), /*mostEntries=*/4);
     ASSERT_TRUE(values);
     found += problem.costOf(values.value_or(std::vector<int>()));
     best += problem.bruteForce();
