@@ -106,10 +106,9 @@ static void giveToWinner(Derivative &d, Predicate wins) {
   for (unsigned i : {0, 1})
     d.give(i, [&] {
       Indexed self = d.operand(i), other = d.operand(1 - i);
-      Indexed tie = d.select(d.compare(Predicate::Eq, self, other),
-                             d.number(0.5), d.number(0));
-      return d.mul(d.cotangent(),
-                   d.select(d.compare(wins, self, other), d.number(1), tie));
+      Indexed dy = d.cotangent(), isTie = d.compare(Predicate::Eq, self, other);
+      Indexed share = d.select(isTie, d.mul(dy, d.number(0.5)), d.number(0));
+      return d.select(d.compare(wins, self, other), dy, share);
     });
 }
 
@@ -180,6 +179,11 @@ void SelectOp::differentiate(Derivative &d) {
 void chainRule(Operation *function, Derivative &d) {
   Builder builder(function);
   d.give(0, [&] {
+    // Its result, which the next op mostly saves anyway, says where the slope
+    // is zero. There even an infinite gradient must stop, as in PyTorch.
+    if (isa<ReluOp>(function))
+      return d.select(d.compare(Predicate::Gt, d.result(), d.number(0)),
+                      d.cotangent(), d.number(0));
     return d.map<ChainOp>(
         {d.operand(0), d.cotangent()},
         builder.getNamedAttr(

@@ -53,9 +53,6 @@ private:
     if (auto update = dyn_cast<UpdateOp>(op))
       op->setOperand(
           0, shardOf(update.getParameter().getDefiningOp<ParameterOp>()));
-    // Even a parameter that nothing uses is loaded, so that it can be saved.
-    if (auto parameter = dyn_cast<ParameterOp>(op))
-      shardOf(parameter);
     return success();
   }
 

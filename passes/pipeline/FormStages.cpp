@@ -28,6 +28,9 @@ public:
         stages(pipeline.stages), parts(pipeline.parts()) {}
 
   void run() && {
+    for (auto parameter : main.getOps<ParameterOp>())
+      if (llvm::none_of(parameter->getUsers(), llvm::IsaPred<dist::ShardOp>))
+        loadWhole(parameter);
     for (int64_t index = 0; index < pipeline.stages; ++index)
       createFunctions(index);
     for (Operation &op : main.front())
@@ -53,6 +56,15 @@ public:
 
 private:
   Stage &stageOf(int64_t part) { return stages[pipeline.stageOf(part)]; }
+
+  /// Even a parameter that nothing reads is loaded, so that it can be saved.
+  static void loadWhole(ParameterOp parameter) {
+    OpBuilder builder(parameter->getNextNode());
+    builder.create<dist::ShardOp>(
+        parameter.getLoc(), parameter.getType(), parameter,
+        builder.getAttr<dist::ShardingAttr>(
+            Sharding::replicated(parameter.getType().getRank())));
+  }
 
   void createFunctions(int64_t stage) {
     stages[stage].index = stage;

@@ -225,7 +225,11 @@ private:
     if (isa<OutputOp, AssignOp>(op)) {
       Value value = op.getOperand(0);
       int share = ops.lookup(returnedAs(value).getDefiningOp());
-      program.decisions[program.ops[share].decision].isOutput = true;
+      planner::Decision &decision =
+          program.decisions[program.ops[share].decision];
+      decision.isOutput = true;
+      if (isa<AssignOp>(op))
+        decision.barred = defaultIndices(typeOf(value).getRank());
       program.ports.push_back({resolve(value.getDefiningOp()).first, share, 0});
     }
     if (!isa<func::CallOp, PullOp>(op) || op.hasAttr(kSetupAttr))

@@ -19,15 +19,25 @@ def write_cluster(devices, bandwidth):
     return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
 
 
-def check(graph, devices, layout, mode="train", dtype="f32", tolerance=TOLERANCE, links=FAST_LINKS):
+def check(
+    graph,
+    devices,
+    layout,
+    mode="train",
+    dtype="f32",
+    tolerance=TOLERANCE,
+    links=FAST_LINKS,
+    dropout="off",
+    run_flags="",
+):
     graph.save("model")
     cluster = write_cluster(devices, links)
     kerf(
         f"plan model --cluster {cluster} --batch {graph.batch} --layout {layout} "
-        f"--mode {mode} --dtype {dtype} --top 1 -o plan.json"
+        f"--mode {mode} --dtype {dtype} --dropout {dropout} --top 1 -o plan.json"
     )
     kerf("compile model --plan plan.json -o model.kerf")
-    files = "--weights model --inputs model/inputs.safetensors"
+    files = f"--weights model --inputs model/inputs.safetensors {run_flags}"
     if mode == "train":
         losses = run_as_planned(f"{files} --gradients out.safetensors")
         assert losses == pytest.approx([graph.loss], rel=tolerance)

@@ -22,12 +22,19 @@ FUNCTIONS = {
     "silu": F.silu,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "abs": torch.abs,
+    "floor": torch.floor,
+    "erf": torch.erf,
+    "expm1": torch.expm1,
+    "log1p": torch.log1p,
     "neg": torch.neg,
     "add": torch.add,
     "sub": torch.sub,
     "mul": torch.mul,
     "div": torch.div,
     "max": torch.maximum,
+    "min": torch.minimum,
+    "pow": torch.pow,
     "select": torch.where,
     "copy": torch.clone,
 }
@@ -60,6 +67,7 @@ class Graph:
         self.batch = batch
         self.random = torch.Generator().manual_seed(seed)
         self.lines, self.inputs, self.parameters = [], {}, {}
+        self.functions, self.buffers = {}, {}
         self.loss = self.output = None
 
     def define(self, text, tensor):
@@ -86,6 +94,36 @@ class Graph:
         tensor = (self.draw(shape) * scale).float().double().requires_grad_(not frozen)
         self.parameters[name] = tensor
         return self.define(f'parameter "{name}" normal(1.0) {"frozen" * frozen} : RESULT', tensor)
+
+    def buffer(self, *shape):
+        name = f"b{len(self.buffers)}"
+        tensor = self.buffers[name] = self.draw(shape).float().double().exp()
+        return self.define(f'parameter "{name}" constant(1.0) buffer : RESULT', tensor)
+
+    def assign(self, value, buffer):
+        self.lines.append(f"graph.assign {value.name} to {buffer.name} : {value.type}")
+
+    def call(self, layer, *operands):
+        """Calls `layer(graph, *operands)`, which returns a list, as a function of the model."""
+        arguments = [Value(f"%a{i}", value.tensor) for i, value in enumerate(operands)]
+        outer, self.lines = self.lines, []
+        results = layer(self, *arguments)
+        body, self.lines = self.lines, outer
+        given, returned = (", ".join(value.type for value in some) for some in (operands, results))
+        signature = ", ".join(f"{value.name}: {value.type}" for value in arguments)
+        body.append(f"return {', '.join(value.name for value in results)} : {returned}")
+        self.functions[f"private @{layer.__name__}({signature}) -> ({returned})"] = body
+        names = ", ".join(value.name for value in operands)
+        return self.define_all(
+            f"call @{layer.__name__}({names}) : ({given}) -> RESULT", [v.tensor for v in results]
+        )
+
+    def define_all(self, text, tensors):
+        name = f"%v{len(self.lines)}"
+        values = [Value(f"{name}#{i}", tensor) for i, tensor in enumerate(tensors)]
+        types = f"({', '.join(value.type for value in values)})"
+        self.lines.append(f"{name}:{len(values)} = {text.replace('RESULT', types)}")
+        return values
 
     def constant(self, values):
         tensor = torch.tensor(values, dtype=torch.float64)
@@ -154,6 +192,61 @@ class Graph:
         rows = F.embedding(ids.tensor, table.tensor, padding_idx=frozen_row)
         return self.op("embedding", [table, ids], rows, tail)
 
+    def take(self, spec, x, positions):
+        (table, named), result = spec.split("->")[0].split(","), spec.split("->")[1]
+        (picked,) = set(table) - set(result)
+        chosen = F.one_hot(positions.tensor, x.shape[table.index(picked)])
+        rows = torch.einsum(
+            f"{table},{named}{picked}->{result}", x.tensor, chosen.to(x.tensor.dtype)
+        )
+        return self.op(f'take "{spec}"', [x, positions], rows)
+
+    def scatter(self, spec, rows, positions, size):
+        (given, named), table = spec.split("->")[0].split(","), spec.split("->")[1]
+        (picked,) = set(table) - set(given)
+        chosen = F.one_hot(positions.tensor, size).double()
+        sums = torch.einsum(f"{given},{named}{picked}->{table}", rows.tensor, chosen)
+        return self.op(f'scatter "{spec}"', [rows, positions], sums)
+
+    def cumsum(self, x, dim):
+        return self.define(f"cumsum {x.name} dim {dim} : RESULT", x.tensor.cumsum(dim))
+
+    def detach(self, x):
+        return self.define(f"detach {x.name} : RESULT", x.tensor.detach())
+
+    def sliding(self, name, spec, operands, result, **attributes):
+        tail = " ".join(f"{key} {json.dumps(value)}" for key, value in attributes.items())
+        return self.op(f'{name} "{spec}"', operands, result, tail)
+
+    def convolution(self, x, outputs, size, groups=1, order="bohw", **steps):
+        """From [batch, channels, height, width] to the result's indices in `order`."""
+        batch, channels, *area = x.shape
+        grouped = [groups, outputs // groups, channels // groups, *size]
+        weight = self.parameter(*grouped[groups == 1 :], scale=math.prod(grouped[2:]) ** -0.5)
+        y = F.conv2d(x.tensor, weight.tensor.view(outputs, *grouped[2:]), groups=groups, **steps)
+        steps = {"along": "hw", "taps": "ij"} | steps
+        if groups == 1:
+            y = aligned(y, "bohw", order)
+            return self.sliding("convolution", f"bchw,ocij->{order}", [x, weight], y, **steps)
+        x = self.reshape(x, batch, groups, channels // groups, *area)
+        split = y.unflatten(1, (groups, -1))
+        split = self.sliding("convolution", "bgchw,gocij->bgohw", [x, weight], split, **steps)
+        return self.reshape(split, *y.shape)
+
+    def max_pool(self, x, size, ceil_mode=False, **steps):
+        y = F.max_pool2d(x.tensor, size, ceil_mode=ceil_mode, **steps)
+        return self.sliding("max_pool", "bchw->bchw", [x], y, along="hw", size=size, **steps)
+
+    def batch_norm(self, x):
+        """Of [batch, channels, …]: the result, the mean and the unbiased variance."""
+        mean, variance = (torch.zeros(x.shape[1], dtype=torch.float64) for _ in range(2))
+        y = F.batch_norm(x.tensor, mean, variance, training=True, momentum=1.0, eps=1e-2)
+        spec = f"{LETTERS[: len(x.shape)]}->b"
+        return self.define_all(
+            f'graph.batch_norm "{spec}" {x.name} epsilon 1.0e-2 : ({x.type}) -> RESULT',
+            [y, mean, variance],
+        )
+
     def softmax(self, x):
         return self.op("softmax", [x], x.tensor.softmax(-1))
 
@@ -202,9 +295,14 @@ class Graph:
     def save(self, folder):
         folder = Path(folder)
         folder.mkdir(exist_ok=True)
-        body = "".join(f"  {line}\n" for line in self.lines)
-        (folder / "model.mlir").write_text(f"func.func @main() {{\n{body}  return\n}}\n")
-        for name, tensors in (("model", self.parameters), ("inputs", self.inputs)):
+        functions = self.functions | {"@main()": [*self.lines, "return"]}
+        (folder / "model.mlir").write_text(
+            "".join(
+                f"func.func {head} {{\n" + "".join(f"  {line}\n" for line in body) + "}\n"
+                for head, body in functions.items()
+            )
+        )
+        for name, tensors in (("model", self.parameters | self.buffers), ("inputs", self.inputs)):
             narrow = {
                 k: t.detach().float() if t.is_floating_point() else t for k, t in tensors.items()
             }

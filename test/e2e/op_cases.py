@@ -1,6 +1,9 @@
 """Small models that together use every op of the graph dialect, and random ones."""
 
+import itertools
 import random
+
+import torch.nn.functional as F
 
 from graphs import LETTERS, Graph
 
@@ -13,9 +16,10 @@ def functions(g):
     x = g.linear(g.input(5, 19), 35)
     positive = g.map("add", g.map("mul", x, x), g.constant(0.5))
     total = g.map("neg", x)
-    for name in ("exp", "sin", "cos", "tanh", "sigmoid", "relu", "silu", "gelu", "gelu_tanh"):
+    smooth = ("exp", "expm1", "erf", "sin", "cos", "tanh", "sigmoid", "silu", "gelu", "gelu_tanh")
+    for name in (*smooth, "relu"):
         total = g.map("add", total, g.map("mul", g.map(name, x), g.parameter(35, scale=0.3)))
-    for name in ("log", "sqrt", "rsqrt"):
+    for name in ("log", "log1p", "sqrt", "rsqrt"):
         total = g.map("add", total, g.map("mul", g.map(name, positive), g.parameter(35)))
     return total
 
@@ -26,7 +30,12 @@ def arithmetic(g):
     quotient = g.map("div", a, rows, spec="bsh,s->bsh")
     chosen = g.map("select", g.compare("gt", a, b), g.map("sub", quotient, b), g.parameter())
     ramp = g.map("mul", g.to_float(g.iota(10)), g.parameter(10, scale=0.1, frozen=True))
-    return g.map("max", chosen, g.map("add", b, ramp))
+    clamped = g.map("min", g.map("max", chosen, g.map("add", b, ramp)), g.parameter(10))
+    # A negative base with an even, an odd and a zero exponent; a base of zero; both trained.
+    whole = g.map("pow", a, g.constant([float(i % 4) for i in range(10)]))
+    powers = g.map("add", whole, g.map("pow", g.map("relu", b), g.map("exp", g.parameter(10))))
+    steps = g.map("mul", g.map("floor", a), g.detach(b))
+    return g.map("add", g.map("add", clamped, g.map("abs", steps)), g.map("tanh", powers))
 
 
 def einsums(g):
@@ -83,11 +92,79 @@ def attention(g):
     return g.attention(queries, g.linear(memory, 3, 16), g.linear(memory, 3, 16), causal=False)
 
 
-CASES = [functions, arithmetic, einsums, reductions, rearrangements, rows, tokens, attention]
+def lookups(g):
+    x = g.linear(g.input(7, 4, sequence=True), 6)
+    counts = g.cumsum(g.input(7, below=2, sequence=True), 1)
+    x = g.map("add", g.cumsum(x, 1), g.take("vh,bs->bsh", g.parameter(8, 6), counts))
+    gathered = g.take("bvh,bih->bih", x, g.input(5, 6, below=7))
+    last = g.take("bvh,b->bh", x, g.input(below=7))
+    joined = g.map("mul", gathered, last, spec="bih,bh->bih")
+    summed = g.scatter("bih,bi->bvh", g.linear(joined, 9), g.input(5, below=3), 3)
+    # Two slices and a sum are a concatenation.
+    return g.map("add", g.slice(summed, 2, 0, 15), g.slice(g.slice(x, 1, 0, 3), 2, -9, 15))
+
+
+def convolutions(g):
+    x = g.map("tanh", g.convolution(g.input(3, 11, 19), 4, (3, 3), padding=(1, 1)))
+    x = g.convolution(x, 6, (2, 3), groups=2, stride=(2, 1), padding=(1, 2), dilation=(1, 2))
+    x = g.convolution(g.map("tanh", x), 5, (3, 2), order="bhwo", stride=(2, 3), padding=(0, 1))
+    # Channels last, causal along one dimension, and each channel on its own.
+    weight = g.parameter(5, 3)
+    lines = F.pad(x.tensor.flatten(0, 1).mT, (2, 0))
+    y = F.conv1d(lines, weight.tensor[:, None], groups=5).mT.unflatten(0, x.shape[:2])
+    return g.sliding(
+        "convolution", "bhwc,cj->bhwc", [x, weight], y, along="w", taps="j", padding=[2]
+    )
+
+
+def pools(g):
+    # After a ReLU and a broadcast, a window's maxima are often equal.
+    x = g.map("relu", g.linear(g.input(3, 4), 9, 5))
+    x = g.reshape(g.map("copy", x, spec="bchw->bchwr", shape=(*x.shape, 2)), g.batch, 3, 9, 10)
+    x = g.map("add", x, g.map("sub", (nudge := g.parameter(9, 10)), g.detach(nudge)))
+    x = g.max_pool(x, (3, 3), stride=(2, 1), padding=(1, 1))
+    x = g.max_pool(g.map("neg", x), (2, 2), ceil_mode=True, stride=(1, 2), dilation=(1, 2))
+
+    steps = {"stride": (1, 2), "padding": (1, 0)}
+    taps = F.unfold(x.tensor, (3, 2), **steps).view(g.batch, 3, 3, 2, 4, 2)
+    windows = g.sliding("windows", "bchw->bcijhw", [x], taps, along="hw", taps="ij", **steps)
+    mean = g.reduce("mean", "bcijhw->bchw", windows)
+    assert mean.tensor.allclose(F.avg_pool2d(x.tensor, (3, 2), **steps))
+    odd = mean.tensor[:, :, 1::2]
+    x = g.sliding(
+        "windows", "bchw->bchw", [mean], odd, along="h", taps="_", stride=[2], padding=[-1]
+    )
+
+    # A transposed convolution.
+    terms = g.einsum("bchw,coij->boijhw", x, weight := g.parameter(3, 2, 3, 3))
+    spread = F.pad(terms.tensor[..., None, :, None], (0, 1, 0, 0, 0, 1)).flatten(-2).flatten(-3, -2)
+    shifted = spread.new_zeros(g.batch, 2, 3, 3, 3, 3)
+    for i, j in itertools.product(range(3), repeat=2):
+        shifted[:, :, i, j] = F.pad(spread[:, :, i, j], (j, 1, i, 1))[..., 1:4, 1:4]
+    back = {"padding": (-1, -1), "dilation": (-1, -1), "spacing": (2, 2)}
+    terms = g.sliding("windows", "boijhw->boijhw", [terms], shifted, along="hw", taps="ij", **back)
+    y = g.reduce("sum", "boijhw->bohw", terms)
+    assert y.tensor.allclose(F.conv_transpose2d(x.tensor, weight.tensor, stride=2, padding=1))
+    return y
+
+
+CASES = [
+    functions,
+    arithmetic,
+    einsums,
+    reductions,
+    rearrangements,
+    rows,
+    tokens,
+    attention,
+    lookups,
+    convolutions,
+    pools,
+]
 
 
 # The others compare values or cancel them, so that one rounding changes the answer.
-BF16_CASES = [functions, einsums, rows, tokens, attention]
+BF16_CASES = [functions, einsums, rows, tokens, attention, lookups, convolutions]
 
 
 def build(case, batch=4):

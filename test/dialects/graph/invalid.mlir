@@ -341,3 +341,35 @@ func.func @f(%x: tensor<2x3xf32>, %at: tensor<4xi32>) {
   graph.take "av,i->ai" %x, %at : (tensor<2x3xf32>, tensor<4xi32>) -> tensor<2x5xf32>
   return
 }
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>, %at: tensor<4xi32>) {
+  // expected-error @+1 {{needs a letter for each index}}
+  graph.take "a_,i->ai" %x, %at : (tensor<2x8xf32>, tensor<4xi32>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>, %at: tensor<4xi32>) {
+  // expected-error @+1 {{needs positions with the indices "j", and any others of "aj"}}
+  graph.take "av,i->aj" %x, %at : (tensor<2x8xf32>, tensor<4xi32>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>, %at: tensor<8xi32>) {
+  // expected-error @+1 {{needs exactly one index of "uv" that "ai" lacks}}
+  graph.scatter "ai,i->uv" %x, %at : (tensor<2x8xf32>, tensor<8xi32>) -> tensor<2x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<2x8xf32>) {
+  // expected-error @+1 {{sums along dimension 2 of 2}}
+  graph.cumsum %x dim 2 : tensor<2x8xf32>
+  return
+}

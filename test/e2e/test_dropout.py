@@ -1,0 +1,144 @@
+"""Dropout draws one mask whatever the layout, and another for each site, step and seed."""
+
+import itertools
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from graph_check import check
+from graphs import Graph
+from harness import TINY_GPT2, kerf, kerf_json, on_cpus, refused, write_json
+from op_cases import BF16_TOLERANCE
+
+
+def threefry(key, counter):
+    """The first word of Threefry-2x32-13, for counters below 2³²."""
+    keys = np.array([*key, key[0] ^ key[1] ^ 0x1BD11BDA], np.uint32)
+    x, y = counter.astype(np.uint32), np.zeros_like(counter, np.uint32)
+    for turn in range(13):
+        if turn % 4 == 0:
+            x, y = x + keys[turn // 4 % 3], y + keys[(turn // 4 + 1) % 3] + turn // 4
+        bits = (13, 15, 26, 6, 17, 29, 16, 24)[turn % 8]
+        x = x + y
+        y = (y << bits | y >> 32 - bits) ^ x
+    return x
+
+
+def kept(shape, rate, site, step=1, seed=0):
+    first = ((seed * 0x9E3779B97F4A7C15 >> 32) + step) % 2**32
+    bits = threefry((first, site), np.arange(math.prod(shape))).view(np.int32)
+    return torch.from_numpy(bits >= int(rate * 2**32) - 2**31).view(shape)
+
+
+class Dropping(Graph):
+    """PyTorch computes it with the masks of the first step."""
+
+    sites = 0
+
+    def dropout(self, x, rate):
+        mask = kept(x.shape, rate, self.sites)
+        self.sites += 1
+        return self.define(f"dropout {x.name} rate {rate} : RESULT", x.tensor * mask / (1 - rate))
+
+
+def layer(g, x, up, down):
+    hidden = g.dropout(g.map("gelu", g.einsum("bsi,ih->bsh", x, up)), 0.5)
+    return [g.map("add", x, g.dropout(g.einsum("bsh,hi->bsi", hidden, down), 0.25))]
+
+
+def network():
+    g = Dropping(batch=4)
+    x = g.dropout(g.linear(g.input(7, 3, sequence=True), 6), 0.5)
+    for _ in range(2):
+        (x,) = g.call(layer, x, g.parameter(6, 9, scale=0.4), g.parameter(9, 6, scale=0.4))
+    return g.finish(g.linear(g.dropout(x, 0.5), 5))
+
+
+@pytest.mark.parametrize(
+    ("devices", "layout"),
+    [
+        (1, "micro=4,recompute=none"),
+        (2, "dp=2,micro=1,recompute=full"),
+        (2, "tp=2,scheme=1d,recompute=selective"),
+        (4, "tp=4,scheme=2d,micro=1"),
+        (6, "cp=3,tp=2,sp=on,micro=2"),
+        (2, "pp=2,micro=1,schedule=zero-bubble,recompute=full"),
+    ],
+)
+def test_every_layout_draws_the_mask_of_one_device(devices, layout):
+    check(network(), devices, layout, dropout="config")
+
+
+def test_dropout_in_bf16():
+    check(network(), 2, "tp=2", dtype="bf16", tolerance=BF16_TOLERANCE, dropout="config")
+
+
+def test_the_reference_is_the_published_generator():
+    assert threefry((0, 0), np.arange(1)).tolist() == [0x9D1C5EC6]
+
+
+def shift(g, x, offset):
+    return [g.map("add", x, g.dropout(g.map("add", g.detach(x), offset), 0.25))]
+
+
+def test_masks_keep_their_share_and_are_independent():
+    size, rate = 1 << 14, 0.25
+    g = Dropping(batch=1)
+    x = g.input(size)
+    for _ in range(2):
+        (x,) = g.call(shift, x, g.parameter(size))
+    g.finish(x).save("model")
+    kerf("compile model --cluster cpu:1 --dropout config -o model.kerf")
+    masks = []
+    for step, seed in ((1, 0), (2, 0), (1, 1)):
+        kerf(
+            f"run model.kerf --weights model --inputs model/inputs.safetensors --steps {step} "
+            f"--seed {seed} --gradients g"
+        )
+        for site, gradient in enumerate(load_file("g").values()):
+            masks.append(gradient != 0)
+            assert masks[-1].equal(kept([size], rate, site, step, seed))
+    # Four standard deviations of a mean of so many coins.
+    margin = 4 * 0.5 / math.sqrt(size)
+    for mask in masks:
+        assert mask.float().mean() == pytest.approx(1 - rate, abs=margin)
+    for a, b in [*itertools.combinations(masks, 2), (masks[0][1:], masks[0][:-1])]:
+        assert (a & b).float().mean() == pytest.approx((1 - rate) ** 2, abs=margin)
+
+
+def test_a_mask_is_not_saved():
+    network().save("model")
+    off, on = (
+        kerf_json(f"estimate model --cluster cpu:1 --batch 64 --layout micro=64 --dropout {mode}")
+        for mode in ("off", "config")
+    )
+    # The keys take a little, but less than the smallest mask would at a byte an element.
+    assert on["memory"]["activation_bytes"] - off["memory"]["activation_bytes"] < 64 * 7 * 6
+
+
+def test_it_is_off_by_default_with_a_note_and_the_plan_remembers():
+    network().save("model")
+    assert "asks for dropout" in kerf("plan model --cluster cpu:1 -o plan.json").stderr
+    assert "random_bits" not in kerf("compile model --plan plan.json --stop-after plan").stdout
+    refused("compile model --plan plan.json --dropout config -o m", "--dropout contradicts")
+
+    assert kerf("plan model --cluster cpu:1 --dropout config -o plan.json").stderr == ""
+    assert json.loads(Path("plan.json").read_text())["request"]["dropout"] == "config"
+    forward = kerf("compile model --mode forward --dropout config --stop-after prepare")
+    assert forward.stderr == ""
+    assert "random_bits" not in forward.stdout
+
+
+@pytest.mark.parametrize("layout", ["tp=2,cp=2,sp=on,recompute=full", "dp=2,pp=2,micro=1"])
+def test_a_config_model_drops_alike_when_cut(layout):
+    model = f"{write_json('config.json', TINY_GPT2)} --batch 4 --seq 9"
+    dropped = kerf_json(f"verify {model} {on_cpus(layout)} --dropout config")
+    assert dropped["equal"]
+    assert (
+        "graph.random_bits" in kerf(f"compile {model} --dropout config --stop-after prepare").stdout
+    )
