@@ -15,9 +15,11 @@ using format::Segment;
 using format::Segments;
 
 constexpr int64_t kTileKeys = 64;
+/// Longer than any sequence.
+constexpr int64_t kNoWindow = int64_t{1} << 48;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-/// Consecutive tokens of one head, as element offsets into an operand.
+/// Consecutive tokens of one head, counted in an operand's rows.
 struct Rows {
   int64_t first, stride, count;
 };
@@ -31,30 +33,45 @@ struct QueryBlock {
   int64_t statistics;
 };
 
+/// A dense f32 matrix with rows of `size` numbers, padded with zeros.
+struct Block {
+  float *data = nullptr;
+  int64_t size = 0;
+
+  int64_t width() const { return roundUp(size, kColumnMultiple); }
+  float *row(int64_t index) const { return data + index * width(); }
+};
+
 /// What one thread needs to work on one kv head of one row of the batch.
 ///
-/// Operands are copied to dense f32 blocks of `width` columns, which costs
-/// little beside the products and takes care of bf16 and of strides. A name
-/// that ends in T is a transposed block, `[width, kLanes]`.
+/// Operands are copied to blocks, which costs little beside the products and
+/// takes care of bf16 and of strides. A name that ends in T is a transposed
+/// block, `[width, kLanes]`.
 class Head {
 public:
   /// With null `memory`, this only measures.
   Head(const Attention &op, int64_t index, float *memory, bool forGradient)
-      : op(op), batch(index / op.kvHeads), kvHead(index % op.kvHeads),
-        width(roundUp(op.headSize, kColumnMultiple)) {
-    auto take = [&](int64_t count) {
-      float *block = memory ? memory + floats : nullptr;
-      floats += count;
+      : op(op), batch(index / op.kvHeads), kvHead(index % op.kvHeads) {
+    auto take = [&](int64_t rows, int64_t size) {
+      Block block{memory ? memory + floats : nullptr, size};
+      floats += rows * block.width();
       return block;
     };
-    for (float **block : {&q, &qT, &dOut, &dOutT, &result, &resultT})
-      *block = take(kLanes * width);
-    for (float **block : {&scores, &dScores})
-      *block = take(kTileKeys * kLanes);
-    for (float **block : {&k, &v})
-      *block = take(op.keys * width);
-    for (float **block : {&dk, &dv})
-      *block = take(forGradient ? op.keys * width : 0);
+    int64_t keySize = op.headSize, valueSize = op.valueSize();
+    int64_t gradientKeys = forGradient ? op.keys : 0;
+    q = take(kLanes, keySize);
+    qT = take(kLanes, keySize).data;
+    dOut = take(kLanes, valueSize);
+    dOutT = take(kLanes, valueSize).data;
+    out = take(kLanes, valueSize);
+    dq = take(kLanes, keySize);
+    resultT = take(kLanes, std::max(keySize, valueSize)).data;
+    scores = take(kTileKeys, kLanes).data;
+    dScores = take(kTileKeys, kLanes).data;
+    k = take(op.keys, keySize);
+    v = take(op.keys, valueSize);
+    dk = take(gradientKeys, keySize);
+    dv = take(gradientKeys, valueSize);
   }
 
   int64_t memoryFloats() const { return floats; }
@@ -66,40 +83,39 @@ public:
 
   void forward(const AttentionOperands &at, const Segment &queries,
                int64_t member) {
-    QueryBlock block = queryBlock(queries, member);
-    loadBlock(q, qT, at.q, block, op.scale);
-    std::fill_n(resultT, width * kLanes, 0);
+    QueryBlock block = loadQueries(at, queries, member);
+    std::fill_n(resultT, out.width() * kLanes, 0);
     // Finite, so that a lane that sees no key never computes ∞ - ∞.
     std::array<float, kLanes> maximum, sum = {};
     maximum.fill(std::numeric_limits<float>::lowest());
 
     forEachTile(at, block, [&](int64_t key, ScoreTile tile) {
-      multiplyByBlock(scores, k + key * width, qT, tile);
-      kernels.softmax(tile, maximum.data(), sum.data(), resultT, op.headSize);
-      addToResult(v + key * width, scores, tile);
+      multiplyByBlock(scores, k, key, qT, tile);
+      kernels.softmax(tile, maximum.data(), sum.data(), resultT, out.size);
+      drop(scores, key, tile);
+      addToResult(v, key, scores, tile);
     });
 
     float *logSumExp = static_cast<float *>(at.logSumExp) + block.statistics;
     for (int64_t i = 0; i < block.rows.count; ++i)
       logSumExp[i] = maximum[i] + std::log(sum[i]);
-    transpose(result, resultT, width, kLanes);
-    store(at.out, result, block.rows,
+    transpose(out.data, resultT, out.width(), kLanes);
+    store(at.out, out, block.rows,
           [&](int64_t i) { return sum[i] == 0 ? 0 : 1 / sum[i]; });
   }
 
   void clearKeyGradients() {
-    std::fill_n(dk, op.keys * width, 0);
-    std::fill_n(dv, op.keys * width, 0);
+    for (const Block &sums : {dk, dv})
+      std::fill(sums.data, sums.row(op.keys), 0);
   }
 
   /// Writes the block's `dq`, and adds to the head's `dk` and `dv`.
   void backward(const AttentionGradOperands &at, const Segment &queries,
                 int64_t member) {
-    QueryBlock block = queryBlock(queries, member);
-    loadBlock(q, qT, at.forward.q, block, op.scale);
-    loadBlock(dOut, dOutT, at.dOut, block, 1);
-    load(result, at.forward.out, block.rows);
-    std::fill_n(resultT, width * kLanes, 0);
+    QueryBlock block = loadQueries(at.forward, queries, member);
+    loadTransposed(dOut, dOutT, at.dOut, block.rows, 1);
+    load(out, at.forward.out, block.rows);
+    std::fill_n(resultT, dq.width() * kLanes, 0);
 
     // With ∞, a lane that is no query or sees no key has probabilities of 0.
     std::array<float, kLanes> logSumExp, delta = {};
@@ -109,29 +125,30 @@ public:
     for (int64_t i = 0; i < block.rows.count; ++i) {
       if (saved[i] != -kInfinity)
         logSumExp[i] = saved[i];
-      delta[i] = dot(dOut + i * width, result + i * width);
+      delta[i] = dot(dOut.row(i), out.row(i), out.width());
     }
 
     forEachTile(at.forward, block, [&](int64_t key, ScoreTile tile) {
-      multiplyByBlock(scores, k + key * width, qT, tile);
-      multiplyByBlock(dScores, v + key * width, dOutT, tile);
+      multiplyByBlock(scores, k, key, qT, tile);
+      multiplyByBlock(dScores, v, key, dOutT, tile);
+      drop(dScores, key, tile);
       kernels.softmaxGradient(tile, dScores, logSumExp.data(), delta.data());
-      addToResult(k + key * width, dScores, tile);
-      kernels.multiply({scores, kLanes, 1, dOut, dv + key * width, tile.keys,
-                        width, block.rows.count, true});
-      kernels.multiply({dScores, kLanes, 1, q, dk + key * width, tile.keys,
-                        width, block.rows.count, true});
+      drop(scores, key, tile);
+      addToResult(k, key, dScores, tile);
+      kernels.multiply({scores, kLanes, 1, dOut.data, dv.row(key), tile.keys,
+                        dv.width(), block.rows.count, true});
+      kernels.multiply({dScores, kLanes, 1, q.data, dk.row(key), tile.keys,
+                        dk.width(), block.rows.count, true});
     });
 
-    transpose(result, resultT, width, kLanes);
-    store(at.dq, result, block.rows, [&](int64_t) { return op.scale; });
+    transpose(dq.data, resultT, dq.width(), kLanes);
+    store(at.dq, dq, block.rows, [&](int64_t) { return op.scale; });
   }
 
   void addKeyGradients(const Head &other) {
-    for (int64_t i = 0; i < op.keys * width; ++i) {
-      dk[i] += other.dk[i];
-      dv[i] += other.dv[i];
-    }
+    for (auto [sums, terms] : {std::pair{dk, other.dk}, {dv, other.dv}})
+      std::transform(sums.data, sums.row(op.keys), terms.data, sums.data,
+                     std::plus());
   }
 
   void storeKeyGradients(const AttentionGradOperands &at) const {
@@ -141,18 +158,22 @@ public:
 
 private:
   Rows keyRows() const {
-    int64_t stride = op.kvHeads * op.headSize;
-    return {batch * op.keys * stride + kvHead * op.headSize, stride, op.keys};
+    return {batch * op.keys * op.kvHeads + kvHead, op.kvHeads, op.keys};
   }
 
-  /// `member` says which of the heads that share this kv head.
-  QueryBlock queryBlock(const Segment &queries, int64_t member) const {
+  /// Fills `q`, `qT` and `seeds`. `member` says which of the heads that share
+  /// this kv head.
+  QueryBlock loadQueries(const AttentionOperands &at, const Segment &queries,
+                         int64_t member) {
     int64_t first = queries.localStart, head = kvHead * op.group + member;
     int64_t heads = op.kvHeads * op.group;
-    return {queries.start,
-            {((batch * op.queries + first) * heads + head) * op.headSize,
-             heads * op.headSize, queries.count},
-            (batch * heads + head) * op.queries + first};
+    Rows rows{(batch * op.queries + first) * heads + head, heads,
+              queries.count};
+    loadTransposed(q, qT, at.q, rows, op.scale);
+    for (int64_t i = 0; op.seeds && i < rows.count; ++i)
+      seeds[i] =
+          static_cast<const uint32_t *>(at.seeds)[rows.first + i * rows.stride];
+    return {queries.start, rows, (batch * heads + head) * op.queries + first};
   }
 
   /// Visits runs of the keys that some query of the block sees. A hidden key
@@ -163,78 +184,87 @@ private:
       return !at.keyMask ||
              static_cast<const int32_t *>(at.keyMask)[batch * op.keys + key];
     };
+    int64_t window = op.window > 0 ? op.window : kNoWindow;
     int64_t end = op.causal
                       ? std::min(op.keys, block.position + block.rows.count)
                       : op.keys;
-    for (int64_t key = 0; key < end;) {
+    for (int64_t key = std::max<int64_t>(block.position - window + 1, 0);
+         key < end;) {
       int64_t count = 0;
       while (count < kTileKeys && key + count < end && visible(key + count))
         ++count;
       if (count > 0)
         visit(key, ScoreTile{scores, count,
-                             op.causal ? key - block.position : -kTileKeys});
+                             op.causal ? key - block.position : -kTileKeys,
+                             window, op.softcap});
       key += std::max<int64_t>(count, 1);
     }
   }
 
-  /// `target[keys, kLanes] = keyed[keys, headSize] · blockT`.
-  void multiplyByBlock(float *target, const float *keyed, const float *blockT,
-                       ScoreTile tile) const {
-    kernels.multiply({keyed, width, 1, blockT, target, tile.keys, kLanes,
-                      op.headSize, false});
+  /// `target[keys, kLanes] = keyed[keys, size] · blockT`, from `key` on.
+  void multiplyByBlock(float *target, Block keyed, int64_t key,
+                       const float *blockT, ScoreTile tile) const {
+    kernels.multiply({keyed.row(key), keyed.width(), 1, blockT, target,
+                      tile.keys, kLanes, keyed.size, false});
   }
 
-  /// `resultT += keyed[keys, headSize]ᵀ · weights[keys, kLanes]`.
-  void addToResult(const float *keyed, const float *weights,
+  /// `resultT += keyed[keys, size]ᵀ · weights[keys, kLanes]`, from `key` on.
+  void addToResult(Block keyed, int64_t key, const float *weights,
                    ScoreTile tile) const {
-    kernels.multiply({keyed, 1, width, weights, resultT, op.headSize, kLanes,
-                      tile.keys, true});
+    kernels.multiply({keyed.row(key), 1, keyed.width(), weights, resultT,
+                      keyed.size, kLanes, tile.keys, true});
   }
 
-  float dot(const float *a, const float *b) const {
+  void drop(float *values, int64_t key, ScoreTile tile) const {
+    if (op.seeds)
+      kernels.drop(values, key, tile.keys, seeds.data(),
+                   AttentionDropout(op.dropout));
+  }
+
+  static float dot(const float *a, const float *b, int64_t count) {
     float sum = 0;
 #pragma omp simd reduction(+ : sum)
-    for (int64_t d = 0; d < width; ++d)
+    for (int64_t d = 0; d < count; ++d)
       sum += a[d] * b[d];
     return sum;
   }
 
-  void load(float *target, const void *operand, Rows rows,
+  void load(Block block, const void *operand, Rows rows,
             float scale = 1) const {
-    for (int64_t i = 0; i < rows.count; ++i, target += width) {
-      int64_t first = rows.first + i * rows.stride;
+    for (int64_t i = 0; i < rows.count; ++i) {
+      int64_t first = (rows.first + i * rows.stride) * block.size;
+      float *target = block.row(i);
       if (op.type == format::DType::F32)
         std::transform(static_cast<const float *>(operand) + first,
-                       static_cast<const float *>(operand) + first +
-                           op.headSize,
+                       static_cast<const float *>(operand) + first + block.size,
                        target, [&](float x) { return x * scale; });
       else
-        for (int64_t d = 0; d < op.headSize; ++d)
+        for (int64_t d = 0; d < block.size; ++d)
           target[d] =
               scale * format::fromBFloat16(
                           static_cast<const uint16_t *>(operand)[first + d]);
-      std::fill(target + op.headSize, target + width, 0);
+      std::fill(target + block.size, block.row(i + 1), 0);
     }
   }
 
-  void loadBlock(float *target, float *targetT, const void *operand,
-                 const QueryBlock &block, float scale) const {
-    load(target, operand, block.rows, scale);
-    std::fill(target + block.rows.count * width, target + kLanes * width, 0);
-    transpose(targetT, target, kLanes, width);
+  void loadTransposed(Block block, float *blockT, const void *operand,
+                      Rows rows, float scale) const {
+    load(block, operand, rows, scale);
+    std::fill(block.row(rows.count), block.row(kLanes), 0);
+    transpose(blockT, block.data, kLanes, block.width());
   }
 
-  void store(void *operand, const float *source, Rows rows,
-             auto &&scaleOfRow) const {
-    for (int64_t i = 0; i < rows.count; ++i, source += width) {
-      int64_t first = rows.first + i * rows.stride;
+  void store(void *operand, Block block, Rows rows, auto &&scaleOfRow) const {
+    for (int64_t i = 0; i < rows.count; ++i) {
+      int64_t first = (rows.first + i * rows.stride) * block.size;
+      const float *source = block.row(i);
       float scale = scaleOfRow(i);
       if (op.type == format::DType::F32)
-        std::transform(source, source + op.headSize,
+        std::transform(source, source + block.size,
                        static_cast<float *>(operand) + first,
                        [=](float x) { return x * scale; });
       else
-        std::transform(source, source + op.headSize,
+        std::transform(source, source + block.size,
                        static_cast<uint16_t *>(operand) + first,
                        [=](float x) { return format::toBFloat16(x * scale); });
     }
@@ -242,12 +272,14 @@ private:
 
   const Attention &op;
   const TileKernels &kernels = tileKernels();
-  int64_t batch, kvHead, width;
+  int64_t batch, kvHead;
   int64_t floats = 0;
-  /// `q` is scaled. `result` is the output going forward, and `dq` going back.
-  float *q{}, *qT{}, *dOut{}, *dOutT{}, *result{}, *resultT{};
+  /// `q` is scaled.
+  Block q, dOut, out, dq, k, v, dk, dv;
+  /// `resultT` is the output going forward, and `dq` going back.
+  float *qT{}, *dOutT{}, *resultT{};
   float *scores{}, *dScores{};
-  float *k{}, *v{}, *dk{}, *dv{};
+  std::array<uint32_t, kLanes> seeds = {};
 };
 
 Segments cutIntoBlocks(const Segments &positions) {

@@ -3,7 +3,9 @@
 
 #include "runtime/cpu/Tiles.h"
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
@@ -83,22 +85,45 @@ KERF_INLINE float exponential(float x) {
   return x < -70 ? 0 : series * std::bit_cast<float>(power);
 }
 
-KERF_INLINE void hideMasked(ScoreTile scores) {
+/// Near 0, where 1 - e^x would lose its digits, this is Taylor's series.
+KERF_INLINE float hyperbolicTangent(float x) {
+  float square = x * x, series = 62.0F / 2835;
+  series = series * square - 17.0F / 315;
+  series = series * square + 2.0F / 15;
+  series = series * square - 1.0F / 3;
+  float e = exponential(-2 * std::fabs(x));
+  return square < 0.09F ? x + x * square * series
+                        : std::copysign((1 - e) / (1 + e), x);
+}
+
+KERF_INLINE void capAndHide(ScoreTile scores) {
+  if (scores.softcap > 0) {
+    float inverse = 1 / scores.softcap;
+#pragma omp simd
+    for (int64_t i = 0; i < scores.keys * kLanes; ++i)
+      scores.values[i] =
+          scores.softcap * hyperbolicTangent(scores.values[i] * inverse);
+  }
   for (int64_t key = 0; key < scores.keys; ++key) {
-    if (scores.diagonal + key <= 0)
+    auto laneAt = [&](int64_t offset) {
+      return static_cast<int>(
+          std::clamp<int64_t>(scores.diagonal + key + offset, 0, kLanes));
+    };
+    int first = laneAt(0), end = laneAt(scores.window);
+    if (first == 0 && end == kLanes)
       continue;
     float *row = scores.values + key * kLanes;
-    auto hidden = static_cast<int>(scores.diagonal + key);
 #pragma omp simd
     for (int lane = 0; lane < kLanes; ++lane)
-      row[lane] =
-          lane < hidden ? -std::numeric_limits<float>::infinity() : row[lane];
+      row[lane] = lane < first || lane >= end
+                      ? -std::numeric_limits<float>::infinity()
+                      : row[lane];
   }
 }
 
 KERF_INLINE void softmax(ScoreTile scores, float *maximum, float *sum,
                          float *result, int64_t headSize) {
-  hideMasked(scores);
+  capAndHide(scores);
   float *end = scores.values + scores.keys * kLanes;
   alignas(64) float highest[kLanes], rescale[kLanes], total[kLanes];
   std::memcpy(highest, maximum, sizeof highest);
@@ -128,14 +153,29 @@ KERF_INLINE void softmax(ScoreTile scores, float *maximum, float *sum,
 
 KERF_INLINE void softmaxGradient(ScoreTile scores, float *gradient,
                                  const float *logSumExp, const float *delta) {
-  hideMasked(scores);
+  capAndHide(scores);
+  float inverse = scores.softcap > 0 ? 1 / scores.softcap : 0;
   for (int64_t row = 0; row < scores.keys * kLanes; row += kLanes)
 #pragma omp simd
     for (int lane = 0; lane < kLanes; ++lane) {
-      float p = exponential(scores.values[row + lane] - logSumExp[lane]);
+      float score = scores.values[row + lane];
+      float p = exponential(score - logSumExp[lane]);
+      // The slope of tanh is 1 - tanh². A hidden score must not make it ∞.
+      float capped = p > 0 ? score * inverse : 0;
       scores.values[row + lane] = p;
-      gradient[row + lane] = p * (gradient[row + lane] - delta[lane]);
+      gradient[row + lane] =
+          p * (gradient[row + lane] - delta[lane]) * (1 - capped * capped);
     }
+}
+
+KERF_INLINE void drop(float *values, int64_t firstKey, int64_t keys,
+                      const uint32_t *seeds, AttentionDropout dropout) {
+  for (int64_t key = firstKey; key < firstKey + keys; ++key, values += kLanes)
+#pragma omp simd
+    for (int lane = 0; lane < kLanes; ++lane)
+      values[lane] *= dropout.keeps(seeds[lane], static_cast<uint32_t>(key))
+                          ? dropout.scale
+                          : 0;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -148,7 +188,10 @@ KERF_INLINE void softmaxGradient(ScoreTile scores, float *gradient,
             TARGET { softmax(scores, maximum, sum, result, headSize); },       \
         [](ScoreTile scores, float *gradient, const float *logSumExp,          \
            const float *delta)                                                 \
-            TARGET { softmaxGradient(scores, gradient, logSumExp, delta); }    \
+            TARGET { softmaxGradient(scores, gradient, logSumExp, delta); },   \
+        [](float *values, int64_t firstKey, int64_t keys,                      \
+           const uint32_t *seeds, AttentionDropout dropout)                    \
+            TARGET { drop(values, firstKey, keys, seeds, dropout); }           \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

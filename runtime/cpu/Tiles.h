@@ -7,7 +7,7 @@
 #ifndef KERF_RUNTIME_CPU_TILES_H
 #define KERF_RUNTIME_CPU_TILES_H
 
-#include <cstdint>
+#include "runtime/AttentionDropout.h"
 
 namespace kerf::runtime::cpu {
 
@@ -26,11 +26,13 @@ struct TileProduct {
   bool accumulate;
 };
 
-/// `[keys, kLanes]`. Row r is hidden from the lanes before `diagonal + r`.
+/// `[keys, kLanes]`. Row r is seen by `window` lanes from `diagonal + r` on.
 struct ScoreTile {
   float *values;
   int64_t keys;
-  int64_t diagonal;
+  int64_t diagonal, window;
+  /// Unless 0, a score x counts as softcap·tanh(x / softcap).
+  float softcap;
 };
 
 struct TileKernels {
@@ -46,6 +48,10 @@ struct TileKernels {
   /// with the scores', p·(g - delta).
   void (*softmaxGradient)(ScoreTile scores, float *gradient,
                           const float *logSumExp, const float *delta);
+
+  /// Applies dropout to `[keys, kLanes]` values, with a seed for each lane.
+  void (*drop)(float *values, int64_t firstKey, int64_t keys,
+               const uint32_t *seeds, AttentionDropout dropout);
 };
 
 /// `KERF_MAX_VECTOR_BITS` (128 or 256) narrows the choice, so that one machine

@@ -35,12 +35,17 @@ void *advance(const void *address, int64_t bytes) {
 std::vector<CudnnCall> cutIntoCudnnCalls(const format::Attention &op,
                                          const format::Segments &positions) {
   using enum CudnnCall::Mask;
-  // cuDNN masks only the end of a row of keys, and `keyMask` may hide any.
-  if (op.type != format::DType::BF16 || op.keyMask || op.headSize % 8 != 0)
+  // cuDNN masks only the end of a row of keys, and `keyMask` may hide any. Its
+  // dropout has another generator.
+  if (op.type != format::DType::BF16 || op.keyMask || op.seeds ||
+      op.softcap > 0 || op.headSize % 8 != 0 || op.valueSize() % 8 != 0)
     return {};
 
   std::vector<CudnnCall> calls;
   for (auto [position, first, count] : positions) {
+    // A window hangs on the diagonal, which ends at the last key.
+    if (op.window > 0 && position + count > op.keys)
+      return {};
     if (count == op.queries && position == 0) {
       calls.push_back({0, count, op.keys, op.causal ? TopLeft : None});
       continue;
@@ -97,19 +102,25 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
 
   // The workspace holds this call's statistics, which cuDNN before 9.26 reads
   // only when dense, then its dk and dv, and then cuDNN's own.
-  int64_t heads = op.kvHeads * op.group, keyElements = op.kvHeads * op.headSize;
+  int64_t heads = op.kvHeads * op.group;
+  int64_t keyElements = op.kvHeads * op.headSize,
+          valueElements = op.kvHeads * op.valueSize();
   bool isPart = call.queries < op.queries;
   int64_t statisticsBytes =
       isPart ? aligned(op.batch * heads * call.queries * kStatisticBytes) : 0;
   int64_t gradientBytes =
-      adds ? aligned(op.batch * call.keys * keyElements * kElementBytes) : 0;
+      adds ? aligned(op.batch * call.keys *
+                     std::max(keyElements, valueElements) * kElementBytes)
+           : 0;
   int64_t ownBytes = statisticsBytes + 2 * gradientBytes;
   device.reserveWorkspace(ownBytes + planned.workspaceBytes);
 
   return [=, this, &planned](const AttentionGradOperands &whole) {
     cudaStream_t stream = device.compute();
     void *workspace = device.workspace();
-    int64_t skipped = call.firstQuery * heads * op.headSize * kElementBytes;
+    auto fromFirstQuery = [&](const void *address, int64_t size) {
+      return advance(address, call.firstQuery * heads * size * kElementBytes);
+    };
     void *statistics =
         advance(whole.forward.logSumExp, call.firstQuery * kStatisticBytes);
     auto copyStatistics = [&](void *target, int64_t targetQueries,
@@ -122,8 +133,8 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
     };
 
     AttentionGradOperands at = whole;
-    at.forward.q = advance(whole.forward.q, skipped);
-    at.forward.out = advance(whole.forward.out, skipped);
+    at.forward.q = fromFirstQuery(whole.forward.q, op.headSize);
+    at.forward.out = fromFirstQuery(whole.forward.out, op.valueSize());
     at.forward.logSumExp = isPart ? workspace : statistics;
     if (!backward) {
       planned.run(at, advance(workspace, ownBytes));
@@ -132,17 +143,18 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
       return;
     }
 
-    at.dOut = advance(whole.dOut, skipped);
-    at.dq = advance(whole.dq, skipped);
+    at.dOut = fromFirstQuery(whole.dOut, op.valueSize());
+    at.dq = fromFirstQuery(whole.dq, op.headSize);
     if (isPart)
       copyStatistics(workspace, call.queries, statistics, op.queries);
     if (adds) {
       at.dk = advance(workspace, statisticsBytes);
       at.dv = advance(at.dk, gradientBytes);
     } else if (call.keys < op.keys) {
-      for (void *gradient : {at.dk, at.dv})
+      for (auto [gradient, elements] :
+           {std::pair{at.dk, keyElements}, {at.dv, valueElements}})
         check(cudaMemsetAsync(gradient, 0,
-                              op.batch * op.keys * keyElements * kElementBytes,
+                              op.batch * op.keys * elements * kElementBytes,
                               stream),
               "zero memory");
     }
@@ -151,11 +163,12 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
       return;
     // A kernel's arguments are all of a pointer's size.
     auto size = [](int64_t value) { return std::bit_cast<void *>(value); };
-    for (auto [sum, part] : {std::pair{whole.dk, at.dk}, {whole.dv, at.dv}})
+    for (auto [sum, part, elements] : {std::tuple{whole.dk, at.dk, keyElements},
+                                       {whole.dv, at.dv, valueElements}})
       adder->launch(0,
                     std::array{sum, part, size(op.batch),
-                               size(call.keys * keyElements),
-                               size(op.keys * keyElements)},
+                               size(call.keys * elements),
+                               size(op.keys * elements)},
                     stream);
   };
 }

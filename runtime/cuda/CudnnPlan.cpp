@@ -23,7 +23,10 @@ using Tensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 /// order in memory.
 void describe(const Tensor &tensor, Operand operand,
               const format::Attention &op, const CudnnCall &call) {
-  int64_t heads = op.kvHeads * op.group, size = op.headSize;
+  int64_t heads = op.kvHeads * op.group;
+  bool holdsValues =
+      operand == V || operand == DV || operand == Out || operand == DOut;
+  int64_t size = holdsValues ? op.valueSize() : op.headSize;
   int64_t rows = call.queries, storedRows = op.queries;
   if (operand == K || operand == V || operand == DK || operand == DV) {
     heads = op.kvHeads;
@@ -57,6 +60,9 @@ std::shared_ptr<Graph> makeGraph(const format::Attention &op,
         .set_causal_mask(call.mask == CudnnCall::Mask::TopLeft)
         .set_causal_mask_bottom_right(call.mask ==
                                       CudnnCall::Mask::BottomRight);
+    // Like the window, this bound counts the key on the diagonal.
+    if (op.window > 0)
+      attributes.set_diagonal_band_left_bound(static_cast<int>(op.window));
     return attributes;
   };
   if (backward) {
@@ -87,6 +93,10 @@ std::string spell(const format::Attention &op, const CudnnCall &call,
        << op.batch << ", " << call.queries << " of " << op.queries
        << " queries, " << call.keys << " of " << op.keys << " keys, "
        << op.kvHeads << " x " << op.group << " heads of size " << op.headSize
+       << (op.otherValueSize
+               ? ", values of size " + std::to_string(op.valueSize())
+               : "")
+       << (op.window > 0 ? ", window " + std::to_string(op.window) : "")
        << " and scale " << std::setprecision(9) << op.scale
        << (backward && call.gradientKeys != op.keys ? ", into scratch" : "");
   return text.str();

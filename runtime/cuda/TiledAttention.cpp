@@ -1,5 +1,6 @@
 #include "runtime/cuda/TiledAttention.h"
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/cuda/Nvrtc.h"
 
 #include <algorithm>
@@ -17,8 +18,12 @@ constexpr int64_t kSide = 16, kTile = 64, kWidestSlice = 128;
 
 int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+int64_t widestHead(const format::Attention &op) {
+  return std::max(op.headSize, op.valueSize());
+}
+
 int64_t countSlices(const format::Attention &op) {
-  return divideUp(op.headSize, kWidestSlice);
+  return divideUp(widestHead(op), kWidestSlice);
 }
 
 std::vector<std::string> compilerOptions(const format::Attention &op,
@@ -38,14 +43,20 @@ std::vector<std::string> compilerOptions(const format::Attention &op,
   define("KV_HEADS", op.kvHeads);
   define("GROUP", op.group);
   define("HEAD_SIZE", op.headSize);
+  define("VALUE_SIZE", op.valueSize());
   define("SCALE", op.scale);
   define("CAUSAL", op.causal);
+  define("WINDOW", op.window);
+  define("SOFTCAP", op.softcap);
+  AttentionDropout dropout(op.dropout);
+  define("DROP_THRESHOLD", dropout.threshold);
+  define("KEPT_SCALE", dropout.scale);
   define("FRONT_POSITION", positions.front().start);
   define("BACK_POSITION", positions.back().start);
   define("BACK", positions.back().localStart);
   define("SIDE", kSide);
   define("TILE", kTile);
-  define("SLICE", divideUp(op.headSize, countSlices(op) * kSide) * kSide);
+  define("SLICE", divideUp(widestHead(op), countSlices(op) * kSide) * kSide);
   return options;
 }
 
@@ -97,7 +108,8 @@ TiledAttention::prepare(const format::Attention &attention,
   Kernels &kernels = load(attention, positions, /*backward=*/false);
   return [this, &kernels](const AttentionOperands &at) {
     kernels.launch(
-        0, arguments(at.q, at.k, at.v, at.keyMask, at.out, at.logSumExp),
+        0,
+        arguments(at.q, at.k, at.v, at.keyMask, at.seeds, at.out, at.logSumExp),
         device.compute());
   };
 }
@@ -113,12 +125,13 @@ TiledAttention::prepare(const format::AttentionGrad &gradient,
     const AttentionOperands &at = grads.forward;
     void *deltas = device.workspace();
     kernels.launch(0,
-                   arguments(at.q, at.k, at.v, at.keyMask, at.out, at.logSumExp,
-                             grads.dOut, deltas, grads.dq),
+                   arguments(at.q, at.k, at.v, at.keyMask, at.seeds, at.out,
+                             at.logSumExp, grads.dOut, deltas, grads.dq),
                    device.compute());
     kernels.launch(1,
-                   arguments(at.q, at.k, at.v, at.keyMask, at.logSumExp,
-                             grads.dOut, deltas, grads.dk, grads.dv),
+                   arguments(at.q, at.k, at.v, at.keyMask, at.seeds,
+                             at.logSumExp, grads.dOut, deltas, grads.dk,
+                             grads.dv),
                    device.compute());
   };
 }

@@ -11,9 +11,15 @@ using Index = long long;
 
 constexpr int kQueries = KERF_QUERIES, kKeys = KERF_KEYS;
 constexpr int kKvHeads = KERF_KV_HEADS, kGroup = KERF_GROUP;
-constexpr int kHeads = kKvHeads * kGroup, kHeadSize = KERF_HEAD_SIZE;
+constexpr int kHeads = kKvHeads * kGroup;
+constexpr int kHeadSize = KERF_HEAD_SIZE, kValueSize = KERF_VALUE_SIZE;
 constexpr float kScale = KERF_SCALE;
 constexpr bool kCausal = KERF_CAUSAL;
+/// 0 switches each of these off.
+constexpr int kWindow = KERF_WINDOW;
+constexpr float kSoftcap = KERF_SOFTCAP;
+constexpr unsigned kDropThreshold = KERF_DROP_THRESHOLD;
+constexpr float kKeptScale = KERF_KEPT_SCALE;
 /// The queries are two runs of a sequence: those before kBack, which may be
 /// none, and the rest. Each run starts at its position.
 constexpr int kBack = KERF_BACK;
@@ -53,20 +59,21 @@ __device__ int ownRow(int i) { return threadIdx.y + i * kSide; }
 __device__ int ownColumn(int j) { return threadIdx.x + j * kSide; }
 __device__ int flatThread() { return threadIdx.y * kSide + threadIdx.x; }
 
-/// One head of a [batch, Length, Heads, kHeadSize] tensor, from row `first` on.
-/// It reads as zero past its edges.
-template <int Length, int Heads>
+/// One head of a [batch, Length, Heads, Size] tensor, from row `first` on. It
+/// reads as zero past its edges.
+template <int Length, int Heads, int Size>
 struct Rows {
+  static constexpr int kSize = Size;
   Element *tensor;
   Index batch;
   int head, first;
 
   __device__ bool has(int row, int column) const {
-    return first + row < Length && column < kHeadSize;
+    return first + row < Length && column < Size;
   }
   __device__ Element &at(int row, int column) const {
     Index position = batch * Length + first + row;
-    return tensor[(position * Heads + head) * kHeadSize + column];
+    return tensor[(position * Heads + head) * Size + column];
   }
   __device__ float load(int row, int column) const {
     return has(row, column) ? widen(at(row, column)) : 0.0f;
@@ -79,8 +86,10 @@ struct Rows {
           at(ownRow(i), column) = narrow(sums[i][j]);
   }
 };
-using QueryRows = Rows<kQueries, kHeads>;
-using KeyRows = Rows<kKeys, kKvHeads>;
+using QueryRows = Rows<kQueries, kHeads, kHeadSize>;
+using KeyRows = Rows<kKeys, kKvHeads, kHeadSize>;
+using OutRows = Rows<kQueries, kHeads, kValueSize>;
+using ValueRows = Rows<kKeys, kKvHeads, kValueSize>;
 
 /// The rows that this block owns; blockIdx.x counts [batch, Heads, tiles].
 template <int Length, int Heads>
@@ -104,10 +113,17 @@ __device__ int positionOf(int query) {
 __device__ bool sees(const int *keyMask, Index batch, int query, int key) {
   return query < kQueries && key < kKeys &&
          (!kCausal || key <= positionOf(query)) &&
+         (kWindow == 0 || positionOf(query) - key < kWindow) &&
          (!keyMask || keyMask[batch * kKeys + key]);
 }
 
-/// The number of keys that the tile of queries from `first` may see.
+/// The first key that the tile of queries from `first` may see.
+__device__ int firstKeySeenBy(int first) {
+  int key = positionOf(first) - kWindow + 1;
+  return kWindow > 0 && key > 0 ? key : 0;
+}
+
+/// The end of the keys that it may see.
 __device__ int keysSeenBy(int first) {
   int end = first + kTile < kQueries ? first + kTile : kQueries;
   int last = positionOf(end - 1);
@@ -121,6 +137,44 @@ __device__ int firstQueryToSee(int key) {
   if (key < kFrontPosition + kBack)
     return key - kFrontPosition;
   return key < kBackPosition ? kBack : kBack + (key - kBackPosition);
+}
+
+/// No query from here on sees the tile of keys from `first`.
+__device__ int queriesThatSee(int first) {
+  int last = first + kTile - 1;
+  if (kWindow == 0 || positionOf(kQueries - 1) - last < kWindow)
+    return kQueries;
+  return firstQueryToSee(last + kWindow);
+}
+
+__device__ float scoreOf(float dot) {
+  if constexpr (kSoftcap > 0)
+    return kSoftcap * tanhf(dot * kScale / kSoftcap);
+  else
+    return dot * kScale;
+}
+
+/// The derivative of `scoreOf`, from its result.
+__device__ float slopeAt(float score) {
+  if constexpr (kSoftcap > 0)
+    return kScale * (1 - (score / kSoftcap) * (score / kSoftcap));
+  else
+    return kScale;
+}
+
+__device__ unsigned mix(unsigned x) {
+  x = (x ^ x >> 16) * 0x85ebca6b;
+  x = (x ^ x >> 13) * 0xc2b2ae35;
+  return x ^ x >> 16;
+}
+
+/// What dropout multiplies a probability by, as `AttentionDropout` defines it.
+__device__ float keptShare(const unsigned *seeds, Index batch, int head,
+                           int query, int key) {
+  if (kDropThreshold == 0 || query >= kQueries)
+    return 1;
+  unsigned seed = seeds[(batch * kQueries + query) * kHeads + head];
+  return mix(seed + mix(key)) >> 8 < kDropThreshold ? 0.0f : kKeptScale;
 }
 
 // The kSide threads that share a row are neighbours in one warp.
@@ -141,7 +195,7 @@ __device__ void addDots(const A &a, const B &b, Scores &scores) {
   // The extra column spreads a tile's rows over the banks.
   __shared__ float left[kTile][kDepth + 1], right[kTile][kDepth + 1];
 #pragma unroll 1
-  for (int start = 0; start < kHeadSize; start += kDepth) {
+  for (int start = 0; start < A::kSize; start += kDepth) {
     __syncthreads();
     for (int e = flatThread(); e < kTile * kDepth; e += kThreads) {
       int row = e / kDepth, d = e % kDepth;
@@ -187,7 +241,7 @@ __device__ void addWeighted(const Scores &weights, const B &b, Sums &sums) {
 
 extern "C" __global__ void __launch_bounds__(kThreads)
     attention(Element *q, Element *k, Element *v, const int *keyMask,
-              Element *out, float *logSumExp) {
+              const unsigned *seeds, Element *out, float *logSumExp) {
   auto [batch, head, first] = Owner<kQueries, kHeads>();
   // Weights are kept relative to the largest score so far.
   Sums sums = {};
@@ -196,7 +250,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     x = hidden();
 
 #pragma unroll 1
-  for (int key = 0; key < keysSeenBy(first); key += kTile) {
+  for (int key = firstKeySeenBy(first); key < keysSeenBy(first); key += kTile) {
     Scores scores = {};
     addDots(QueryRows{q, batch, head, first},
             KeyRows{k, batch, head / kGroup, key}, scores);
@@ -205,14 +259,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       float peak = largest[i];
       for (int j = 0; j < kOwned; ++j) {
         bool seen = sees(keyMask, batch, first + ownRow(i), key + ownColumn(j));
-        scores[i][j] = seen ? scores[i][j] * kScale : hidden();
+        scores[i][j] = seen ? scoreOf(scores[i][j]) : hidden();
         peak = fmaxf(peak, scores[i][j]);
       }
       peak = rowMax(peak);
       float base = peak == hidden() ? 0.0f : peak, added = 0;
-      for (float &score : scores[i]) {
-        score = expf(score - base);
-        added += score;
+      for (int j = 0; j < kOwned; ++j) {
+        float weight = expf(scores[i][j] - base);
+        added += weight;
+        scores[i][j] = weight * keptShare(seeds, batch, head, first + ownRow(i),
+                                          key + ownColumn(j));
       }
       float shrink = expf(largest[i] - base);
       for (float &sum : sums[i])
@@ -220,7 +276,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       total[i] = total[i] * shrink + rowSum(added);
       largest[i] = peak;
     }
-    addWeighted(scores, KeyRows{v, batch, head / kGroup, key}, sums);
+    addWeighted(scores, ValueRows{v, batch, head / kGroup, key}, sums);
   }
 
 #pragma unroll
@@ -232,7 +288,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (query < kQueries && threadIdx.x == 0 && blockIdx.y == 0)
       logSumExp[statisticAt(batch, head, query)] = largest[i] + logf(total[i]);
   }
-  QueryRows{out, batch, head, first}.store(sums);
+  OutRows{out, batch, head, first}.store(sums);
 }
 
 #endif // KERF_FORWARD
@@ -241,15 +297,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 /// Also leaves each query's out · dOut in `deltas`, for `attentionKeyGrad`.
 extern "C" __global__ void __launch_bounds__(kThreads)
     attentionQueryGrad(Element *q, Element *k, Element *v, const int *keyMask,
-                       Element *out, const float *logSumExp, Element *dOut,
-                       float *deltas, Element *dq) {
+                       const unsigned *seeds, Element *out,
+                       const float *logSumExp, Element *dOut, float *deltas,
+                       Element *dq) {
   auto [batch, head, first] = Owner<kQueries, kHeads>();
-  QueryRows outRows{out, batch, head, first};
-  QueryRows dOutRows{dOut, batch, head, first};
+  OutRows outRows{out, batch, head, first};
+  OutRows dOutRows{dOut, batch, head, first};
   float delta[kOwned] = {}, base[kOwned] = {};
 #pragma unroll
   for (int i = 0; i < kOwned; ++i) {
-    for (int d = threadIdx.x; d < kHeadSize; d += kSide)
+    for (int d = threadIdx.x; d < kValueSize; d += kSide)
       delta[i] += outRows.load(ownRow(i), d) * dOutRows.load(ownRow(i), d);
     delta[i] = rowSum(delta[i]);
     if (int query = first + ownRow(i); query < kQueries) {
@@ -261,17 +318,20 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 
   Sums sums = {};
 #pragma unroll 1
-  for (int key = 0; key < keysSeenBy(first); key += kTile) {
+  for (int key = firstKeySeenBy(first); key < keysSeenBy(first); key += kTile) {
     KeyRows keyRows{k, batch, head / kGroup, key};
     Scores scores = {}, grads = {};
     addDots(QueryRows{q, batch, head, first}, keyRows, scores);
-    addDots(dOutRows, KeyRows{v, batch, head / kGroup, key}, grads);
+    addDots(dOutRows, ValueRows{v, batch, head / kGroup, key}, grads);
 #pragma unroll
     for (int i = 0; i < kOwned; ++i)
       for (int j = 0; j < kOwned; ++j) {
-        bool seen = sees(keyMask, batch, first + ownRow(i), key + ownColumn(j));
-        float weight = seen ? expf(scores[i][j] * kScale - base[i]) : 0.0f;
-        grads[i][j] = weight * (grads[i][j] - delta[i]) * kScale;
+        int query = first + ownRow(i), column = key + ownColumn(j);
+        float score = scoreOf(scores[i][j]);
+        float weight =
+            sees(keyMask, batch, query, column) ? expf(score - base[i]) : 0.0f;
+        float kept = keptShare(seeds, batch, head, query, column);
+        grads[i][j] = weight * (grads[i][j] * kept - delta[i]) * slopeAt(score);
       }
     addWeighted(grads, keyRows, sums);
   }
@@ -281,28 +341,34 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 /// Here a tile's rows are keys and its columns are queries.
 extern "C" __global__ void __launch_bounds__(kThreads)
     attentionKeyGrad(Element *q, Element *k, Element *v, const int *keyMask,
-                     const float *logSumExp, Element *dOut, const float *deltas,
-                     Element *dk, Element *dv) {
+                     const unsigned *seeds, const float *logSumExp,
+                     Element *dOut, const float *deltas, Element *dk,
+                     Element *dv) {
   auto [batch, kvHead, first] = Owner<kKeys, kKvHeads>();
   Sums keySums = {}, valueSums = {};
 #pragma unroll 1
   for (int head = kvHead * kGroup; head < (kvHead + 1) * kGroup; ++head) {
 #pragma unroll 1
-    for (int start = firstQueryToSee(first); start < kQueries; start += kTile) {
+    for (int start = firstQueryToSee(first); start < queriesThatSee(first);
+         start += kTile) {
       QueryRows queryRows{q, batch, head, start};
-      QueryRows dOutRows{dOut, batch, head, start};
+      OutRows dOutRows{dOut, batch, head, start};
       Scores weights = {}, grads = {};
       addDots(KeyRows{k, batch, kvHead, first}, queryRows, weights);
-      addDots(KeyRows{v, batch, kvHead, first}, dOutRows, grads);
+      addDots(ValueRows{v, batch, kvHead, first}, dOutRows, grads);
 #pragma unroll
       for (int j = 0; j < kOwned; ++j) {
         int query = start + ownColumn(j);
         Index at = statisticAt(batch, head, query < kQueries ? query : 0);
         float base = logSumExp[at], delta = deltas[at];
         for (int i = 0; i < kOwned; ++i) {
-          bool seen = sees(keyMask, batch, query, first + ownRow(i));
-          weights[i][j] = seen ? expf(weights[i][j] * kScale - base) : 0.0f;
-          grads[i][j] = weights[i][j] * (grads[i][j] - delta) * kScale;
+          int key = first + ownRow(i);
+          float score = scoreOf(weights[i][j]);
+          float weight =
+              sees(keyMask, batch, query, key) ? expf(score - base) : 0.0f;
+          float kept = keptShare(seeds, batch, head, query, key);
+          weights[i][j] = weight * kept;
+          grads[i][j] = weight * (grads[i][j] * kept - delta) * slopeAt(score);
         }
       }
       addWeighted(weights, dOutRows, valueSums);
@@ -310,7 +376,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
   }
   KeyRows{dk, batch, kvHead, first}.store(keySums);
-  KeyRows{dv, batch, kvHead, first}.store(valueSums);
+  ValueRows{dv, batch, kvHead, first}.store(valueSums);
 }
 
 #endif // KERF_BACKWARD

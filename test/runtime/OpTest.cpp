@@ -1,5 +1,6 @@
 // Every backend's GEMM and attention against plain loops in double precision.
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/Backend.h"
 #include "runtime/format/BFloat16.h"
 #include "runtime/format/Error.h"
@@ -45,43 +46,57 @@ struct Chunk {
 
 AttentionReference attend(const Attention &op, Chunk chunk, const Values &q,
                           const Values &k, const Values &v, const Values &dOut,
-                          const std::vector<int32_t> &mask) {
-  int64_t heads = op.kvHeads * op.group, size = op.headSize;
-  AttentionReference want{Values(q.size()), Values(q.size() / size),
-                          Values(q.size()), Values(k.size()), Values(k.size())};
-  auto dot = [&](const double *a, const double *b) {
-    return std::inner_product(a, a + size, b, 0.0);
+                          const std::vector<int32_t> &mask,
+                          const std::vector<int32_t> &seeds) {
+  int64_t heads = op.kvHeads * op.group;
+  int64_t size = op.headSize, valueSize = op.valueSize();
+  AttentionReference want{Values(dOut.size()), Values(q.size() / size),
+                          Values(q.size()), Values(k.size()), Values(v.size())};
+  auto dot = [](const Values &a, int64_t i, const Values &b, int64_t j,
+                int64_t n) {
+    return std::inner_product(&a[i * n], &a[i * n] + n, &b[j * n], 0.0);
   };
+  auto add = [](Values &a, int64_t i, double scale, const Values &b, int64_t j,
+                int64_t n) {
+    for (int64_t d = 0; d < n; ++d)
+      a[i * n + d] += scale * b[j * n + d];
+  };
+  struct Seen {
+    int64_t key;
+    double weight, slope, kept;
+  };
+  AttentionDropout dropout(op.dropout);
   for (int64_t row = 0; row < op.batch * op.queries * heads; ++row) {
     int64_t head = row % heads, i = row / heads % op.queries;
-    int64_t b = row / heads / op.queries, at = row * size;
-    std::vector<int64_t> seen;
-    for (int64_t j = 0; j < op.keys; ++j)
-      if ((!op.causal || j <= chunk.positionOf(i, op.queries)) &&
-          (mask.empty() || mask[b * op.keys + j]))
-        seen.push_back(((b * op.keys + j) * op.kvHeads + head / op.group) *
-                       size);
-    auto weight = [&](int64_t key) {
-      return std::exp(op.scale * dot(&q[at], &k[key]));
-    };
+    int64_t b = row / heads / op.queries;
+    std::vector<Seen> seen;
     double sum = 0;
-    for (int64_t key : seen)
-      sum += weight(key);
-    want.logSumExp[(b * heads + head) * op.queries + i] = std::log(sum);
-    for (int64_t key : seen) {
-      double p = weight(key) / sum;
-      for (int64_t d = 0; d < size; ++d) {
-        want.out[at + d] += p * v[key + d];
-        want.dv[key + d] += p * dOut[at + d];
+    for (int64_t j = 0; j < op.keys; ++j) {
+      int64_t distance = chunk.positionOf(i, op.queries) - j;
+      if ((op.causal && distance < 0) || (op.window && distance >= op.window) ||
+          (!mask.empty() && !mask[b * op.keys + j]))
+        continue;
+      int64_t key = (b * op.keys + j) * op.kvHeads + head / op.group;
+      double score = op.scale * dot(q, row, k, key, size), slope = op.scale;
+      if (op.softcap > 0) {
+        slope /= std::pow(std::cosh(score / op.softcap), 2);
+        score = op.softcap * std::tanh(score / op.softcap);
       }
+      bool isKept = seeds.empty() || dropout.keeps(seeds[row], j);
+      seen.push_back({key, std::exp(score), slope, isKept ? dropout.scale : 0});
+      sum += seen.back().weight;
     }
-    double delta = dot(&dOut[at], &want.out[at]);
-    for (int64_t key : seen) {
-      double dScore = weight(key) / sum * (dot(&dOut[at], &v[key]) - delta);
-      for (int64_t d = 0; d < size; ++d) {
-        want.dq[at + d] += op.scale * dScore * k[key + d];
-        want.dk[key + d] += op.scale * dScore * q[at + d];
-      }
+    want.logSumExp[(b * heads + head) * op.queries + i] = std::log(sum);
+    for (auto [key, weight, slope, kept] : seen) {
+      add(want.out, row, kept * weight / sum, v, key, valueSize);
+      add(want.dv, key, kept * weight / sum, dOut, row, valueSize);
+    }
+    double delta = dot(dOut, row, want.out, row, valueSize);
+    for (auto [key, weight, slope, kept] : seen) {
+      double dScore = slope * weight / sum *
+                      (kept * dot(dOut, row, v, key, valueSize) - delta);
+      add(want.dq, row, dScore, k, key, size);
+      add(want.dk, key, dScore, q, row, size);
     }
   }
   return want;
@@ -195,14 +210,15 @@ protected:
                    (flags & 4) != 0});
   }
 
-  /// `shape` is batch, queries, keys, kv heads, group and head size.
+  /// `shape` is batch, queries, keys, kv heads, group and head size. `op`
+  /// gives the options.
   void checkAttention(DType type, const Shape &shape, bool causal,
                       const std::vector<int32_t> &mask = {},
-                      float deviation = 1, Chunk chunk = {}) {
+                      float deviation = 1, Chunk chunk = {},
+                      Attention op = {}) {
     SCOPED_TRACE(testing::Message() << dtypeOf(type) << " " << toString(shape)
                                     << (causal ? " causal" : "") << ", chunk "
                                     << chunk.index << " of " << chunk.count);
-    Attention op;
     op.type = type;
     op.batch = shape[0], op.queries = shape[1], op.keys = shape[2];
     op.kvHeads = shape[3], op.group = shape[4], op.headSize = shape[5];
@@ -215,16 +231,25 @@ protected:
     Segments positions = queryPositions(op, chunk.index);
 
     int64_t rows = op.batch * op.queries * op.kvHeads * op.group;
-    int64_t queryCount = rows * op.headSize;
-    int64_t keyCount = op.batch * op.keys * op.kvHeads * op.headSize;
+    int64_t keyRows = op.batch * op.keys * op.kvHeads;
+    int64_t queryCount = rows * op.headSize, keyCount = keyRows * op.headSize;
+    int64_t outCount = rows * op.valueSize(),
+            valueCount = keyRows * op.valueSize();
     Tensor q = draw(type, queryCount, deviation), k = draw(type, keyCount);
-    Tensor v = draw(type, keyCount), out = draw(type, queryCount);
-    Tensor logSumExp = draw(DType::F32, rows), dOut = draw(type, queryCount);
+    Tensor v = draw(type, valueCount), out = draw(type, outCount);
+    Tensor logSumExp = draw(DType::F32, rows), dOut = draw(type, outCount);
     Tensor dq = draw(type, queryCount), dk = draw(type, keyCount);
-    Tensor dv = draw(type, keyCount);
-    AttentionOperands operands{
-        q.device,   k.device,         v.device,
-        out.device, logSumExp.device, mask.empty() ? nullptr : upload(mask)};
+    Tensor dv = draw(type, valueCount);
+    std::vector<int32_t> seeds(op.seeds ? rows : 0);
+    std::ranges::generate(seeds,
+                          [&] { return static_cast<int32_t>(random()); });
+    AttentionOperands operands{q.device,
+                               k.device,
+                               v.device,
+                               out.device,
+                               logSumExp.device,
+                               mask.empty() ? nullptr : upload(mask),
+                               seeds.empty() ? nullptr : upload(seeds)};
 
     Prepared<AttentionOperands> forward = backend->prepare(op, positions);
     Prepared<AttentionGradOperands> backward =
@@ -232,8 +257,8 @@ protected:
     forward(operands);
     backward({operands, dOut.device, dq.device, dk.device, dv.device});
 
-    AttentionReference want =
-        attend(op, chunk, q.values, k.values, v.values, dOut.values, mask);
+    AttentionReference want = attend(op, chunk, q.values, k.values, v.values,
+                                     dOut.values, mask, seeds);
     // In bf16, the output and the probabilities are rounded along the way.
     double tolerance = type == DType::BF16 ? 0x1p-6 : 2e-5;
     expectNear("out", out, want.out, tolerance);
@@ -305,6 +330,65 @@ TEST_P(OpTest, AttentionOfAFoldedChunkOfTheQueries) {
     visible = random() % 3 != 0;
   for (bool causal : {false, true})
     checkAttention(DType::F32, {2, 15, 30, 1, 2, 8}, causal, mask, 1, {0, 2});
+}
+
+TEST_P(OpTest, AttentionWithAWindow) {
+  for (int64_t window : {1, 5, 64, 100, 1000}) {
+    SCOPED_TRACE(window);
+    for (DType type : {DType::F32, DType::BF16})
+      checkAttention(type, {1, 200, 200, 1, 2, 8}, true, {}, 1, {},
+                     {.window = window});
+    // The last chunk has padding, and with a short window it sees no key.
+    for (int64_t index = 0; index < 3; ++index)
+      checkAttention(DType::F32, {1, 75, 223, 1, 1, 8}, true, {}, 1, {index, 3},
+                     {.window = window});
+  }
+}
+
+TEST_P(OpTest, AttentionWithASoftcap) {
+  for (float softcap : {0.5F, 50.0F})
+    for (bool causal : {false, true})
+      checkAttention(DType::F32, {2, 70, 70, 1, 2, 8}, causal, {}, 3, {},
+                     {.softcap = softcap});
+}
+
+TEST_P(OpTest, AttentionWithValuesOfAnotherSize) {
+  for (DType type : {DType::F32, DType::BF16})
+    for (int64_t size : {8, 40})
+      checkAttention(type, {2, 70, 70, 2, 2, 24}, true, {}, 1, {},
+                     {.otherValueSize = size});
+}
+
+TEST_P(OpTest, AttentionWithDropout) {
+  for (float rate : {0.3F, 1.0F})
+    checkAttention(DType::F32, {2, 70, 90, 2, 2, 8}, false, {}, 1, {},
+                   {.seeds = Ref{}, .dropout = rate});
+
+  std::vector<int32_t> mask(150);
+  for (int32_t &visible : mask)
+    visible = random() % 3 != 0;
+  checkAttention(DType::F32, {1, 75, 150, 2, 2, 20}, true, mask, 1, {0, 2},
+                 {.otherValueSize = 6,
+                  .window = 9,
+                  .softcap = 2,
+                  .seeds = Ref{},
+                  .dropout = 0.5F});
+}
+
+TEST(AttentionDropout, DropsAtItsRateAndEachKeyByItself) {
+  AttentionDropout dropout(0.25F);
+  double dropped = 0, withNextKey = 0, withNextSeed = 0, count = 0;
+  for (uint32_t seed = 0; seed < 500; ++seed)
+    for (uint32_t key = 0; key < 500; ++key, ++count)
+      if (!dropout.keeps(seed, key)) {
+        ++dropped;
+        withNextKey += !dropout.keeps(seed, key + 1);
+        withNextSeed += !dropout.keeps(seed + 1, key);
+      }
+  // Each bound is five standard deviations.
+  EXPECT_NEAR(dropped / count, 0.25, 0.0044);
+  EXPECT_NEAR(withNextKey / dropped, 0.25, 0.0087);
+  EXPECT_NEAR(withNextSeed / dropped, 0.25, 0.0087);
 }
 
 TEST_P(OpTest, AttentionWithScoresThatOverflowExp) {

@@ -59,6 +59,28 @@ TEST(CudnnCalls, ShowEachQueryTheKeysUpToItsPosition) {
       }
 }
 
+TEST(CudnnCalls, TakeAWindowOnlyAlongTheDiagonal) {
+  format::Attention op;
+  op.type = format::DType::BF16, op.headSize = 8, op.causal = true;
+  op.queries = 10, op.keys = 20, op.window = 4;
+  op.queryAxis = {"cp", 1, 2, true};
+  EXPECT_EQ(cutIntoCudnnCalls(op, queryPositions(op, 0)).size(), 2U);
+  op.keys = 19;
+  EXPECT_TRUE(cutIntoCudnnCalls(op, queryPositions(op, 0)).empty());
+}
+
+TEST(CudnnCalls, LeaveASoftcapAndDropoutToTheTiledKernels) {
+  format::Attention plain;
+  plain.type = format::DType::BF16, plain.headSize = 8;
+  plain.queries = plain.keys = 16;
+  format::Attention capped = plain, dropped = plain;
+  capped.softcap = 50;
+  dropped.seeds = format::Ref{};
+  EXPECT_EQ(cutIntoCudnnCalls(plain, queryPositions(plain, 0)).size(), 1U);
+  for (const format::Attention &op : {capped, dropped})
+    EXPECT_TRUE(cutIntoCudnnCalls(op, queryPositions(op, 0)).empty());
+}
+
 TEST(CudnnCalls, KeyGradientsAreAddedToTheStartOfEachRow) {
   EXPECT_TRUE(compileAddRows(80).starts_with("\177ELF"));
 

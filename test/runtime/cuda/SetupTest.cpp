@@ -96,6 +96,12 @@ TEST_F(CudaSetup, CompilesTheAttentionKernels) {
   EXPECT_NE(compileTiledAttention(op, format::queryPositions(op, 0), true, 90)
                 .find("attentionKeyGrad"),
             std::string::npos);
+  op.otherValueSize = 12, op.window = 30, op.softcap = 50;
+  op.seeds = format::Ref{}, op.dropout = 0.1F;
+  for (bool backward : {false, true})
+    EXPECT_TRUE(
+        compileTiledAttention(op, format::queryPositions(op, 0), backward, 90)
+            .starts_with("\177ELF"));
 }
 
 } // namespace

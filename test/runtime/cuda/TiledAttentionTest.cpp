@@ -1,12 +1,17 @@
 // Runs the CUDA attention kernels on host threads, so that a machine with no
-// GPU checks their arithmetic and indexing. No size divides its tile.
+// GPU checks their arithmetic and indexing. No size divides its tile. This file
+// is compiled twice: with every option of the op, and with none.
 
+#include "runtime/AttentionDropout.h"
+
+#include <algorithm>
 #include <barrier>
 #include <bit>
 #include <cmath>
 #include <gtest/gtest.h>
 #include <numeric>
 #include <random>
+#include <span>
 #include <thread>
 
 #define KERF_FORWARD 1
@@ -26,6 +31,19 @@
 #define KERF_SIDE 2
 #define KERF_TILE 16
 #define KERF_SLICE 10
+#ifdef KERF_WITH_OPTIONS
+#define KERF_VALUE_SIZE 13
+#define KERF_WINDOW 21
+#define KERF_SOFTCAP 1.5F
+#define KERF_DROP_THRESHOLD (1 << 22)
+#define KERF_KEPT_SCALE (4.0F / 3)
+#else
+#define KERF_VALUE_SIZE KERF_HEAD_SIZE
+#define KERF_WINDOW 0
+#define KERF_SOFTCAP 0.0F
+#define KERF_DROP_THRESHOLD 0
+#define KERF_KEPT_SCALE 1.0F
+#endif
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __device__
@@ -76,38 +94,46 @@ void launch(int heads, int rows, Kernel kernel) {
 }
 
 struct Tensor {
-  Tensor(int rows, int heads, float fill)
-      : rows(rows), heads(heads),
-        values(Index{kBatch} * rows * heads * kHeadSize, fill) {}
-  float *at(Index batch = 0, int row = 0, int head = 0) {
-    return &values[((batch * rows + row) * heads + head) * kHeadSize];
+  Tensor(int rows, int heads, int size, float fill = 0)
+      : rows(rows), heads(heads), size(size),
+        values(Index{kBatch} * rows * heads * size, fill) {}
+  float *data() { return values.data(); }
+  std::span<float> at(Index batch, int row, int head) {
+    return std::span(values).subspan(
+        ((batch * rows + row) * heads + head) * size, size);
   }
-  int rows, heads;
+  int rows, heads, size;
   std::vector<float> values;
 };
 
 struct Results {
   explicit Results(float fill)
-      : out(kQueries, kHeads, fill), dq(out), dk(kKeys, kKvHeads, fill),
-        dv(dk) {}
+      : out(kQueries, kHeads, kValueSize, fill),
+        dq(kQueries, kHeads, kHeadSize, fill),
+        dk(kKeys, kKvHeads, kHeadSize, fill),
+        dv(kKeys, kKvHeads, kValueSize, fill) {}
   Tensor out, dq, dk, dv;
 };
 
-double dot(const float *a, const float *b) {
-  return std::inner_product(a, a + kHeadSize, b, 0.0);
+double dot(std::span<float> a, std::span<float> b) {
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-void addScaled(float *sum, double scale, const float *x) {
-  for (int d = 0; d < kHeadSize; ++d)
+void addScaled(std::span<float> sum, double scale, std::span<float> x) {
+  for (size_t d = 0; d < sum.size(); ++d)
     sum[d] += static_cast<float>(scale * x[d]);
 }
 
 TEST(TiledAttentionOnHost, MatchesTheDefinition) {
   std::mt19937 random(1);
-  Tensor q(kQueries, kHeads, 0), dOut(q), k(kKeys, kKvHeads, 0), v(k);
+  Tensor q(kQueries, kHeads, kHeadSize), dOut(kQueries, kHeads, kValueSize);
+  Tensor k(kKeys, kKvHeads, kHeadSize), v(kKeys, kKvHeads, kValueSize);
   for (Tensor *tensor : {&q, &k, &v, &dOut})
     for (float &value : tensor->values)
       value = std::uniform_real_distribution<float>(-1, 1)(random);
+  std::vector<unsigned> seeds(Index{kBatch} * kQueries * kHeads);
+  std::ranges::generate(seeds, std::ref(random));
+  kerf::runtime::AttentionDropout dropout(kDropThreshold * 0x1p-24F);
   // The first row hides a whole tile, so its first queries see no key.
   std::vector<int> mask(Index{kBatch} * kKeys);
   for (size_t i = kTile + 2; i < mask.size(); ++i)
@@ -117,39 +143,52 @@ TEST(TiledAttentionOnHost, MatchesTheDefinition) {
   std::vector<float> logSumExp(Index{kBatch} * kHeads * kQueries, NAN);
   std::vector<float> deltas = logSumExp;
   launch(kHeads, kQueries, [&] {
-    attention(q.at(), k.at(), v.at(), mask.data(), got.out.at(),
-              logSumExp.data());
+    attention(q.data(), k.data(), v.data(), mask.data(), seeds.data(),
+              got.out.data(), logSumExp.data());
   });
   launch(kHeads, kQueries, [&] {
-    attentionQueryGrad(q.at(), k.at(), v.at(), mask.data(), got.out.at(),
-                       logSumExp.data(), dOut.at(), deltas.data(), got.dq.at());
+    attentionQueryGrad(q.data(), k.data(), v.data(), mask.data(), seeds.data(),
+                       got.out.data(), logSumExp.data(), dOut.data(),
+                       deltas.data(), got.dq.data());
   });
   launch(kKvHeads, kKeys, [&] {
-    attentionKeyGrad(q.at(), k.at(), v.at(), mask.data(), logSumExp.data(),
-                     dOut.at(), deltas.data(), got.dk.at(), got.dv.at());
+    attentionKeyGrad(q.data(), k.data(), v.data(), mask.data(), seeds.data(),
+                     logSumExp.data(), dOut.data(), deltas.data(),
+                     got.dk.data(), got.dv.data());
   });
 
   for (int row = 0; row < kBatch * kHeads * kQueries; ++row) {
     int b = row / kQueries / kHeads, h = row / kQueries % kHeads;
     int i = row % kQueries, kv = h / kGroup;
-    std::vector<double> weights(kKeys);
-    for (int j = 0; j <= i + (i < 19 ? 3 : 51) && j < kKeys; ++j)
-      if (mask[b * kKeys + j])
-        weights[j] = std::exp(kScale * dot(q.at(b, i, h), k.at(b, j, kv)));
+    int position = i + (i < 19 ? 3 : 51);
+    std::vector<double> weights(kKeys), slopes(kKeys, kScale), kept(kKeys);
+    for (int j = kWindow > 0 ? std::max(position - kWindow + 1, 0) : 0;
+         j <= position && j < kKeys; ++j) {
+      double score = kScale * dot(q.at(b, i, h), k.at(b, j, kv));
+      if (kSoftcap > 0) {
+        slopes[j] /= std::pow(std::cosh(score / kSoftcap), 2);
+        score = kSoftcap * std::tanh(score / kSoftcap);
+      }
+      weights[j] = mask[b * kKeys + j] ? std::exp(score) : 0;
+      if (dropout.keeps(seeds[(b * kQueries + i) * kHeads + h], j))
+        kept[j] = dropout.scale;
+    }
     double total = std::reduce(weights.begin(), weights.end());
     if (total == 0)
       continue;
     ASSERT_NEAR(logSumExp[row], std::log(total), 1e-5);
-    for (int j = 0; j < kKeys; ++j)
-      addScaled(want.out.at(b, i, h), weights[j] /= total, v.at(b, j, kv));
     for (int j = 0; j < kKeys; ++j) {
-      const float *grad = dOut.at(b, i, h);
-      double dScore =
-          kScale * weights[j] *
-          (dot(grad, v.at(b, j, kv)) - dot(grad, want.out.at(b, i, h)));
+      weights[j] /= total;
+      addScaled(want.out.at(b, i, h), weights[j] * kept[j], v.at(b, j, kv));
+    }
+    for (int j = 0; j < kKeys; ++j) {
+      std::span<float> grad = dOut.at(b, i, h);
+      double dScore = slopes[j] * weights[j] *
+                      (kept[j] * dot(grad, v.at(b, j, kv)) -
+                       dot(grad, want.out.at(b, i, h)));
       addScaled(want.dq.at(b, i, h), dScore, k.at(b, j, kv));
       addScaled(want.dk.at(b, j, kv), dScore, q.at(b, i, h));
-      addScaled(want.dv.at(b, j, kv), weights[j], grad);
+      addScaled(want.dv.at(b, j, kv), weights[j] * kept[j], grad);
     }
   }
   for (auto member : {&Results::out, &Results::dq, &Results::dk, &Results::dv})
