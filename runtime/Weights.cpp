@@ -52,6 +52,37 @@ std::set<fs::path> listFiles(const fs::path &path) {
                    "; Kerf reads only safetensors");
 }
 
+constexpr const char *kQuantisedAdvice =
+    "; Kerf loads no quantised weights, so give it a checkpoint in F32, BF16 "
+    "or F16";
+
+/// Its floats may be scaled, or mean something else again.
+void refuseQuantisedFolder(const fs::path &path) {
+  std::ifstream file(path / "config.json");
+  nlohmann::json config = nlohmann::json::parse(file, nullptr, false, true);
+  if (auto found = config.find("quantization_config");
+      found != config.end() && found->is_object() && !found->empty())
+    throw InputError((path / "config.json").string() +
+                     ": has a \"quantization_config\"" + kQuantisedAdvice);
+}
+
+/// Packed weights have names of their own, such as `q_proj.qweight`, in the
+/// module whose weight is missing.
+void refusePacked(const std::vector<SafetensorsFile> &files,
+                  const std::string &missing) {
+  if (!missing.ends_with(".weight"))
+    return;
+  std::string module = missing.substr(0, missing.rfind('.') + 1);
+  for (const SafetensorsFile &file : files)
+    for (const auto &[name, tensor] : file.tensors)
+      if (name.starts_with(module) &&
+          name.find("weight", module.size()) != std::string::npos &&
+          classify(tensor.dtype) != ElementClass::Float)
+        throw InputError(file.path.string() + ": has '" + name + "' of type " +
+                         tensor.dtype + " in place of '" + missing + "'" +
+                         kQuantisedAdvice);
+}
+
 /// Null if no file has it.
 const TensorView *findWeight(const std::vector<SafetensorsFile> &files,
                              const Weight &weight, ElementClass wanted) {
@@ -101,6 +132,7 @@ void loadParameter(Place place, const Parameter &parameter, const Arena &arena,
 } // namespace
 
 Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
+  refuseQuantisedFolder(path);
   Checkpoint checkpoint;
   for (const fs::path &file : listFiles(path))
     checkpoint.files.push_back(readSafetensors(file));
@@ -120,6 +152,8 @@ Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
     else
       missing.push_back(weight.name);
   }
+  if (!missing.empty())
+    refusePacked(checkpoint.files, missing.front());
   if (missing.size() == 1)
     throw InputError(path.string() + ": lacks the model's tensor '" +
                      missing.front() + "'");

@@ -47,7 +47,7 @@ void completeWorkload(Workload &workload, const import::Model &model) {
   if (workload.sequence == 0)
     workload.sequence =
         std::min(decoder.contextLength, kLongestDefaultSequence);
-  if (!decoder.names.positions.empty() &&
+  if (decoder.hasLearnedPositions() &&
       workload.sequence > decoder.contextLength)
     throw InputError("--seq " + std::to_string(workload.sequence) +
                      " is past the " + std::to_string(decoder.contextLength) +
@@ -92,6 +92,9 @@ void printNotes(const Flags &flags, const Request &request,
                    ? ""
                    : " (" + joinWords(model.dropout, ", ") + ")") +
               "; Kerf trains without it unless given --dropout config");
+  if (model.isQuantised)
+    printNote(model.source + " is quantised; Kerf plans the model in " +
+              request.workload.dtype + ", and cannot load quantised weights");
   int64_t limit = request.cluster.device.memoryBytes;
   if (flags.memory &&
       std::llround(parseQuantity(*flags.memory, Unit::Bytes).value_or(0)) >

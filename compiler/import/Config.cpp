@@ -1,5 +1,7 @@
 #include "compiler/import/Config.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <array>
 
@@ -36,11 +38,17 @@ constexpr auto kStructural = std::to_array<const char *>({
 
 } // namespace
 
+void Config::assume(const std::string &defaults) {
+  JsonObject::operator=(over(Json::parse(defaults)));
+}
+
 std::string Config::spelling(const std::string &key, const std::string &alias) {
-  bool hasKey = has(key), hasAlias = has(alias);
-  if (hasKey && hasAlias && size(key) != size(alias))
-    refuse(alias, ", but \"" + key + "\", which means the same, is " +
-                      std::to_string(size(key)) + "; keep one");
+  bool hasKey = has(key), hasAlias = !alias.empty() && has(alias);
+  if (hasKey && hasAlias && json()[key] != json()[alias])
+    refuse(alias,
+           ", but \"" + key + "\", which means the same, is " +
+               json()[key].dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 60) +
+               "; keep one");
   return hasAlias ? alias : key;
 }
 
@@ -57,8 +65,8 @@ std::string Config::activation(const std::string &key,
 void Config::expectArchitecture(const Words &classes) {
   for (const std::string &name : texts("architectures"))
     if (std::ranges::count(classes, name) == 0)
-      refuse("architectures",
-             ", which is not supported; Kerf supports " + classes.front());
+      refuse("architectures", ", which is not supported; Kerf supports " +
+                                  classes.front() + kExportAdvice);
 }
 
 void Config::expectFlag(const std::string &key, bool supported) {
@@ -80,22 +88,36 @@ void Config::ignore(const Words &keys) {
     has(key);
 }
 
-void Config::readDropout(const Words &keys, double fallback) {
-  for (const std::string &key : keys)
-    if (number(key, 0, 1, fallback) > 0)
-      dropout.push_back(key);
+double Config::dropoutRate(const std::string &key, double fallback) {
+  double rate = number(key, 0, 1, fallback);
+  if (rate > 0)
+    dropout.push_back(key);
+  return rate;
+}
+
+std::optional<int64_t> Config::paddingToken() {
+  if (!has("pad_token_id"))
+    return std::nullopt;
+  // As in Python, a negative index counts from the end.
+  int64_t words = size("vocab_size");
+  return (integer("pad_token_id", -words, words - 1) + words) % words;
 }
 
 void Config::refuseUnreadStructure() {
   expectFlag("is_causal", true);
   expectFlag("is_encoder_decoder", false);
-  if (has("auto_map") && !isOff("auto_map"))
-    refuse("auto_map",
-           ", so the model has code of its own, which Kerf cannot read");
-  for (const std::string &type : texts("layer_types"))
-    if (type != "full_attention")
-      refuse("layer_types",
-             ", which is not supported; Kerf supports full_attention");
+  auto isUnread = [unread = unreadKeys()](const char *key) {
+    return std::ranges::count(unread, key) > 0;
+  };
+  if (isUnread("auto_map") && !isOff("auto_map"))
+    refuse("auto_map", std::string(", so the model has code of its own, which "
+                                   "Kerf cannot read") +
+                           kExportAdvice);
+  if (isUnread("layer_types"))
+    for (const std::string &type : texts("layer_types"))
+      if (type != "full_attention")
+        refuse("layer_types",
+               ", which is not supported; Kerf supports full_attention");
 
   // How transformers runs a model or generates text, not what the model
   // computes.

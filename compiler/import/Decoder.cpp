@@ -1,45 +1,54 @@
 #include "compiler/import/Decoder.h"
 
+#include <algorithm>
+
 namespace kerf::import {
 
 static constexpr int64_t kIgnoredLabel = -100;
 
-Tensor Layer::norm(const std::string &name, const Tensor &x) {
-  bool isRms = normKind.kind == Norm::Kind::Rms;
-  std::string row(1, x.indices.back());
-  Tensor y = isRms ? graph.rmsNorm(x, normKind.epsilon)
-                   : graph.layerNorm(x, normKind.epsilon);
-  y = graph.mul(
-      y, graph.parameter({name + ".weight", {row}, Initializer::constant(1)}));
-  if (isRms)
-    return y;
-  return graph.add(
-      y, graph.parameter({name + ".bias", {row}, Initializer::constant(0)}));
+Sublayer finalNorm(const std::string &name) {
+  return [=](Layer &layer, const Tensor &x) { return layer.norm(name, x); };
 }
 
-Tensor Layer::linear(const std::string &name, const Tensor &x,
-                     const std::string &outputs, const Linear &linear) {
-  Parameter weight{name + ".weight",
-                   {outputs, x.indices.substr(2)},
-                   Initializer::normal(linear.deviation),
-                   {linear.part, linear.parts}};
-  Parameter bias{
-      name + ".bias", {outputs}, Initializer::constant(0), weight.part};
-  if (linear.inputsFirst) {
-    std::swap(weight.dimensions[0], weight.dimensions[1]);
-    weight.part.dimension = 1;
+/// Elements past the pairs get the angle 0, which leaves them as they are.
+static Rotation tabulate(GraphBuilder &graph, const Rope &rope, int64_t size,
+                         int64_t sequence) {
+  auto [ofPairs, gain] = rope.waves(sequence);
+  int64_t pairs = std::ssize(ofPairs);
+  std::vector<float> frequencies(size, 0), gains(size, 1);
+  for (int64_t i = 0; i < 2 * pairs; ++i) {
+    frequencies[i] = ofPairs[rope.isInterleaved ? i / 2 : i % pairs];
+    gains[i] = gain;
   }
-  Tensor y = graph.einsum(x, graph.parameter(weight), "bs" + outputs);
-  return linear.hasBias ? graph.add(y, graph.parameter(bias)) : y;
+  Tensor positions = graph.toFloat(graph.iota('s'));
+  Tensor angles = graph.mul(positions, graph.constant(frequencies, rope.index));
+  Rotation rotation{graph.map("cos", {angles}), graph.map("sin", {angles}),
+                    rope.isInterleaved ? 1 : pairs};
+  if (gain != 1)
+    for (Tensor *table : {&rotation.cos, &rotation.sin})
+      *table = graph.mul(*table, graph.constant(gains, rope.index));
+  return rotation;
 }
 
-Tensor Layer::attention(const Tensor &q, const Tensor &k, const Tensor &v,
-                        double scale) {
-  auto rotate = [&](const Tensor &x) {
-    return rotation ? graph.rope(x, rotation->first, rotation->second) : x;
-  };
-  Tensor queries = rotate(q), keys = rotate(k);
-  return graph.causalAttention(queries, keys, v, mask, scale);
+static Tensor applyLayers(Layer parts, const Decoder &decoder, int64_t sequence,
+                          const Tensor &x) {
+  std::vector<std::pair<int64_t, int64_t>> distinct;
+  std::vector<size_t> order;
+  for (int64_t i = 0; i < decoder.layers; ++i) {
+    int64_t window = decoder.windows.empty() ? 0 : decoder.windows[i];
+    std::pair form = {decoder.kinds.empty() ? 0 : decoder.kinds[i],
+                      window < sequence ? window : 0};
+    order.push_back(std::ranges::find(distinct, form) - distinct.begin());
+    if (order.back() == distinct.size())
+      distinct.push_back(form);
+  }
+  parts.prefix.clear();
+  return parts.graph.repeat(
+      order, decoder.names.base + decoder.names.layers + ".", x,
+      [&](size_t form, const Tensor &input) {
+        std::tie(parts.kind, parts.window) = distinct[form];
+        return decoder.layer(parts, input);
+      });
 }
 
 /// The mean cross-entropy of each position against the next one's label, over
@@ -59,6 +68,7 @@ void buildDecoder(const mlir::ModuleOp &module, const Decoder &decoder,
   const Decoder::Names &names = decoder.names;
   GraphBuilder graph(module, sizes, names.base);
   Layer parts(graph, decoder.norm);
+  parts.prefix = names.base;
 
   Tensor ids = graph.tokens("input_ids");
   Tensor labels = graph.tokens("labels", {"input_ids", std::nullopt, ""});
@@ -67,33 +77,31 @@ void buildDecoder(const mlir::ModuleOp &module, const Decoder &decoder,
       {"", 1, padded ? "" : "compile with --padded to use a mask with zeros"});
   if (padded)
     parts.mask = mask;
-  if (!decoder.ropeFrequencies.empty()) {
-    Tensor positions = graph.toFloat(graph.iota('s'));
-    Tensor angles =
-        graph.mul(positions, graph.constant(decoder.ropeFrequencies, 'd'));
-    parts.rotation = {graph.map("cos", {angles}), graph.map("sin", {angles})};
-  }
+  if (const std::optional<Rope> &rope = decoder.rope)
+    parts.rotation = tabulate(graph, *rope, sizes.at(rope->index), sequence);
 
-  Initializer drawn = Initializer::normal(decoder.deviation);
-  Parameter head{names.head + ".weight", {"v", "h"}, drawn};
-  Parameter words{names.base + names.embedding + ".weight", {"v", "h"}, drawn};
+  Parameter head{names.head + ".weight",
+                 {"v", decoder.embeddingIndex()},
+                 Initializer::normal(decoder.deviation)};
+  // In memory, transformers has one name for every head.
+  if (names.head != Decoder::Names().head)
+    head.aliases = {Decoder::Names().head + ".weight"};
+  Parameter words{names.base + names.embedding + ".weight", head.dimensions,
+                  head.initializer};
   if (decoder.isTied)
     words.aliases = {head.name};
   Tensor table = graph.parameter(words);
+
   Tensor x = graph.embedding(table, ids, decoder.paddingToken);
-  if (!names.positions.empty()) {
-    Tensor places = graph.parameter(
-        {names.base + names.positions + ".weight", {"p", "h"}, drawn});
-    x = graph.add(x, graph.embedding(places, graph.iota('s')));
-  }
+  if (decoder.prologue)
+    x = decoder.prologue(parts, x);
+  x = decoder.epilogue(parts, applyLayers(parts, decoder, sequence, x));
 
-  x = graph.repeat(
-      decoder.layers, names.base + names.layers + ".", x,
-      [&](const Tensor &input) { return decoder.layer(parts, input); });
-
-  x = parts.norm(names.base + names.finalNorm, x);
   Tensor logits =
       graph.einsum(x, decoder.isTied ? table : graph.parameter(head), "bsv");
+  if (double cap = decoder.logitSoftcap; cap > 0)
+    logits =
+        graph.scale(graph.map("tanh", {graph.scale(logits, 1 / cap)}), cap);
   graph.output("logits", logits);
   graph.loss(nextTokenLoss(graph, logits, labels));
 }

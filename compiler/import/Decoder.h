@@ -1,57 +1,30 @@
-// A causal language model: embedding, repeated layers, norm, head and loss. A
-// family fills in a `Decoder` from its config and writes its layer with
-// `Layer`.
-//
-// The indices are b batch, s sequence, v vocabulary, p learned positions,
-// h hidden, f feed-forward, k key heads, g queries to a key head, d head size.
+// A causal language model: embedding, layers, head and loss. A family fills in
+// a `Decoder` from its config, and writes its layers with `Layer`.
 
 #ifndef KERF_COMPILER_IMPORT_DECODER_H
 #define KERF_COMPILER_IMPORT_DECODER_H
 
-#include "compiler/import/GraphBuilder.h"
+#include "compiler/import/Layer.h"
 
 namespace kerf::import {
 
-struct Norm {
-  /// Layer norm has a weight and a bias; RMS norm has only a weight.
-  enum class Kind : uint8_t { Layer, Rms };
-  Kind kind = Kind::Layer;
-  double epsilon = 0;
-};
-
-struct Linear {
-  /// `nn.Linear` stores [outputs, inputs], and GPT-2's `Conv1D` the transpose.
-  bool inputsFirst = false;
-  bool hasBias = false;
-  double deviation = 0;
-  /// This is one of several projections that are stored side by side.
-  int64_t part = 0, parts = 1;
-
-  Linear fused(int64_t index, int64_t count) const {
-    return {inputsFirst, hasBias, deviation, index, count};
-  }
-};
-
-/// The parts that layers are made of. Names are those of the checkpoint.
-class Layer {
-public:
-  Layer(GraphBuilder &graph, Norm norm) : graph(graph), normKind(norm) {}
-
-  Tensor norm(const std::string &name, const Tensor &x);
-  /// Maps the indices of `x` after `bs` to `outputs`.
-  Tensor linear(const std::string &name, const Tensor &x,
-                const std::string &outputs, const Linear &linear);
-  /// Causal, with the model's rotary embedding and padding mask if it has them.
-  Tensor attention(const Tensor &q, const Tensor &k, const Tensor &v,
-                   double scale);
-
-  GraphBuilder &graph;
-  std::optional<Tensor> mask;
-  /// The cosines and the sines.
-  std::optional<std::pair<Tensor, Tensor>> rotation;
-
-private:
-  Norm normKind;
+/// Rotary position embedding: pairs of a head's elements, which turn by an
+/// angle that grows with the position.
+struct Rope {
+  struct Waves {
+    /// The angle from one position to the next, for each pair.
+    std::vector<float> frequencies;
+    /// What turning multiplies a pair's length by.
+    float gain = 1;
+  };
+  /// Some kinds of scaling depend on the sequence's length.
+  std::function<Waves(int64_t sequence)> waves;
+  /// The pairs are the first elements along this index.
+  char index = 'd';
+  /// A pair is two neighbours, rather than one element from each half.
+  bool isInterleaved = false;
+  /// YaRN's `mscale_all_dim`, as the factor that DeepSeek puts on its scores.
+  double scoreFactor = 1;
 };
 
 struct Decoder {
@@ -63,9 +36,7 @@ struct Decoder {
 
   /// The checkpoint's names. All but `head` follow `base`.
   struct Names {
-    std::string base, embedding, layers, finalNorm;
-    /// Empty unless positions are learned.
-    std::string positions = {};
+    std::string base, embedding, layers;
     std::string head = "lm_head";
   } names;
 
@@ -75,11 +46,29 @@ struct Decoder {
   double deviation = 0;
   /// The token whose embedding gets no gradient.
   std::optional<int64_t> paddingToken;
-  /// Empty unless positions are rotary.
-  std::vector<float> ropeFrequencies;
+  std::optional<Rope> rope;
+  /// Unless 0, a logit x becomes softcap·tanh(x / softcap).
+  double logitSoftcap = 0;
 
-  std::function<Tensor(Layer &, Tensor)> layer;
+  /// From the tokens' embeddings to the first layer's input, if they differ.
+  Sublayer prologue;
+  /// It is built once for each distinct kind and window.
+  Sublayer layer;
+  /// From the last layer's result to the head's input.
+  Sublayer epilogue;
+
+  /// For each layer, or empty if all have 0: a number that tells `layer` what
+  /// to build, and how many keys a query sees, where 0 is all.
+  std::vector<int64_t> kinds, windows;
+
+  /// A table of positions, unlike a rotary embedding, ends at `contextLength`.
+  bool hasLearnedPositions() const { return sizes.contains('p'); }
+  /// The embeddings have an index of their own if their size is not `h`.
+  std::string embeddingIndex() const { return sizes.contains('w') ? "w" : "h"; }
 };
+
+/// The usual epilogue: one norm.
+Sublayer finalNorm(const std::string &name);
 
 /// Adds the model to an empty module. With `padded`, attention heeds the mask.
 void buildDecoder(const mlir::ModuleOp &module, const Decoder &decoder,

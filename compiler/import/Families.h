@@ -11,8 +11,15 @@
 
 namespace kerf::import {
 
+Decoder describeGemma2(Config &config);
 Decoder describeGpt2(Config &config);
+Decoder describeGptNeoX(Config &config);
 Decoder describeLlama(Config &config);
+Decoder describeMistral(Config &config);
+Decoder describeOpt(Config &config);
+Decoder describePhi3(Config &config);
+Decoder describeQwen2(Config &config);
+Decoder describeQwen3(Config &config);
 
 struct Family {
   const char *modelType;
@@ -20,8 +27,15 @@ struct Family {
 };
 
 inline constexpr auto kFamilies = std::to_array<Family>({
+    {"gemma2", describeGemma2},
     {"gpt2", describeGpt2},
+    {"gpt_neox", describeGptNeoX},
     {"llama", describeLlama},
+    {"mistral", describeMistral},
+    {"opt", describeOpt},
+    {"phi3", describePhi3},
+    {"qwen2", describeQwen2},
+    {"qwen3", describeQwen3},
 });
 
 } // namespace kerf::import

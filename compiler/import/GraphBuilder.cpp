@@ -27,6 +27,13 @@ namespace {
 struct OwnedBuilder {
   OpBuilder ops;
 };
+
+/// A layer's function, and its arguments after the first.
+struct LayerFunction {
+  func::FuncOp function;
+  std::vector<Parameter> parameters;
+  SetVector<Value> captured;
+};
 } // namespace
 
 struct GraphBuilder::State : OwnedBuilder, graph::Formula {
@@ -51,6 +58,8 @@ struct GraphBuilder::State : OwnedBuilder, graph::Formula {
 
   graph::CheckpointView viewOf(const Parameter &parameter) const;
   Value declare(const Parameter &parameter, const std::string &prefix);
+  LayerFunction define(const std::string &name, Type type,
+                       function_ref<Value(Value)> build);
 
   std::map<char, int64_t> sizes;
   std::string optionalPrefix;
@@ -62,15 +71,28 @@ graph::CheckpointView
 GraphBuilder::State::viewOf(const Parameter &parameter) const {
   const Part &part = parameter.part;
   graph::CheckpointView view;
-  for (const std::string &indices : parameter.dimensions)
-    view.storedShape.push_back(elementsOf(shapeFor(indices)));
-  int64_t partSize = view.storedShape[part.dimension];
-  view.storedShape[part.dimension] *= part.count;
+  std::vector<Shape> strides;
+  for (auto [dimension, indices] : llvm::enumerate(parameter.dimensions)) {
+    Shape shape = shapeFor(indices);
+    strides.push_back(graph::denseStrides(shape));
+    view.storedShape.push_back(elementsOf(shape));
+    if (dimension != part.dimension || part.pieces.empty())
+      continue;
+    // The indices before the piece's own step over all the pieces.
+    int64_t own = elementsOf(shapeFor(part.pieces[part.index])), all = 0;
+    for (auto [i, piece] : llvm::enumerate(part.pieces)) {
+      if (i == part.index)
+        view.offset = all;
+      all += elementsOf(shapeFor(piece));
+    }
+    for (size_t i = 0; i + part.pieces[part.index].size() < shape.size(); ++i)
+      strides.back()[i] = strides.back()[i] / own * all;
+    view.storedShape.back() = view.storedShape.back() / own * all;
+  }
   Shape storedStrides = graph::denseStrides(view.storedShape);
-  view.offset = part.index * partSize * storedStrides[part.dimension];
-  for (auto [indices, storedStride] :
-       llvm::zip(parameter.dimensions, storedStrides))
-    for (int64_t stride : graph::denseStrides(shapeFor(indices)))
+  view.offset *= storedStrides[part.dimension];
+  for (auto [within, storedStride] : llvm::zip(strides, storedStrides))
+    for (int64_t stride : within)
       view.strides.push_back(stride * storedStride);
   return view;
 }
@@ -150,6 +172,12 @@ Tensor GraphBuilder::constant(const std::vector<float> &values, char index) {
               {index});
 }
 
+Tensor GraphBuilder::number(double value) { return wrap(state->number(value)); }
+
+Tensor GraphBuilder::integer(int64_t value) {
+  return wrap(state->integer(value));
+}
+
 Tensor GraphBuilder::iota(char index) {
   return wrap(state->iota(index, state->sizes.at(index)));
 }
@@ -180,6 +208,12 @@ Tensor GraphBuilder::einsum(const Tensor &a, const Tensor &b,
 
 Tensor GraphBuilder::sum(const Tensor &x) {
   return wrap(state->sum(unwrap(x), ""));
+}
+
+Tensor GraphBuilder::cumulativeSum(const Tensor &x, char index) {
+  return wrap(state->create<graph::CumsumOp>(valueOf(x).getType(), valueOf(x),
+                                             x.indices.find(index)),
+              x.indices);
 }
 
 Tensor GraphBuilder::shift(const Tensor &x, char index, double fill) {
@@ -215,21 +249,37 @@ Tensor GraphBuilder::rmsNorm(const Tensor &x, double epsilon) {
   return wrap(norm->getResult(0), x.indices);
 }
 
-Tensor GraphBuilder::rope(const Tensor &x, const Tensor &cos,
-                          const Tensor &sin) {
-  return wrap(state->create<graph::RopeOp>(state->floats(x.indices), valueOf(x),
-                                           valueOf(cos), valueOf(sin)),
-              x.indices);
+Tensor GraphBuilder::rope(const Tensor &x, const Rotation &rotation) {
+  auto rope = state->create<graph::RopeOp>(state->floats(x.indices), valueOf(x),
+                                           valueOf(rotation.cos),
+                                           valueOf(rotation.sin));
+  if (2 * rotation.stride != state->sizes.at(x.indices.back()))
+    rope.setStride(rotation.stride);
+  return wrap(rope, x.indices);
 }
 
 Tensor GraphBuilder::causalAttention(const Tensor &q, const Tensor &k,
                                      const Tensor &v,
                                      const std::optional<Tensor> &mask,
-                                     double scale) {
+                                     int64_t window, const Scores &scores) {
+  std::string indices = q.indices;
+  indices.back() = v.indices.back();
   auto attention = state->create<graph::AttentionOp>(
-      state->floats(q.indices), valueOf(q), valueOf(k), valueOf(v),
-      mask ? valueOf(*mask) : Value(), scale, /*causal=*/true);
-  return wrap(attention->getResult(0), q.indices);
+      state->floats(indices), valueOf(q), valueOf(k), valueOf(v),
+      mask ? valueOf(*mask) : Value(), scores.scale, /*causal=*/true);
+  if (window > 0)
+    attention.setWindow(window);
+  if (scores.softcap > 0)
+    attention.setSoftcap(APFloat(scores.softcap));
+  if (scores.dropout > 0)
+    attention.setDropout(APFloat(scores.dropout));
+  return wrap(attention->getResult(0), indices);
+}
+
+Tensor GraphBuilder::dropout(const Tensor &x, double rate) {
+  if (rate == 0)
+    return x;
+  return wrap(state->create<graph::DropoutOp>(valueOf(x), rate), x.indices);
 }
 
 Tensor GraphBuilder::crossEntropy(const Tensor &logits, const Tensor &labels) {
@@ -238,46 +288,54 @@ Tensor GraphBuilder::crossEntropy(const Tensor &logits, const Tensor &labels) {
   return wrap(losses->getResult(0), labels.indices);
 }
 
-Tensor
-GraphBuilder::repeat(int64_t count, const std::string &prefix, const Tensor &x,
-                     const std::function<Tensor(const Tensor &)> &layer) {
-  OpBuilder &ops = state->ops;
-  OpBuilder::InsertPoint inMain = ops.saveInsertionPoint();
-  Type type = valueOf(x).getType();
-  ops.setInsertionPoint(inMain.getBlock()->getParentOp());
-  auto function =
-      state->create<func::FuncOp>("layer", ops.getFunctionType(type, type));
-  function.setPrivate();
-  Block *body = function.addEntryBlock();
+LayerFunction GraphBuilder::State::define(const std::string &name, Type type,
+                                          function_ref<Value(Value)> build) {
+  OpBuilder::InsertionGuard inMain(ops);
+  ops.setInsertionPoint(ops.getBlock()->getParentOp());
+  LayerFunction layer;
+  layer.function = create<func::FuncOp>(name, ops.getFunctionType(type, type));
+  layer.function.setPrivate();
+  Block *body = layer.function.addEntryBlock();
 
   ops.setInsertionPointToStart(body);
-  state->layerParameters.emplace();
-  state->create<func::ReturnOp>(
-      valueOf(layer(wrap(body->getArgument(0), x.indices))));
-  std::vector<Parameter> parameters = std::move(*state->layerParameters);
-  state->layerParameters.reset();
+  layerParameters.emplace();
+  create<func::ReturnOp>(build(body->getArgument(0)));
+  layer.parameters = std::move(*layerParameters);
+  layerParameters.reset();
 
-  SetVector<Value> captured;
-  function.walk([&](Operation *op) {
+  layer.function.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
       if (operand.getParentBlock() != body)
-        captured.insert(operand);
+        layer.captured.insert(operand);
   });
-  for (Value outer : captured)
-    replaceAllUsesInRegionWith(
-        outer, body->addArgument(outer.getType(), state->location),
-        function.getBody());
-  function.setType(ops.getFunctionType(body->getArgumentTypes(), type));
+  for (Value outer : layer.captured)
+    replaceAllUsesInRegionWith(outer,
+                               body->addArgument(outer.getType(), location),
+                               layer.function.getBody());
+  layer.function.setType(ops.getFunctionType(body->getArgumentTypes(), type));
+  return layer;
+}
 
-  ops.restoreInsertionPoint(inMain);
+Tensor GraphBuilder::repeat(
+    const std::vector<size_t> &forms, const std::string &prefix,
+    const Tensor &x,
+    const std::function<Tensor(size_t, const Tensor &)> &build) {
+  std::map<size_t, LayerFunction> layers;
   Value result = valueOf(x);
-  for (int64_t i = 0; i < count; ++i) {
+  for (size_t i = 0; i < forms.size(); ++i) {
+    LayerFunction &layer = layers[forms[i]];
+    if (!layer.function)
+      layer = state->define(i == 0 ? "layer" : "layer_" + std::to_string(i),
+                            result.getType(), [&](Value input) {
+                              return valueOf(
+                                  build(forms[i], wrap(input, x.indices)));
+                            });
     SmallVector<Value> operands = {result};
-    for (const Parameter &parameter : parameters)
+    for (const Parameter &parameter : layer.parameters)
       operands.push_back(
           state->declare(parameter, prefix + std::to_string(i) + "."));
-    llvm::append_range(operands, captured);
-    result = state->create<func::CallOp>(function, operands).getResult(0);
+    llvm::append_range(operands, layer.captured);
+    result = state->create<func::CallOp>(layer.function, operands).getResult(0);
   }
   return wrap(result, x.indices);
 }

@@ -40,10 +40,13 @@ struct Initializer {
   static Initializer normal(double deviation) { return {true, deviation}; }
 };
 
-/// Piece `index` of `count` equal ones along a dimension of a fused weight.
+/// One of several tensors that lie side by side along a dimension of a fused
+/// weight. With the pieces {"kgd", "kd", "kd"}, all the queries come first. A
+/// piece may be just the last indices of the dimension: with {"d", "d", "d"}
+/// in a dimension "kd", each head has its own three.
 struct Part {
-  int64_t index = 0, count = 1;
-  size_t dimension = 0;
+  std::vector<std::string> pieces = {};
+  size_t index = 0, dimension = 0;
 };
 
 struct Parameter {
@@ -54,6 +57,17 @@ struct Parameter {
   Initializer initializer;
   Part part = {};
   std::vector<std::string> aliases = {};
+};
+
+/// The operands of `graph.rope`.
+struct Rotation {
+  Tensor cos, sin;
+  int64_t stride = 1;
+};
+
+/// What attention does to its scores; 0 switches an option off.
+struct Scores {
+  double scale = 1, softcap = 0, dropout = 0;
 };
 
 class GraphBuilder {
@@ -68,17 +82,23 @@ public:
   Tensor tokens(const std::string &name, const InputDefault &fallback = {});
   Tensor parameter(const Parameter &parameter);
   Tensor constant(const std::vector<float> &values, char index);
+  Tensor number(double value);
+  Tensor integer(int64_t value);
   Tensor iota(char index);
 
   /// The elementwise op `graph.NAME`, over all the indices of its operands.
   Tensor map(const std::string &name, const std::vector<Tensor> &operands);
   Tensor add(const Tensor &a, const Tensor &b) { return map("add", {a, b}); }
   Tensor mul(const Tensor &a, const Tensor &b) { return map("mul", {a, b}); }
+  Tensor scale(const Tensor &x, double factor) {
+    return mul(x, number(factor));
+  }
   Tensor toFloat(const Tensor &x);
   Tensor notEqual(const Tensor &x, int64_t value);
   Tensor einsum(const Tensor &a, const Tensor &b, const std::string &indices);
   /// Of all the elements.
   Tensor sum(const Tensor &x);
+  Tensor cumulativeSum(const Tensor &x, char index);
   /// Position i along `index` becomes position i + 1 of `x`, and the last
   /// `fill`.
   Tensor shift(const Tensor &x, char index, double fill);
@@ -87,16 +107,23 @@ public:
                    std::optional<int64_t> frozenRow = {});
   Tensor layerNorm(const Tensor &x, double epsilon);
   Tensor rmsNorm(const Tensor &x, double epsilon);
-  Tensor rope(const Tensor &x, const Tensor &cos, const Tensor &sin);
+  Tensor rope(const Tensor &x, const Rotation &rotation);
+  /// With a `window` of 0, a query sees all the keys up to its own.
   Tensor causalAttention(const Tensor &q, const Tensor &k, const Tensor &v,
-                         const std::optional<Tensor> &mask, double scale);
+                         const std::optional<Tensor> &mask, int64_t window,
+                         const Scores &scores);
+  /// It acts only under `--dropout config`.
+  Tensor dropout(const Tensor &x, double rate);
   Tensor crossEntropy(const Tensor &logits, const Tensor &labels);
 
-  /// Applies `layer` `count` times. It is built once, as a function whose
-  /// arguments are `x`, the parameters that it declares and whatever else it
-  /// uses. Call i gives it the parameters named `prefix` + `i.` + their name.
-  Tensor repeat(int64_t count, const std::string &prefix, const Tensor &x,
-                const std::function<Tensor(const Tensor &)> &layer);
+  /// Applies one layer for each entry of `forms`. Each form is built once, by
+  /// `build`, as a function whose arguments are `x`, the parameters that it
+  /// declares and whatever else it uses. Call i gives it the parameters named
+  /// `prefix` + `i.` + their name.
+  Tensor
+  repeat(const std::vector<size_t> &forms, const std::string &prefix,
+         const Tensor &x,
+         const std::function<Tensor(size_t form, const Tensor &)> &build);
 
   void output(const std::string &name, const Tensor &x);
   void loss(const Tensor &x);

@@ -32,28 +32,41 @@ static Json builtInConfig(const std::string &name) {
 }
 
 /// Saved weights are f32, and `from_pretrained` converts them to the type that
-/// the config names.
+/// the config names. It must not look for scales or for code beside them.
 static std::string savedConfig(Json config) {
+  config.erase("quantization_config");
+  config.erase("auto_map");
   config["dtype"] = "float32";
   if (config.contains("torch_dtype"))
     config["torch_dtype"] = "float32";
   return config.dump(2) + "\n";
 }
 
-static Model fromConfig(const std::string &name, const JsonObject &fields) {
-  Config config(fields);
+static const Family &findFamily(Config &config) {
   Words types;
   for (const Family &family : kFamilies)
     types.emplace_back(family.modelType);
-  std::string type = config.choice("model_type", types);
-  Decoder decoder =
-      std::ranges::find(kFamilies, type, &Family::modelType)->describe(config);
+  if (!config.has("model_type"))
+    throw InputError(config.source() +
+                     ": \"model_type\" is missing; it needs " + either(types) +
+                     kExportAdvice);
+  const auto *found = std::ranges::find(kFamilies, config.text("model_type"),
+                                        &Family::modelType);
+  if (found == kFamilies.end())
+    config.refuse("model_type", ", but from a config Kerf builds only " +
+                                    either(types) + kExportAdvice);
+  return *found;
+}
+
+static Model fromConfig(const std::string &name, const JsonObject &fields) {
+  Config config(fields);
+  Decoder decoder = findFamily(config).describe(config);
+  bool isQuantised =
+      config.has("quantization_config") && !config.isOff("quantization_config");
   config.refuseUnreadStructure();
-  return {name,
-          config.source(),
-          decoder,
-          {{"config.json", savedConfig(config.json())}},
-          config.dropout};
+  return {name,           config.source(),
+          decoder,        {{"config.json", savedConfig(fields.json())}},
+          config.dropout, isQuantised};
 }
 
 static Model fromFile(const std::string &name, const fs::path &path) {

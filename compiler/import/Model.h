@@ -18,6 +18,8 @@ struct Model {
   std::map<std::string, std::string> files;
   /// The config's keys that ask for dropout.
   std::vector<std::string> dropout;
+  /// The config is that of a quantised checkpoint.
+  bool isQuantised = false;
 };
 
 /// `name` is a folder, a config, a `.mlir` file or a built-in name. Throws

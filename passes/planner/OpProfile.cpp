@@ -29,13 +29,31 @@ Kind kindOf(Operation *op) {
   return isa<AccumulateOp>(op) ? Kind::Accumulate : Kind::Stream;
 }
 
+/// Attention has so many products over the keys' size and over the values', of
+/// which a causal mask leaves a triangle, and a window a band of that.
+template <typename Op>
+static double attentionFlops(Op op, double ofKeys, double ofValues) {
+  Shape keys = shapeOf(op.getK());
+  auto keySize = static_cast<double>(keys.back()),
+       valueSize = static_cast<double>(shapeOf(op.getV()).back());
+  // Sizes that differ are two factors of the iteration space.
+  double products = keySize == valueSize
+                        ? ofKeys + ofValues
+                        : ofKeys / valueSize + ofValues / keySize;
+  if (!op.getCausal())
+    return 2 * products;
+  double reach =
+      std::min(static_cast<double>(op.getWindow().value_or(keys[1])) /
+                   static_cast<double>(keys[1]),
+               1.0);
+  return 2 * products * (reach - reach * reach / 2);
+}
+
 double flopsPerPointOf(Operation *op) {
-  // Attention is two products forward and five backward, half of each under a
-  // mask.
   if (auto attention = dyn_cast<AttentionOp>(op))
-    return attention.getCausal() ? 2 : 4;
+    return attentionFlops(attention, 1, 1);
   if (auto gradient = dyn_cast<AttentionGradOp>(op))
-    return gradient.getCausal() ? 5 : 10;
+    return attentionFlops(gradient, 3, 2);
   return isa<EinsumOp>(op) ? 2 : 0;
 }
 

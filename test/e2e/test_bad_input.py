@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from harness import EXAMPLES, TINY_GPT2, TINY_LLAMA, example, kerf, on_cpus, refused, write_json
+from tiny_models import FAMILIES
 
 FLAGS = "--cluster cpu:4 --batch 4"
 
@@ -94,22 +95,42 @@ def test_a_malformed_layout(layout, fragment):
         (TINY_LLAMA, {"head_dim": 7}),
         (TINY_LLAMA, {"pad_token_id": 53}),
         (TINY_LLAMA, {"tie_word_embeddings": "false"}),
-        (TINY_LLAMA, {"rope_scaling": {"type": "yarn", "factor": 4}}),
+        (TINY_LLAMA, {"rope_scaling": {"type": "longrope", "short_factor": [1]}}),
         (TINY_LLAMA, {"rope_scaling": {"rope_type": "llama3", "factor": 4}}),
         (TINY_LLAMA, {"rope_scaling": {"factor": 4}}),
-        (TINY_LLAMA, {"rope_parameters": {"rope_type": "dynamic", "factor": 4}}),
+        (TINY_LLAMA, {"rope_parameters": {"rope_type": "proportional"}}),
         (TINY_LLAMA, {"rope_interleaved": True}),
         (TINY_LLAMA, {"partial_rotary_factor": 0.5}),
         (TINY_LLAMA, {"is_causal": False}),
         (TINY_LLAMA, {"sliding_window": 16}),
         (TINY_LLAMA, {"final_logit_softcapping": 30.0}),
-        (TINY_LLAMA, {"quantization_config": {"bits": 4}}),
+        (FAMILIES["mistral"], {"sliding_window": 0}),
+        (FAMILIES["mistral"], {"attention_bias": True}),
+        (FAMILIES["qwen2"], {"layer_types": ["full_attention"]}),
+        (FAMILIES["qwen2"], {"layer_types": ["full_attention", "linear_attention"]}),
+        (FAMILIES["qwen3"], {"layer_types": ["full_attention", "sliding_attention"]}),
+        (FAMILIES["gemma2"], {"use_bidirectional_attention": True}),
+        (FAMILIES["gemma2"], {"attn_logit_softcapping": -1}),
+        (FAMILIES["gpt_neox"], {"rope_theta": 10000}),
+        (FAMILIES["opt"], {"layerdrop": 0.1}),
     ],
     ids=lambda value: value["model_type"] if len(value) > 1 else str(value),
 )
 def test_a_config_key_is_refused_by_name(base, change):
     write_json("config.json", base | change)
     refused(f"plan config.json {FLAGS}", "config.json", *change)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "bert", "hidden_size": 768},
+        {"hidden_size": 768},
+        TINY_LLAMA | {"architectures": ["LlamaForSequenceClassification"]},
+    ],
+)
+def test_another_kind_of_model_is_sent_to_export(config):
+    refused(f"plan {write_json('config.json', config)} {FLAGS}", "kerf.export")
 
 
 def test_keys_that_change_nothing_are_accepted():

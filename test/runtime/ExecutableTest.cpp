@@ -219,6 +219,11 @@ TEST(Validate, RefusesEachFault) {
        [](M m) {
          commandOf<Attention>(m, 0, 1).queryAxis = {kMicroAxis, 1, 2};
        }},
+      {"window is 4", [](M m) { commandOf<Attention>(m, 0, 1).window = 4; }},
+      {"softcap is negative",
+       [](M m) { commandOf<Attention>(m, 0, 1).softcap = -1; }},
+      {"dropout needs seeds",
+       [](M m) { commandOf<Attention>(m, 0, 1).dropout = 0.5F; }},
       {"sequence is 4294967296",
        [](M m) { commandOf<Attention>(m, 0, 1).queries = 1 << 30; }},
       {"bucket is 251", [](M m) { windowOf(m).start = 251; }},

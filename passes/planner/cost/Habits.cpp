@@ -187,7 +187,7 @@ private:
 
   /// A score for each point but those along the heads' own dimension.
   void spillScores(Op &op) {
-    const std::string &width = op.rule.operands[0].back();
+    std::string width = op.rule.operands[0].back() + op.rule.operands[2].back();
     for (const Factor &factor : op.rule.factors)
       if (width.find(factor.name) == std::string::npos)
         op.spillFactors += factor.name;

@@ -127,6 +127,13 @@ double PriceList::arithmeticSeconds(const Op &op,
                        op.backward};
   for (const Factor &factor : op.rule.factors)
     shape.points *= real(op.rule.localSize(strategy, factor.name));
+  // Values of another width are a factor of their own: count the mean width.
+  if (int64_t width = program.tensors[op.operands[2]].shape.back();
+      width != shape.width) {
+    double excess = 2 * real(width * shape.width) / real(width + shape.width);
+    shape.points /= excess;
+    shape.flopsPerPoint *= excess;
+  }
   const Framework::Kernels &kernels = program.framework.kernels;
   double seconds = attentionSeconds(cluster.device, shape, kernels.attention);
   return kernels.attention == Framework::Kernels::Attention::Plain

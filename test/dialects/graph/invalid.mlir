@@ -304,6 +304,46 @@ func.func @f(%x: tensor<1x2x3xf32>, %t: tensor<2x3xf32>) {
 
 // -----
 
+func.func @f(%x: tensor<1x2x3xf32>, %t: tensor<2x3xf32>) {
+  // expected-error @+1 {{stride of at most half of 3, not 2}}
+  graph.rope %x, %t, %t stride 2 : (tensor<1x2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<1x2x3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<1x2x1x4xf32>) {
+  // expected-error @+1 {{has a window, which needs `causal`}}
+  graph.attention %x, %x, %x scale 1.0 window 1 : (tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>) -> tensor<1x2x1x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<1x2x1x4xf32>) {
+  // expected-error @+1 {{needs a softcap from}}
+  graph.attention %x, %x, %x scale 1.0 softcap 0.0 : (tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>) -> tensor<1x2x1x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<1x2x1x4xf32>) {
+  // expected-error @+1 {{needs a dropout from 0 to 1}}
+  graph.attention %x, %x, %x scale 1.0 dropout 1.5 : (tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>) -> tensor<1x2x1x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<1x2x1x4xf32>, %s: tensor<1x2x1xi32>) {
+  // expected-error @+1 {{has seeds, which need `dropout`}}
+  graph.attention %x, %x, %x seeds %s scale 1.0 : (tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1x4xf32>, tensor<1x2x1xi32>) -> tensor<1x2x1x4xf32>
+  return
+}
+
+// -----
+
 func.func @f(%x: tensor<2x3xf32>) {
   // expected-error @+1 {{operand 0 has rank 2}}
   graph.attention %x, %x, %x scale 1.0 : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
