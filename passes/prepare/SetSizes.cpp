@@ -14,9 +14,11 @@ namespace {
 
 using namespace graph;
 
+constexpr StringLiteral kFollowsAttr = "graph.follows";
+
 /// One tag's size as the model is written, and as it is wanted.
 struct Resize {
-  StringRef flag;
+  StringRef flag, tag;
   std::optional<uint64_t> (InputOp::*tagged)();
   int64_t wanted = 0, written = 0;
 
@@ -30,6 +32,40 @@ struct Resize {
              << "has size " << size << " along the dimension that " << flag
              << " sets, but an earlier input has " << written;
     written = size;
+    return checkRange(input);
+  }
+
+  LogicalResult checkRange(InputOp input) const {
+    std::string name = ("graph." + tag + "_range").str();
+    if (!input->hasAttr(name))
+      return success();
+    auto range = input->getAttrOfType<DenseI64ArrayAttr>(name);
+    if (!range || range.size() != 2)
+      return input.emitOpError()
+             << "needs array<i64: least, most> as its " << name;
+    if (!wanted || (range[0] <= wanted && wanted <= range[1]))
+      return success();
+    InFlightDiagnostic error = emitError(input.getLoc());
+    error << flag << " cannot be " << wanted << ": the model holds only for "
+          << range[0];
+    if (range[0] != range[1])
+      error << " to " << range[1];
+    return error << "; export it with an example of the size that you need";
+  }
+
+  /// Sets a constant that stands for the tag's size.
+  LogicalResult follow(ConstantOp constant) const {
+    auto follows = constant->getAttrOfType<StringAttr>(kFollowsAttr);
+    if (!follows || follows != tag)
+      return success();
+    RankedTensorType type = constant.getType();
+    if (type.getRank() != 0 || !type.getElementType().isInteger(32))
+      return constant.emitOpError()
+             << "follows the " << tag << ", so it must be a tensor<i32>";
+    if (wanted)
+      constant.setValueAttr(
+          DenseElementsAttr::get(type, static_cast<int32_t>(wanted)));
+    constant->removeAttr(kFollowsAttr);
     return success();
   }
 
@@ -69,8 +105,8 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
   }
 
   LogicalResult run(ModuleOp module) {
-    Resize rows{"--batch", &InputOp::getBatch, batch};
-    Resize positions{"--seq", &InputOp::getSequence, sequence};
+    Resize rows{"--batch", "batch", &InputOp::getBatch, batch};
+    Resize positions{"--seq", "sequence", &InputOp::getSequence, sequence};
     func::FuncOp main = getMain(module);
     for (InputOp input : main.getOps<InputOp>())
       if (failed(rows.note(input)) || failed(positions.note(input)))
@@ -81,6 +117,13 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
     if (!positions.written && positions.wanted)
       return main.emitError(
           "--seq needs a graph.input with a `sequence` dimension");
+
+    WalkResult followed = module.walk([&](ConstantOp constant) -> WalkResult {
+      return failure(failed(rows.follow(constant)) ||
+                     failed(positions.follow(constant)));
+    });
+    if (followed.wasInterrupted())
+      return failure();
 
     SmallVector<Value> tensors;
     module.walk([&](Block *block) {

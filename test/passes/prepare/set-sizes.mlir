@@ -78,3 +78,41 @@ func.func @main() {
   %z = graph.add %x, %y : tensor<2x3xf32>
   return
 }
+
+// -----
+
+// CHECK: graph.constant dense<6> : tensor<i32>
+// CHECK: graph.constant dense<5> : tensor<i32>
+// CHECK: graph.constant dense<2> : tensor<i32>
+func.func @main() {
+  %x = graph.input "x" batch 0 sequence 1 {graph.sequence_range = array<i64: 1, 5>} : tensor<2x3xf32>
+  %rows = graph.constant {graph.follows = "batch"} dense<2> : tensor<i32>
+  %positions = graph.constant {graph.follows = "sequence"} dense<3> : tensor<i32>
+  %two = graph.constant dense<2> : tensor<i32>
+  return
+}
+
+// -----
+
+func.func @main() {
+  // expected-error @+1 {{--seq cannot be 5: the model holds only for 1 to 4}}
+  %x = graph.input "x" batch 0 sequence 1 {graph.sequence_range = array<i64: 1, 4>} : tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main() {
+  // expected-error @+1 {{needs array<i64: least, most> as its graph.batch_range}}
+  %x = graph.input "x" batch 0 sequence 1 {graph.batch_range = 4} : tensor<2x3xf32>
+  return
+}
+
+// -----
+
+func.func @main() {
+  %x = graph.input "x" batch 0 sequence 1 : tensor<2x3xf32>
+  // expected-error @+1 {{follows the batch, so it must be a tensor<i32>}}
+  %rows = graph.constant {graph.follows = "batch"} dense<2.0> : tensor<f32>
+  return
+}
