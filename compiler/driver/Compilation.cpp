@@ -96,6 +96,14 @@ void Compilation::State::import(const import::Model &model) {
   if (!graph::getMain(*module))
     throw InputError(source +
                      ": has no func.func @main, which is where a model starts");
+  // An exported model that takes a mask always honours it.
+  if (workload.padded &&
+      llvm::none_of(graph::getMain(*module).getOps<graph::InputOp>(),
+                    [](graph::InputOp input) {
+                      return input.getName() == "attention_mask";
+                    }))
+    throw InputError("--padded needs an input called attention_mask, and " +
+                     source + " has none");
 }
 
 void Compilation::State::prepare() {

@@ -34,12 +34,8 @@ void requireKerf(const std::string &framework, const std::string &subject) {
 }
 
 void completeWorkload(Workload &workload, const import::Model &model) {
-  if (!model.decoder) {
-    if (workload.padded)
-      throw InputError("--padded is for models made from a config; in " +
-                       model.source + ", give graph.attention a mask instead");
+  if (!model.decoder)
     return;
-  }
   const import::Decoder &decoder = *model.decoder;
   if (workload.batch == 0)
     throw InputError("--batch is required: the number of sequences in a step, "
