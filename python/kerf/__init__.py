@@ -1,0 +1,65 @@
+"""Kerf from Python: export a PyTorch module, then plan, compile, run and verify it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kerf.commands import calibrate, compile, estimate, plan, run, verify
+from kerf.errors import (
+    DoesNotFitError,
+    ExportError,
+    ExportWarning,
+    FailedError,
+    InputError,
+    KerfError,
+    UnsupportedOpsError,
+)
+from kerf.results import Cluster, Executable, Plan, Step, Verification
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = [
+    "Cluster",
+    "DoesNotFitError",
+    "Executable",
+    "ExportError",
+    "ExportWarning",
+    "FailedError",
+    "InputError",
+    "KerfError",
+    "Plan",
+    "Step",
+    "UnsupportedOpsError",
+    "Verification",
+    "calibrate",
+    "compile",
+    "estimate",
+    "export",
+    "plan",
+    "run",
+    "verify",
+]
+
+
+def export(
+    module: "torch.nn.Module",
+    example_inputs: Mapping[str, Any],
+    folder: str | os.PathLike[str],
+    *,
+    batch: Mapping[str, int | None] | None = None,
+    sequence: Mapping[str, int | None] | None = None,
+) -> Path:
+    """Writes `folder`/model.mlir and, unless the module is on the meta device, model.safetensors.
+
+    `example_inputs` are the keyword arguments of `forward`. Its tensors become the model's inputs,
+    and its other values are fixed. `batch` and `sequence` say, for some of the inputs, which
+    dimension that is, or None if the input has none. The folder, which is returned, is a model and
+    its weights for every command.
+    """
+    # Importing torch takes seconds, which the commands do not need.
+    from kerf.pytorch.export import export_module
+
+    export_module(module, example_inputs, Path(folder), batch or {}, sequence or {})
+    return Path(folder)

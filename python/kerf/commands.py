@@ -1,0 +1,176 @@
+"""The `kerf` commands as functions. A keyword is the flag of that name: see docs/commands.md."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+from kerf.errors import DoesNotFitError, FailedError, InputError
+from kerf.results import Cluster, Executable, Plan, Step, Verification
+
+type File = str | os.PathLike[str]
+
+
+class Request(TypedDict, total=False):
+    """The flags that plan, estimate, compile and verify share."""
+
+    cluster: File
+    network: str
+    memory: str
+    batch: int
+    seq: int
+    mode: Literal["train", "forward"]
+    dtype: Literal["f32", "bf16"]
+    optimizer: Literal["adamw", "sgd"]
+    dropout: Literal["off", "config"]
+    padded: bool
+    capacity: float
+    layout: str | Mapping[str, int | str]
+    framework: File
+    top: int
+    time_limit: str
+
+
+class RunOptions(TypedDict, total=False):
+    weights: File
+    inputs: File
+    steps: int
+    save: File
+    outputs: File
+    gradients: File
+    lr: float
+    weight_decay: float
+    seed: int
+    threads: int
+    profile: bool
+
+
+class CalibrateOptions(TypedDict, total=False):
+    cluster: File
+    network: str
+    timings: File
+    ranks: int
+    threads: int
+    time_limit: str
+
+
+def plan(
+    model: File, *, output: File | None = None, front: bool = False, **request: Unpack[Request]
+) -> Plan:
+    """The fastest layout that fits. Raises DoesNotFitError if none does."""
+    return Plan.read(_answer("plan", model, {**request, "output": output, "front": front}))
+
+
+def estimate(model: File, *, output: File | None = None, **request: Unpack[Request]) -> Plan:
+    """Prices one layout, whether or not it fits."""
+    return Plan.read(_answer("estimate", model, {**request, "output": output}))
+
+
+def compile(
+    model: File, output: File, *, plan: Plan | File | None = None, **request: Unpack[Request]
+) -> Executable:
+    """Writes an executable, for a plan that was made before or else for the best one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(plan, Plan):
+            text, plan = json.dumps(plan.json), Path(scratch, "plan.json")
+            plan.write_text(text)
+        answer = _answer("compile", model, {**request, "plan": plan, "output": output})
+    return Executable(Path(output), answer["executable"]["arena_bytes"], Plan.read(answer))
+
+
+def run(
+    executable: File,
+    *,
+    on_step: Callable[[Step], object] | None = None,
+    **options: Unpack[RunOptions],
+) -> list[Step]:
+    """Runs an executable on this machine. `on_step` sees each step as it ends."""
+    steps = []
+
+    def note(line: str) -> None:
+        steps.append(Step.read(json.loads(line)))
+        if on_step:
+            on_step(steps[-1])
+
+    status, message = _call("run", executable, options, note)
+    if status != 0:
+        raise FailedError(message)
+    return steps
+
+
+def verify(
+    model: File,
+    *,
+    weights: File | None = None,
+    inputs: File | None = None,
+    seed: int | None = None,
+    **request: Unpack[Request],
+) -> Verification:
+    """Compares the cut model with the whole one. A difference is an answer, not an error."""
+    flags = {**request, "weights": weights, "inputs": inputs, "seed": seed}
+    return Verification.read(_answer("verify", model, flags))
+
+
+def calibrate(output: File, **options: Unpack[CalibrateOptions]) -> Cluster:
+    """Measures this machine, and writes a cluster file."""
+    return Cluster(Path(output), _answer("calibrate", None, {**options, "output": output}))
+
+
+def _answer(command: str, subject: File | None, flags: Mapping[str, Any]) -> Any:
+    lines: list[str] = []
+    status, message = _call(command, subject, flags, lines.append)
+    answer = json.loads("".join(lines) or "{}")
+    if status == 0 or "equal" in answer:
+        return answer
+    if answer.get("fits") is False:
+        raise DoesNotFitError(message, Plan.read(answer))
+    raise FailedError(message)
+
+
+def _call(
+    command: str, subject: File | None, flags: Mapping[str, Any], on_line: Callable[[str], object]
+) -> tuple[int, str]:
+    """Gives the exit status, and the error if there was one. Notes go to standard error."""
+    program = shutil.which("kerf")
+    if program is None:
+        raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
+    words = [program, command, "--json"]
+    words += [
+        _flag(name, value)
+        for name, value in flags.items()
+        if value is not None and value is not False
+    ]
+    words += [] if subject is None else ["--", os.fspath(subject)]
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as errors,
+        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
+    ):
+        try:
+            for line in process.stdout or ():
+                on_line(line)
+        except BaseException:
+            process.terminate()
+            raise
+        status = process.wait()
+        errors.seek(0)
+        notes, _, error = f"\n{errors.read()}".partition("\nerror: ")
+    if notes.strip():
+        print(notes.strip(), file=sys.stderr)
+    message = error.strip() or f"kerf {command} ended with status {status}"
+    if status == 2:
+        raise InputError(message)
+    return status, message
+
+
+def _flag(name: str, value: Any) -> str:
+    flag = "--" + name.replace("_", "-")
+    if isinstance(value, Mapping):
+        value = ",".join(f"{key}={pin}" for key, pin in value.items())
+    if value is True:
+        return flag
+    return f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"

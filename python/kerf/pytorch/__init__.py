@@ -1,0 +1,1 @@
+"""Turns a PyTorch module into the graph dialect. docs/pytorch.md has the steps."""
