@@ -1,6 +1,7 @@
 # Plain C++.
 add_subdirectory(schedule)
 kerf_library(KerfArena lower/Arena.cpp)
+kerf_library(KerfRuns prepare/Runs.cpp)
 include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
   planner/BlockKinds.cpp
@@ -69,7 +70,6 @@ kerf_library(KerfPasses MLIR
   planner/PlanModel.cpp
   planner/ReadDecision.cpp
   planner/ReadProgram.cpp
-  prepare/AbsorbViews.cpp
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
   prepare/DimensionTags.cpp
@@ -78,8 +78,10 @@ kerf_library(KerfPasses MLIR
   prepare/InferPorts.cpp
   prepare/InlineHelpers.cpp
   prepare/MixPrecision.cpp
+  prepare/OpChain.cpp
   prepare/OutlineBlocks.cpp
-  prepare/RecognizeComposites.cpp
+  prepare/Piece.cpp
+  prepare/Repeats.cpp
   prepare/SetSizes.cpp
   prepare/ShareValues.cpp
   prepare/SortTokens.cpp
@@ -90,10 +92,18 @@ kerf_library(KerfPasses MLIR
   prove/ProveNoRaces.cpp
   prove/Span.cpp
   prove/Traffic.cpp
+  recognize/AbsorbViews.cpp
+  recognize/AttentionPattern.cpp
+  recognize/CausalMask.cpp
+  recognize/ParameterViews.cpp
+  recognize/RecognizeComposites.cpp
+  recognize/RopePattern.cpp
+  recognize/RowPatterns.cpp
+  recognize/Terms.cpp
   state/Bucket.cpp
   state/BucketBuilder.cpp
   state/BucketParameters.cpp
   state/ExpandUpdates.cpp
   state/Turns.cpp
-  LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner
+  LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner KerfRuns
   DEPENDS KerfPassesGenerated)

@@ -31,6 +31,9 @@ def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
   let summary = "Inlines every call that is no layer";
   let description = [{
     A layer is a call from `@main` that passes a parameter. It gets `graph.layer`.
+    A wrapper is no layer: a function that has layers of its own, as calls or as repeats,
+    and takes more than twice the parameters of any function that is called again.
+
     A pin on such a parameter moves into the layer, and an argument that a layer does not
     use is dropped.
   }];
@@ -38,10 +41,21 @@ def InlineHelpers : Kerf_Pass<"graph-inline-helpers"> {
 
 def RecognizeComposites : Kerf_Pass<"graph-recognize-composites"> {
   let summary = "Replaces a formula that is spelt out by the op that computes it";
+  let description = [{
+    It finds RMS and layer norms, softmax, a log-softmax that is read at the labels, GeLU
+    in both forms, SiLU, RoPE, and attention with a causal mask, hidden keys or dropout.
+    Neither the order of a product's parts nor that of the dimensions matters, but a row
+    must be the last dimension.
+  }];
 }
 
 def AbsorbViews : Kerf_Pass<"graph-absorb-views"> {
   let summary = "Moves transposes, reshapes and splits into indices and parameters";
+  let description = [{
+    A transpose goes into the indices of the ops beside it, and reshapes in a row become
+    one. In `@main`, a reshape into heads after a projection, one out of heads before it,
+    and the slices of a fused projection become views of its weight and bias.
+  }];
 }
 
 def InferPorts : Kerf_Pass<"graph-infer-ports"> {
@@ -65,6 +79,14 @@ def SetSizes : Kerf_Pass<"graph-set-sizes"> {
 
 def FoldRepeats : Kerf_Pass<"graph-fold-repeats"> {
   let summary = "Turns the blocks that repeat in `@main` into layers";
+  let description = [{
+    It finds runs of ops with the same names and types, in which each period's products
+    with a weight need those of the period before, and cuts them where the fewest bytes
+    cross. Periods that also agree in attributes and wiring become calls of one function.
+
+    What they share, and a constant in which they differ, become arguments. A mask that
+    follows from an input in a few elementwise ops is computed again in each layer.
+  }];
 }
 
 def KeyDropout : Kerf_Pass<"graph-key-dropout"> {
@@ -86,8 +108,10 @@ def MixPrecision : Kerf_Pass<"graph-mix-precision"> {
 def OutlineBlocks : Kerf_Pass<"graph-outline-blocks"> {
   let summary = "Turns `@main` into a chain of calls";
   let description = [{
-    The ops between layers become blocks of their own. A model without layers gets
-    one for each GEMM with a parameter.
+    The ops between layers become blocks of their own. Such a block is a layer too if it
+    has more than half as many products with a weight as the smallest folded layer, and
+    is cut into several if it has twice as many. In a model without layers, each product
+    gets one. Each cut is where the fewest bytes cross.
 
     What depends on no parameter and has no batch dimension, such as a count of
     tokens or a table of positions, moves to a set-up function that runs once a step

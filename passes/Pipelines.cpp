@@ -37,11 +37,12 @@ void buildPreparePipeline(OpPassManager &passes,
   if (!drops)
     passes.addPass(createRemoveDropout());
   passes.addPass(createInlineHelpers());
-  passes.addPass(createRecognizeComposites());
-  passes.addPass(createAbsorbViews());
   // Before resizing: a dimension of size 1 loses its tag in a reshape.
   passes.addPass(createInferPorts());
   passes.addPass(createSetSizes({options.batch, options.sequence}));
+  // After resizing: a sum over n, divided by n, is a mean at one size only.
+  passes.addPass(createRecognizeComposites());
+  passes.addPass(createAbsorbViews());
   passes.addPass(createFoldRepeats());
   if (drops)
     passes.addPass(createKeyDropout());

@@ -9,8 +9,9 @@ add_executable(kerf-core-tests
   passes/planner/ArithmeticTest.cpp
   passes/planner/EliminationTest.cpp
   passes/planner/NetworkTest.cpp
+  passes/prepare/RunsTest.cpp
   passes/schedule/ScheduleTest.cpp)
-target_link_libraries(kerf-core-tests PRIVATE KerfPlanner GTest::gtest_main)
+target_link_libraries(kerf-core-tests PRIVATE KerfPlanner KerfRuns GTest::gtest_main)
 target_compile_options(kerf-core-tests PRIVATE -O1)
 add_test(NAME core COMMAND kerf-core-tests)
 

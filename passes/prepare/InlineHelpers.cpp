@@ -1,4 +1,5 @@
 #include "passes/Passes.h"
+#include "passes/prepare/Repeats.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -24,27 +25,82 @@ bool isLayer(func::CallOp call) {
   return llvm::any_of(call.getOperands(), isParameter);
 }
 
-void inlineCalls(func::FuncOp function, SymbolTable &symbols) {
+/// Returns the calls that take its place.
+SmallVector<func::CallOp> inlineCall(func::CallOp call, SymbolTable &symbols) {
+  Block &body = symbols.lookup<func::FuncOp>(call.getCallee()).front();
+  IRMapping mapping;
+  mapping.map(body.getArguments(), call.getOperands());
+  OpBuilder builder(call);
+  SmallVector<func::CallOp> calls;
+  for (Operation &op : body.without_terminator())
+    if (auto inner = dyn_cast<func::CallOp>(builder.clone(op, mapping)))
+      calls.push_back(inner);
+  for (auto [result, returned] :
+       llvm::zip(call.getResults(), body.getTerminator()->getOperands()))
+    result.replaceAllUsesWith(mapping.lookup(returned));
+  call.erase();
+  return calls;
+}
+
+void inlineHelpers(func::FuncOp function, SymbolTable &symbols) {
   auto calls = llvm::to_vector(function.getOps<func::CallOp>());
   while (!calls.empty()) {
     func::CallOp call = calls.pop_back_val();
-    if (isLayer(call)) {
+    if (isLayer(call))
       call->setAttr(kLayerAttr, UnitAttr::get(call.getContext()));
-      continue;
-    }
-    Block &body = symbols.lookup<func::FuncOp>(call.getCallee()).front();
-    IRMapping mapping;
-    mapping.map(body.getArguments(), call.getOperands());
-    OpBuilder builder(call);
-    for (Operation &op : body.without_terminator())
-      if (auto inner = dyn_cast<func::CallOp>(builder.clone(op, mapping)))
-        calls.push_back(inner);
-    for (auto [result, returned] :
-         llvm::zip(call.getResults(), body.getTerminator()->getOperands()))
-      result.replaceAllUsesWith(mapping.lookup(returned));
-    call.erase();
+    else
+      llvm::append_range(calls, inlineCall(call, symbols));
   }
   eraseUnusedOps(function.front());
+}
+
+/// Whether a call's function has layers of its own: calls with its parameters
+/// that follow one another, or blocks that repeat.
+bool wrapsLayers(func::CallOp call, function_ref<bool(Value)> isParameter,
+                 SymbolTable &symbols) {
+  Block &body = symbols.lookup<func::FuncOp>(call.getCallee()).front();
+  BitVector parameters;
+  for (Value operand : call.getOperands())
+    parameters.push_back(isParameter(operand));
+  auto isPassedOn = [&](Value value) {
+    auto argument = dyn_cast<BlockArgument>(value);
+    return argument && parameters[argument.getArgNumber()];
+  };
+  DenseSet<Operation *> afterLayer;
+  for (Operation &op : body) {
+    bool follows = llvm::any_of(op.getOperands(), [&](Value operand) {
+      return afterLayer.contains(operand.getDefiningOp());
+    });
+    auto inner = dyn_cast<func::CallOp>(op);
+    bool isLayer = inner && llvm::any_of(op.getOperands(), isPassedOn);
+    if (isLayer && (follows || wrapsLayers(inner, isPassedOn, symbols)))
+      return true;
+    if (isLayer || follows)
+      afterLayer.insert(&op);
+  }
+  Origins origins(body, parameters);
+  return !findRepeats(OpChain(body, origins), origins).empty();
+}
+
+/// Opens one level of wrappers, and says whether there was one. A function is
+/// no wrapper if it is called again, or is about the size of one that is.
+bool inlineWrappers(func::FuncOp main, SymbolTable &symbols) {
+  auto calls = llvm::to_vector(main.getOps<func::CallOp>());
+  auto sizeOf = [](func::CallOp call) {
+    return llvm::count_if(call.getOperands(), isParameter);
+  };
+  DenseSet<Attribute> callees;
+  int64_t largestRepeated = 0;
+  for (func::CallOp call : calls)
+    if (!callees.insert(call.getCalleeAttr()).second)
+      largestRepeated = std::max(largestRepeated, sizeOf(call));
+  llvm::erase_if(calls, [&](func::CallOp call) {
+    return sizeOf(call) <= 2 * largestRepeated ||
+           !wrapsLayers(call, isParameter, symbols);
+  });
+  for (func::CallOp call : calls)
+    inlineCall(call, symbols);
+  return !calls.empty();
 }
 
 /// Only a parameter that is passed as it is counts as a layer's weight, so its
@@ -91,9 +147,12 @@ struct InlineHelpers : impl::InlineHelpersBase<InlineHelpers> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SymbolTable symbols(module);
-    for (auto function : module.getOps<func::FuncOp>())
-      inlineCalls(function, symbols);
     func::FuncOp main = getMain(module);
+    do
+      inlineHelpers(main, symbols);
+    while (inlineWrappers(main, symbols));
+    for (auto function : module.getOps<func::FuncOp>())
+      inlineHelpers(function, symbols);
     sinkPins(main, symbols);
     eraseUnusedArguments(main, symbols);
     eraseUnusedOps(main.front());

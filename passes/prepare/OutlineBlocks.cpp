@@ -1,8 +1,9 @@
 #include "dialects/graph/Formula.h"
 #include "passes/Passes.h"
 #include "passes/prepare/DimensionTags.h"
+#include "passes/prepare/OpChain.h"
+#include "passes/prepare/Piece.h"
 
-#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -16,60 +17,6 @@ namespace {
 
 using namespace graph;
 
-/// Each user in a function gets its own copy, to be cut as it needs.
-bool isFree(Operation *op) {
-  auto constant = dyn_cast_or_null<ConstantOp>(op);
-  return isa_and_nonnull<IotaOp>(op) ||
-         (constant && constant.getValue().isSplat());
-}
-
-/// Copies `ops` into a new function, and returns a call of it, before `where`,
-/// that gives `results`.
-func::CallOp outline(ArrayRef<Operation *> ops, ArrayRef<Value> results,
-                     StringRef name, Operation *where, SymbolTable &symbols) {
-  Location location = ops.front()->getLoc();
-  auto function = func::FuncOp::create(
-      location, name, FunctionType::get(where->getContext(), {}, {}));
-  function.setPrivate();
-  symbols.insert(function, Block::iterator(where->getParentOp()));
-  Block *body = function.addEntryBlock();
-  OpBuilder builder = OpBuilder::atBlockEnd(body);
-
-  IRMapping mapping;
-  SmallVector<Value> operands;
-  for (Operation *op : ops) {
-    for (Value operand : op->getOperands()) {
-      if (mapping.contains(operand))
-        continue;
-      if (isFree(operand.getDefiningOp())) {
-        builder.clone(*operand.getDefiningOp(), mapping);
-      } else {
-        mapping.map(operand,
-                    body->addArgument(operand.getType(), operand.getLoc()));
-        operands.push_back(operand);
-      }
-    }
-    builder.clone(*op, mapping);
-  }
-  builder.create<func::ReturnOp>(location,
-                                 llvm::map_to_vector(results, [&](Value value) {
-                                   return mapping.lookup(value);
-                                 }));
-  updateSignature(function);
-  return OpBuilder(where).create<func::CallOp>(location, function, operands);
-}
-
-/// The results of `ops` that some other op uses.
-SmallVector<Value> findEscaping(const llvm::SetVector<Operation *> &ops) {
-  SmallVector<Value> escaping;
-  for (Operation *op : ops)
-    for (Value result : op->getResults())
-      if (llvm::any_of(result.getUsers(),
-                       [&](Operation *user) { return !ops.contains(user); }))
-        escaping.push_back(result);
-  return escaping;
-}
-
 /// Moves inputs and parameters to the top, and returns the first op after them.
 Operation *hoistDeclarations(func::FuncOp main) {
   Operation *first = nullptr;
@@ -79,6 +26,13 @@ Operation *hoistDeclarations(func::FuncOp main) {
     else if (first)
       op.moveBefore(first);
   return first;
+}
+
+/// A free op that a layer takes needs a function to compute it.
+bool needsFunction(Operation *op) {
+  return isa<FactorOp>(op) &&
+         (!isFree(op) ||
+          llvm::any_of(op->getUsers(), llvm::IsaPred<func::CallOp>));
 }
 
 void outlineSetup(func::FuncOp main, SymbolTable &symbols) {
@@ -95,10 +49,10 @@ void outlineSetup(func::FuncOp main, SymbolTable &symbols) {
                    });
     if (isFixed)
       fixed.insert(&op);
-    if (isFixed && !isFree(&op) && !tags.findBatch(op.getResult(0)))
+    if (isFixed && needsFunction(&op) && !tags.findBatch(op.getResult(0)))
       once.insert(&op);
   }
-  SmallVector<Value> results = findEscaping(once);
+  SmallVector<Value> results = Piece(once.getArrayRef(), isFree).results;
   if (results.empty())
     return;
 
@@ -110,10 +64,14 @@ void outlineSetup(func::FuncOp main, SymbolTable &symbols) {
           once.insert(operand.getDefiningOp());
   auto ops = llvm::filter_to_vector(
       fixed, [&](Operation *op) { return once.contains(op); });
-  func::CallOp call = outline(ops, results, "setup", first, symbols);
+  Piece piece(ops, isFree);
+  piece.results = results;
+  func::FuncOp function = piece.createFunction("setup", symbols);
+  auto call = OpBuilder(first).create<func::CallOp>(function.getLoc(), function,
+                                                    piece.operands);
   UnitAttr unit = UnitAttr::get(main.getContext());
   call->setAttr(kSetupAttr, unit);
-  symbols.lookup(call.getCallee())->setAttr(kSetupAttr, unit);
+  function->setAttr(kSetupAttr, unit);
   for (auto [before, after] : llvm::zip(results, call.getResults()))
     before.replaceAllUsesWith(after);
   eraseUnusedOps(main.front());
@@ -146,64 +104,74 @@ void isolateResults(func::FuncOp main) {
   }
 }
 
-bool preparesWeight(Operation *op) {
-  return isa<FactorOp>(op) && isWeight(op->getResult(0));
+/// The products by which the ops between layers are measured: those of the
+/// smallest layer that was folded, or one in a model without layers. A model
+/// whose layers are all written as calls gets no others.
+std::optional<int64_t> takeLayerSize(func::FuncOp main) {
+  std::optional<int64_t> least;
+  bool hasLayers = false;
+  for (auto call : main.getOps<func::CallOp>()) {
+    hasLayers |= call->hasAttr(kLayerAttr);
+    if (auto size = dyn_cast_or_null<IntegerAttr>(call->removeAttr(kProductsAttr)))
+      least = std::min(size.getInt(), least.value_or(size.getInt()));
+  }
+  return hasLayers ? least : 1;
 }
 
-/// Moves each op that prepares a weight down to its first user, but not past
-/// the loss or an output, which end the last block.
-void sinkWeights(func::FuncOp main) {
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(main.front()))) {
-    if (!preparesWeight(&op) || op.use_empty())
-      continue;
-    Operation *first =
-        *llvm::min_element(op.getUsers(), [](Operation *a, Operation *b) {
-          return a->isBeforeInBlock(b);
-        });
-    if (!isa<LossOp, OutputOp, AssignOp>(first))
-      op.moveBefore(first);
+struct Stretch {
+  size_t begin, end;
+  bool isLayer = false;
+};
+
+/// Cuts a stretch into layers of more than half of `size` products and less
+/// than twice as many, each where the fewest bytes cross.
+void cutIntoLayers(Stretch rest, ArrayRef<size_t> products, int64_t size,
+                   ArrayRef<int64_t> crossingBytes,
+                   std::vector<Stretch> &blocks) {
+  while (std::ssize(products) >= 2 * size) {
+    size_t cut = products[size / 2] + 1;
+    for (size_t at = cut; at <= products[2 * size - 1]; ++at)
+      if (crossingBytes[at] <= crossingBytes[cut])
+        cut = at;
+    blocks.push_back({std::exchange(rest.begin, cut), cut, true});
+    products = products.drop_while([&](size_t at) { return at < cut; });
   }
+  rest.isLayer = std::ssize(products) > size / 2;
+  blocks.push_back(rest);
 }
 
 void outlineBlocks(func::FuncOp main, SymbolTable &symbols) {
-  bool hasLayers = llvm::any_of(
-      main.front(), [](Operation &op) { return op.hasAttr(kLayerAttr); });
-  llvm::SetVector<Operation *> block;
-  bool hasGemm = false;
-  auto close = [&](Operation *where) {
-    if (block.empty())
-      return;
-    SmallVector<Value> results = findEscaping(block);
-    func::CallOp call =
-        outline(block.getArrayRef(), results, "block", where, symbols);
-    if (!hasLayers)
-      call->setAttr(kLayerAttr, UnitAttr::get(main.getContext()));
-    for (auto [before, after] : llvm::zip(results, call.getResults()))
-      before.replaceAllUsesWith(after);
-    while (!block.empty())
-      block.pop_back_val()->erase();
-    hasGemm = false;
-  };
+  Origins origins(main.front());
   // What prepares a weight, such as a transpose, goes with the op that uses it.
-  SmallVector<Operation *> preparing;
-  for (Operation &op : llvm::make_early_inc_range(main.front())) {
-    if (preparesWeight(&op)) {
-      preparing.push_back(&op);
-      continue;
-    }
-    bool isGemm = isa<EinsumOp>(op) && llvm::any_of(op.getOperands(), isWeight);
-    if (isGemm && hasGemm && !hasLayers)
-      close(preparing.empty() ? &op : preparing.front());
-    hasGemm |= isGemm;
-    block.insert_range(std::exchange(preparing, {}));
-    if (isa<func::CallOp, LossOp, OutputOp>(op))
-      close(&op);
-    // A free op that a layer takes needs a block to compute it.
-    if (isa<FactorOp>(op) &&
-        (!isFree(&op) ||
-         llvm::any_of(op.getUsers(), llvm::IsaPred<func::CallOp>)))
-      block.insert(&op);
+  sinkToFirstUsers(main.front(), [&](Operation *op) {
+    return isa<FactorOp>(op) && origins.isWeight(op->getResult(0));
+  });
+  auto ops = llvm::filter_to_vector(
+      llvm::make_pointer_range(main.front()), [](Operation *op) {
+        return needsFunction(op) ||
+               (isa<func::CallOp>(op) && !op->hasAttr(kSetupAttr));
+      });
+  std::vector<int64_t> crossingBytes = findCrossingBytes(ops);
+  std::optional<int64_t> layerSize = takeLayerSize(main);
+
+  std::vector<Stretch> blocks;
+  for (size_t begin = 0, end = 0; begin < ops.size(); begin = ++end) {
+    std::vector<size_t> products;
+    for (; end < ops.size() && !isa<func::CallOp>(ops[end]); ++end)
+      if (origins.isProduct(ops[end]))
+        products.push_back(end);
+    if (layerSize && !products.empty())
+      cutIntoLayers({begin, end}, products, *layerSize, crossingBytes, blocks);
+    else if (begin < end)
+      blocks.push_back({begin, end, /*isLayer=*/end - begin == ops.size()});
+  }
+
+  for (auto [begin, end, isLayer] : blocks) {
+    Piece piece(ArrayRef(ops).slice(begin, end - begin), isFree);
+    func::CallOp call =
+        piece.replaceByCall(piece.createFunction("block", symbols));
+    if (isLayer)
+      call->setAttr(kLayerAttr, UnitAttr::get(main.getContext()));
   }
   eraseUnusedOps(main.front());
 }
@@ -216,7 +184,6 @@ struct OutlineBlocks : impl::OutlineBlocksBase<OutlineBlocks> {
     func::FuncOp main = getMain(module);
     outlineSetup(main, symbols);
     isolateResults(main);
-    sinkWeights(main);
     outlineBlocks(main, symbols);
   }
 };

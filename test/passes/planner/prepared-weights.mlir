@@ -6,7 +6,7 @@
 
 // CHECK: graph.mul
 // CHECK: graph.einsum {{.*}} {tp:2}
-// CHECK: graph.copy "oi->io"
+// CHECK: graph.neg "oi->io"
 // CHECK: graph.einsum {{.*}} {tp:2}
 // CHECK-LABEL: @main
 // CHECK: call @block({{.*}}) {dist.stage = 0 : i64, graph.layer}
@@ -16,7 +16,7 @@ func.func @main() {
   %a = graph.parameter "a" normal(1.0) : !w
   %b = graph.parameter "b" normal(1.0) : !w
   %half = graph.constant dense<0.5> : tensor<f32>
-  %turned = graph.copy "oi->io" %b : !w
+  %turned = graph.neg "oi->io" %b : !w
   %scaled = graph.mul %a, %half : (!w, tensor<f32>) -> !w
   %0 = graph.einsum "bi,io->bo" %x, %scaled : (!x, !w) -> !x
   %1 = graph.einsum "bi,io->bo" %0, %turned : (!x, !w) -> !x
