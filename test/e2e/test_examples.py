@@ -120,3 +120,27 @@ def test_the_demo_learns():
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
     assert losses[-1] < 0.6 * losses[0]
     assert Path("demo/trained/config.json").exists()
+
+
+def test_the_recommender_beats_every_uniform_layout():
+    model = f"{example('recommender')} --cluster h100:8"
+    best = kerf_json(f"plan {model}")
+    assert (best["layout"]["tp"], best["layout"]["scheme"]) == (8, "auto")
+    local = {name: weight["local_shape"] for name, weight in best["parameters"].items()}
+    towers = {f"tower.{i}": [512, 512] for i in range(6)}
+    assert local == {"table": [250_000, 512], "items": [1250, 512], **towers}
+    # What is not pinned is searched, so each is the best of its kind over all meshes and ZeRO.
+    for pins in ["tp=1", "scheme=1d", "scheme=1d,sp=on", "scheme=2d", "scheme=2.5d", "scheme=3d"]:
+        uniform = kerf_json(f"plan {model} --layout {pins} --top 1")
+        assert uniform["step_seconds"] > 1.25 * best["step_seconds"], pins
+
+
+def test_a_small_recommender_is_cut_so_too_and_equals_the_whole():
+    text = (EXAMPLES / "recommender.mlir").read_text()
+    for large, small in {"2000000": "20001", "32768": "1022", "512": "16", "10000": "999"}.items():
+        text = text.replace(large, small)
+    Path("small.mlir").write_text(text)
+    flags = f"small.mlir {on_cpus('tp=4,scheme=auto')}"
+    weights = kerf_json(f"plan {flags}")["parameters"]
+    assert [weights[name]["local_shape"][0] for name in ("table", "tower.0")] == [5001, 16]
+    assert kerf_json(f"verify {flags}")["equal"] is True

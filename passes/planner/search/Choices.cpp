@@ -49,7 +49,11 @@ std::vector<Strategy> listSplits(const PriceList &prices,
   if (tp == 1 || decision.isOutput)
     return splits;
   Axes all = {{kTensorAxis, 1, tp}};
-  if (char tokens = tokenFactorOf(decision); tokens && prices.layout.sp)
+  char tokens = prices.layout.sp ? tokenFactorOf(decision) : 0;
+  // So the devices that share out a table can be replicas of what follows it.
+  if (prices.layout.scheme == Scheme::Auto && prices.program.sequence == 0)
+    tokens = decision.tagged[Batch];
+  if (tokens)
     splits.push_back({{{tokens, all}}, {}});
 
   // The batch and the sequence have layout keys of their own, but a parameter
