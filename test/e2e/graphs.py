@@ -87,7 +87,8 @@ class Graph:
         tensor = torch.randint(below, shape, generator=self.random) if below else self.draw(shape)
         name = f"x{len(self.inputs)}"
         self.inputs[name] = tensor
-        return self.define(f'input "{name}" batch 0 {"sequence 1" * sequence} : RESULT', tensor)
+        tag = f"sequence {int(sequence)}" if sequence else ""
+        return self.define(f'input "{name}" batch 0 {tag} : RESULT', tensor)
 
     def parameter(self, *shape, scale=1.0, frozen=False):
         name = f"w{len(self.parameters)}"

@@ -6,6 +6,7 @@ import random
 import torch.nn.functional as F
 
 from graphs import LETTERS, Graph
+from masks import Dropping
 
 TOLERANCE = 1e-4
 # bf16 has 8 bits, and each case rounds to it about a dozen times in a row.
@@ -259,3 +260,45 @@ def random_graph(seed, batch, mesh=None):
     for step in rng.choices(steps, k=rng.randint(6, 14)):
         history.append(pin(step(history[-1])))
     return g.finish(g.linear(g.linear(history[-1], size()), size()))
+
+
+def random_image_graph(seed, batch, normalises):
+    """A chain of random ops on [batch, channels, height, width] tensors of odd sizes."""
+    rng = random.Random(seed)
+    g = Dropping(batch, seed)
+
+    def pair(low, high):
+        return rng.randint(low, high), rng.randint(low, high)
+
+    def convolve(x):
+        groups = rng.choice([n for n in (1, 1, 2, 3, x.shape[1]) if x.shape[1] % n == 0])
+        steps = {"stride": pair(1, 2), "padding": pair(1, 2), "dilation": (1, rng.randint(1, 2))}
+        size = rng.randint(1, 3), rng.randint(1, 2)
+        return g.convolution(x, groups * rng.randint(1, 4), size, groups, **steps)
+
+    def residual(x):
+        y = g.convolution(g.map("tanh", x), x.shape[1], (3, 3), padding=(1, 1))
+        return g.map("add", x, y)
+
+    def pick(x):
+        dim, spec = rng.choice([(1, "avcd,ab->abcd"), (2, "abvd,ac->abcd"), (3, "abcv,ad->abcd")])
+        return g.take(spec, x, g.input(rng.randint(2, 5), below=x.shape[dim]))
+
+    steps = [
+        convolve,
+        convolve,
+        residual,
+        pick,
+        lambda x: g.max_pool(g.map("relu", x), pair(2, 3), stride=pair(1, 2), padding=(1, 1)),
+        lambda x: g.cumsum(x, rng.randint(1, 3)),
+        lambda x: g.dropout(x, 0.25),
+        lambda x: g.map("add", x, g.parameter(x.shape[1]), spec="bchw,c->bchw"),
+        *[lambda x: g.batch_norm(x)[0]] * (3 * normalises),
+    ]
+    x = convolve(residual(g.input(*pair(2, 6), rng.randint(3, 20), sequence=3)))
+    for step in rng.choices(steps, k=rng.randint(4, 8)):
+        x = step(x)
+    # Enough layers for any pipeline.
+    for _ in range(3):
+        x = g.map("tanh", g.linear(x, rng.randint(2, 5)))
+    return g.finish(x)

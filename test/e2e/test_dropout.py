@@ -7,43 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file
 
 from graph_check import check
-from graphs import Graph
 from harness import TINY_GPT2, kerf, kerf_json, on_cpus, refused, write_json
+from masks import Dropping, kept, threefry
 from op_cases import BF16_TOLERANCE
-
-
-def threefry(key, counter):
-    """The first word of Threefry-2x32-13, for counters below 2³²."""
-    keys = np.array([*key, key[0] ^ key[1] ^ 0x1BD11BDA], np.uint32)
-    x, y = counter.astype(np.uint32), np.zeros_like(counter, np.uint32)
-    for turn in range(13):
-        if turn % 4 == 0:
-            x, y = x + keys[turn // 4 % 3], y + keys[(turn // 4 + 1) % 3] + turn // 4
-        bits = (13, 15, 26, 6, 17, 29, 16, 24)[turn % 8]
-        x = x + y
-        y = (y << bits | y >> 32 - bits) ^ x
-    return x
-
-
-def kept(shape, rate, site, step=1, seed=0):
-    first = ((seed * 0x9E3779B97F4A7C15 >> 32) + step) % 2**32
-    bits = threefry((first, site), np.arange(math.prod(shape))).view(np.int32)
-    return torch.from_numpy(bits >= int(rate * 2**32) - 2**31).view(shape)
-
-
-class Dropping(Graph):
-    """PyTorch computes it with the masks of the first step."""
-
-    sites = 0
-
-    def dropout(self, x, rate):
-        mask = kept(x.shape, rate, self.sites)
-        self.sites += 1
-        return self.define(f"dropout {x.name} rate {rate} : RESULT", x.tensor * mask / (1 - rate))
 
 
 def layer(g, x, up, down):
@@ -137,8 +106,7 @@ def test_it_is_off_by_default_with_a_note_and_the_plan_remembers():
 @pytest.mark.parametrize("layout", ["tp=2,cp=2,sp=on,recompute=full", "dp=2,pp=2,micro=1"])
 def test_a_config_model_drops_alike_when_cut(layout):
     model = f"{write_json('config.json', TINY_GPT2)} --batch 4 --seq 9"
-    dropped = kerf_json(f"verify {model} {on_cpus(layout)} --dropout config")
-    assert dropped["equal"]
+    assert kerf_json(f"verify {model} {on_cpus(layout)} --dropout config")["equal"]
     assert (
         "graph.random_bits" in kerf(f"compile {model} --dropout config --stop-after prepare").stdout
     )

@@ -8,7 +8,7 @@ import pytest
 
 from graph_check import check
 from harness import as_pins
-from op_cases import random_graph
+from op_cases import random_graph, random_image_graph
 
 SEEDS = range(int(os.environ.get("KERF_RANDOM_GRAPHS", "12")))
 MOST_RANKS = 12
@@ -23,7 +23,7 @@ TENSOR_AXES = [
 MESHES = [{"x": 3}, {"x": 2, "y": 2}, {"x": 2, "y": 3}, {"x": 4, "y": 2}, {"x": 2, "y": 2, "z": 2}]
 
 
-def check_around(graph, rng, layout):
+def check_around(graph, rng, layout, mixes_rows=False, modes=("train",) * 4 + ("forward",)):
     """Adds every other layout key at random."""
     layout = dict(layout)
     for axis in rng.sample(["dp", "cp", "pp"], 3):
@@ -38,8 +38,10 @@ def check_around(graph, rng, layout):
         "recompute": rng.choice(["none", "selective", "full"]),
         "schedule": rng.choice(["1f1b", "gpipe", "interleaved", "zero-bubble"]),
     } | layout
+    if mixes_rows:
+        layout["micro"] = rows
     devices = math.prod(layout[key] for key in ("tp", "dp", "cp", "pp"))
-    check(graph, devices, as_pins(layout), rng.choice(["train"] * 4 + ["forward"]))
+    check(graph, devices, as_pins(layout), rng.choice(modes), dropout="config")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -53,3 +55,11 @@ def test_with_random_pins(seed):
     rng = random.Random(-seed)
     mesh = rng.choice(MESHES)
     check_around(random_graph(seed, 12, mesh), rng, {"tp": math.prod(mesh.values())})
+
+
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+def test_images_under_a_random_layout(seed):
+    rng = random.Random(-seed)
+    normalises = seed % 2 == 1
+    graph = random_image_graph(seed, 12, normalises)
+    check_around(graph, rng, rng.choice(TENSOR_AXES), normalises, ["train"])

@@ -40,6 +40,8 @@ double evaluate(Operation *op, double x, double y, double z) {
       .Case([&](AndIOp) { return i(x) & i(y); })
       .Case([&](OrIOp) { return i(x) | i(y); })
       .Case([&](XOrIOp) { return i(x) ^ i(y); })
+      .Case([&](ShLIOp) { return i(x) << i(y); })
+      .Case([&](ShRUIOp) { return static_cast<uint32_t>(i(x)) >> i(y); })
       .Case<ExtUIOp, SIToFPOp>([&](auto) { return x; })
       .Case([&](UIToFPOp) { return static_cast<uint32_t>(i(x)); })
       .Case([&](FPToSIOp) { return std::trunc(x); })

@@ -259,6 +259,36 @@ exec.kernel @embedding_gradient loops [70, 136] reduce [0] serial {
   exec.store %new, %table [0, 1] row %id * 136 if %mine : memref<1224xf32>
 }
 
+// Each column names its own rows.
+exec.kernel @scatter_by_element loops [3, 12, 21] reduce [1] serial {
+^bb0(%ids: memref<756xi32>, %dy: memref<756xf32>, %sums: memref<630xf32>):
+  %id = exec.load %ids [252, 21, 1] : memref<756xi32>
+  %g = exec.load %dy [252, 21, 1] : memref<756xf32>
+  %old = exec.load %sums [210, 0, 1] row %id * 21 : memref<630xf32>
+  %new = arith.addf %old, %g : f32
+  exec.store %new, %sums [210, 0, 1] row %id * 21 : memref<630xf32>
+}
+
+exec.kernel @scatter_without_collisions loops [5, 21] serial {
+^bb0(%ids: memref<5xi32>, %dy: memref<105xf32>, %sums: memref<1050xf32>):
+  %id = exec.load %ids [1, 0] : memref<5xi32>
+  %g = exec.load %dy [21, 1] : memref<105xf32>
+  %old = exec.load %sums [210, 1] row %id * 21 : memref<1050xf32>
+  %new = arith.addf %old, %g : f32
+  exec.store %new, %sums [210, 1] row %id * 21 : memref<1050xf32>
+}
+
+exec.kernel @rotate loops [37] {
+^bb0(%in: memref<37xi32>, %out: memref<37xi32>):
+  %x = exec.load %in [1] : memref<37xi32>
+  %left = arith.constant 29 : i32
+  %right = arith.constant 3 : i32
+  %high = arith.shli %x, %left : i32
+  %low = arith.shrui %high, %right : i32
+  %y = arith.ori %high, %low : i32
+  exec.store %y, %out [1] : memref<37xi32>
+}
+
 // The order shows in the result.
 exec.kernel @serial_without_lanes loops [6, 7] reduce [0, 1] serial {
 ^bb0(%ids: memref<42xi32>, %in: memref<42xf32>, %last: memref<10xf32>):
