@@ -8,10 +8,10 @@ import torch
 from graphs import Graph
 
 
-def threefry(key, counter):
-    """The first word of Threefry-2x32-13, for counters below 2³²."""
+def threefry(key, low, high=0):
+    """The first word of Threefry-2x32-13, for the counters with these two words."""
     keys = np.array([*key, key[0] ^ key[1] ^ 0x1BD11BDA], np.uint32)
-    x, y = counter.astype(np.uint32), np.zeros_like(counter, np.uint32)
+    x, y = (words.astype(np.uint32) for words in np.broadcast_arrays(low, high))
     for turn in range(13):
         if turn % 4 == 0:
             x, y = x + keys[turn // 4 % 3], y + keys[(turn // 4 + 1) % 3] + turn // 4

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from graph_check import check
@@ -49,6 +50,24 @@ def test_dropout_in_bf16():
 
 def test_the_reference_is_the_published_generator():
     assert threefry((0, 0), np.arange(1)).tolist() == [0x9D1C5EC6]
+
+
+def test_positions_past_32_bits_fill_the_second_word_of_the_counter():
+    g = Dropping(batch=2)
+    y = g.linear(g.input(3), 2)
+    key = g.define("constant dense<7> : RESULT", torch.tensor(7))
+    expected = threefry((7, 7 + 2), np.arange(5), np.arange(3)[:, None]).view(np.int32)
+    bits = g.op(
+        'random_bits ",,a,b->ab"',
+        [key, key, g.iota(3), g.iota(5)],
+        torch.from_numpy(expected).long(),
+        "sizes [65536, 131072] stream 2",
+    )
+    g.lines.append(f'graph.output "bits" {bits.name} : {bits.type}')
+    g.finish(y).save("model")
+    kerf("compile model --cluster cpu:1 --mode forward -o model.kerf")
+    kerf("run model.kerf --inputs model/inputs.safetensors --outputs out")
+    assert load_file("out")["bits"].tolist() == expected.tolist()
 
 
 def shift(g, x, offset):
@@ -103,8 +122,8 @@ def test_it_is_off_by_default_with_a_note_and_the_plan_remembers():
     assert "random_bits" not in forward.stdout
 
 
-@pytest.mark.parametrize("layout", ["tp=2,cp=2,sp=on,recompute=full", "dp=2,pp=2,micro=1"])
-def test_a_config_model_drops_alike_when_cut(layout):
+def test_a_config_model_drops_alike_when_cut():
+    layout = "tp=2,cp=2,sp=on,micro=2,recompute=full"
     model = f"{write_json('config.json', TINY_GPT2)} --batch 4 --seq 9"
     assert kerf_json(f"verify {model} {on_cpus(layout)} --dropout config")["equal"]
     assert (

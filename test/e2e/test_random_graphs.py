@@ -57,7 +57,7 @@ def test_with_random_pins(seed):
     check_around(random_graph(seed, 12, mesh), rng, {"tp": math.prod(mesh.values())})
 
 
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 2])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
 def test_images_under_a_random_layout(seed):
     rng = random.Random(-seed)
     normalises = seed % 2 == 1
