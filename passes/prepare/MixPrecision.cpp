@@ -1,5 +1,6 @@
 #include "dialects/graph/Formula.h"
 #include "passes/Passes.h"
+#include "passes/prepare/OpChain.h"
 
 using namespace mlir;
 
@@ -15,7 +16,11 @@ using namespace graph;
 class Narrower {
 public:
   explicit Narrower(ModuleOp module)
-      : symbols(module), bf16(BFloat16Type::get(module.getContext())) {}
+      : symbols(module), bf16(BFloat16Type::get(module.getContext())),
+        origins(getMain(module).front()) {
+    for (auto call : getMain(module).getOps<func::CallOp>())
+      lastCalls[call.getCalleeAttr()] = call;
+  }
 
   void narrow(func::FuncOp function) {
     for (Operation &op : function.front())
@@ -55,13 +60,18 @@ private:
       setElement(op->getResult(0), bf16);
   }
 
-  /// A function takes the types of its first call.
+  /// A function takes the types of its first call. But where that passes an
+  /// input and later ones an activation, only the input is converted.
   void narrow(func::CallOp call) {
     auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-    if (done.insert(callee).second) {
-      for (auto [argument, operand] :
-           llvm::zip(callee.getArguments(), call.getOperands()))
-        setElement(argument, elementOf(operand));
+    if (func::CallOp last =
+            std::exchange(lastCalls[call.getCalleeAttr()], {})) {
+      for (auto [argument, first, later] : llvm::zip(
+               callee.getArguments(), call.getOperands(), last.getOperands()))
+        setElement(argument,
+                   !origins.hasParameter(first) && origins.hasParameter(later)
+                       ? bf16
+                       : elementOf(first));
       narrow(callee);
     }
     for (auto [argument, use] :
@@ -74,7 +84,9 @@ private:
 
   SymbolTable symbols;
   Type bf16;
-  DenseSet<Operation *> done;
+  Origins origins;
+  /// Of each function that has yet to be narrowed.
+  DenseMap<Attribute, func::CallOp> lastCalls;
 };
 
 struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {

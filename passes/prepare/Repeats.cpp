@@ -23,6 +23,12 @@ public:
 
   std::vector<Repeat> run() const {
     std::vector<Run> runs = pickDisjoint(findInnermost());
+    // Two small periods beside larger layers are chance, as in the two halves of
+    // a residual block.
+    int64_t mainProducts = runs.empty() ? 0 : productsOf(runs.front());
+    std::erase_if(runs, [&](const Run &run) {
+      return run.repeats() == 2 && 2 * productsOf(run) <= mainProducts;
+    });
     std::ranges::sort(runs);
     std::vector<Repeat> repeats;
     for (const Run &run : runs) {
@@ -55,6 +61,11 @@ private:
              std::tuple(other.savedOps(), layers);
     }
   };
+
+  int64_t productsOf(const Run &layers) const {
+    return llvm::count_if(llvm::seq(layers.begin, layers.begin + layers.period),
+                          [&](int64_t at) { return isProduct[at]; });
+  }
 
   int64_t bytesBetween(const Run &layers) const {
     return crossingBytes[layers.begin + layers.period];
