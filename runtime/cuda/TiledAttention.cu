@@ -189,11 +189,14 @@ __device__ float rowMax(float x) {
   return x;
 }
 
+// Outside the templates that use them, or each instance would have its own.
+// The extra column spreads a tile's rows over the banks.
+__shared__ float left[kTile][kDepth + 1], right[kTile][kDepth + 1];
+__shared__ float weightTile[kTile][kTile + 1], sliceRows[kDepth][kSlice];
+
 /// scores += a · bᵀ
 template <typename A, typename B>
 __device__ void addDots(const A &a, const B &b, Scores &scores) {
-  // The extra column spreads a tile's rows over the banks.
-  __shared__ float left[kTile][kDepth + 1], right[kTile][kDepth + 1];
 #pragma unroll 1
   for (int start = 0; start < A::kSize; start += kDepth) {
     __syncthreads();
@@ -214,24 +217,25 @@ __device__ void addDots(const A &a, const B &b, Scores &scores) {
 /// sums += weights · (this block's slice of b)
 template <typename B>
 __device__ void addWeighted(const Scores &weights, const B &b, Sums &sums) {
-  __shared__ float left[kTile][kTile + 1], right[kDepth][kSlice];
   __syncthreads();
   for (int i = 0; i < kOwned; ++i)
     for (int j = 0; j < kOwned; ++j)
-      left[ownRow(i)][ownColumn(j)] = weights[i][j];
+      weightTile[ownRow(i)][ownColumn(j)] = weights[i][j];
 #pragma unroll 1
   for (int start = 0; start < kTile; start += kDepth) {
     __syncthreads();
     for (int e = flatThread(); e < kDepth * kSlice; e += kThreads) {
       int row = e / kSlice, column = e % kSlice;
-      right[row][column] = b.load(start + row, blockIdx.y * kSlice + column);
+      sliceRows[row][column] =
+          b.load(start + row, blockIdx.y * kSlice + column);
     }
     __syncthreads();
 #pragma unroll 4
     for (int d = 0; d < kDepth; ++d)
       for (int i = 0; i < kOwned; ++i)
         for (int j = 0; j < kOwnedOfSlice; ++j)
-          sums[i][j] += left[ownRow(i)][start + d] * right[d][ownColumn(j)];
+          sums[i][j] +=
+              weightTile[ownRow(i)][start + d] * sliceRows[d][ownColumn(j)];
   }
 }
 

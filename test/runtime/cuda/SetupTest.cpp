@@ -91,17 +91,14 @@ TEST_F(CudaSetup, CompilesTheAttentionKernels) {
   EXPECT_TRUE(
       compileTiledAttention(op, format::queryPositions(op, 0), false, 80)
           .starts_with("\177ELF"));
+  // Every option, and the widest slices, which take the most shared memory.
   op.type = format::DType::BF16;
   op.causal = true;
+  op.headSize = 256, op.otherValueSize = 128, op.window = 30, op.softcap = 50;
+  op.seeds = format::Ref{}, op.dropout = 0.1F;
   EXPECT_NE(compileTiledAttention(op, format::queryPositions(op, 0), true, 90)
                 .find("attentionKeyGrad"),
             std::string::npos);
-  op.otherValueSize = 12, op.window = 30, op.softcap = 50;
-  op.seeds = format::Ref{}, op.dropout = 0.1F;
-  for (bool backward : {false, true})
-    EXPECT_TRUE(
-        compileTiledAttention(op, format::queryPositions(op, 0), backward, 90)
-            .starts_with("\177ELF"));
 }
 
 } // namespace
