@@ -46,8 +46,8 @@ Decoder describeGptNeoX(Config &config) {
   model.prologue = [=](Layer &layer, const Tensor &x) {
     return layer.graph.dropout(x, dropout);
   };
-  model.layer = [=](Layer &layer, const Tensor &x) {
-    GraphBuilder &graph = layer.graph;
+  // Each branch up to its last projection.
+  auto attend = [=](Layer &layer, const Tensor &x) {
     Tensor y = layer.norm("input_layernorm", x);
     // Each head's queries, keys and values lie together.
     auto project = [&](size_t i) {
@@ -56,14 +56,27 @@ Decoder describeGptNeoX(Config &config) {
     };
     Tensor q = project(0), k = project(1), v = project(2);
     q = layer.rotate(q);
-    y = layer.attention(q, layer.rotate(k), v, scores);
-    y = layer.linear("attention.dense", y, "h", attention);
-    Tensor attended = graph.add(x, graph.dropout(y, dropout));
-
-    y = layer.norm("post_attention_layernorm", isParallel ? x : attended);
-    y = graph.map(activation, {layer.linear("mlp.dense_h_to_4h", y, "f", mlp)});
-    y = layer.linear("mlp.dense_4h_to_h", y, "h", mlp);
-    return graph.add(attended, graph.dropout(y, dropout));
+    return layer.attention(q, layer.rotate(k), v, scores);
+  };
+  auto widen = [=](Layer &layer, const Tensor &x) {
+    Tensor y = layer.norm("post_attention_layernorm", x);
+    return layer.graph.map(activation,
+                           {layer.linear("mlp.dense_h_to_4h", y, "f", mlp)});
+  };
+  model.layer = [=](Layer &layer, const Tensor &x) {
+    GraphBuilder &graph = layer.graph;
+    std::string dense = "attention.dense", narrow = "mlp.dense_4h_to_h";
+    Tensor a = layer.product(dense, attend(layer, x), "h", attention);
+    if (isParallel && dropout == 0) {
+      // With the biases last, the two products need one all-reduce.
+      Tensor y = graph.add(a, layer.product(narrow, widen(layer, x), "h", mlp));
+      y = layer.addBias(narrow, layer.addBias(dense, y, attention), mlp);
+      return graph.add(x, y);
+    }
+    a = graph.add(x,
+                  graph.dropout(layer.addBias(dense, a, attention), dropout));
+    Tensor y = layer.linear(narrow, widen(layer, isParallel ? x : a), "h", mlp);
+    return graph.add(a, graph.dropout(y, dropout));
   };
   model.epilogue = finalNorm("final_layer_norm");
   return model;

@@ -21,20 +21,30 @@ Tensor Layer::norm(const std::string &name, const Tensor &x, const Norm &norm) {
 
 Tensor Layer::linear(const std::string &name, const Tensor &x,
                      const std::string &outputs, const Linear &linear) {
+  return addBias(name, product(name, x, outputs, linear), linear);
+}
+
+Tensor Layer::product(const std::string &name, const Tensor &x,
+                      const std::string &outputs, const Linear &linear) {
   Parameter weight{prefix + name + ".weight",
                    {outputs, x.indices.substr(2)},
                    Initializer::normal(linear.deviation),
                    linear.part};
-  Parameter bias{prefix + name + ".bias",
-                 {outputs},
-                 Initializer::constant(0),
-                 linear.part};
   if (linear.inputsFirst) {
     std::swap(weight.dimensions[0], weight.dimensions[1]);
     weight.part.dimension = 1;
   }
-  Tensor y = graph.einsum(x, graph.parameter(weight), "bs" + outputs);
-  return linear.hasBias ? graph.add(y, graph.parameter(bias)) : y;
+  return graph.einsum(x, graph.parameter(weight), "bs" + outputs);
+}
+
+Tensor Layer::addBias(const std::string &name, const Tensor &y,
+                      const Linear &linear) {
+  if (!linear.hasBias)
+    return y;
+  return graph.add(y, graph.parameter({prefix + name + ".bias",
+                                       {y.indices.substr(2)},
+                                       Initializer::constant(0),
+                                       linear.part}));
 }
 
 Tensor Layer::positions(const std::string &name, const Tensor &rows,

@@ -47,6 +47,11 @@ public:
   /// Maps the indices of `x` after `bs` to `outputs`.
   Tensor linear(const std::string &name, const Tensor &x,
                 const std::string &outputs, const Linear &linear);
+  /// Its two halves, for a sum of projections that is reduced as one.
+  Tensor product(const std::string &name, const Tensor &x,
+                 const std::string &outputs, const Linear &linear);
+  Tensor addBias(const std::string &name, const Tensor &y,
+                 const Linear &linear);
   /// The rows of a learned table of [p, h].
   Tensor positions(const std::string &name, const Tensor &rows,
                    double deviation);

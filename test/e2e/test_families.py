@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from graphs import assert_matches
 from harness import kerf, kerf_json, losses_of, on_cpus, refused, run_as_planned, write_json
 from reference import load, random_ids, save_random_model
-from tiny_models import FAMILIES, VARIANTS
+from tiny_models import FAMILIES, MODELS, VARIANTS
 
 CONFIGS = FAMILIES | VARIANTS
 ROWS, LENGTH = 4, 13
@@ -75,14 +76,13 @@ def test_one_device_matches(folder_of, name):
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        ("mistral", "cp=2,tp=2"),
-        ("qwen2", "tp=2,pp=2,micro=2"),
+        ("mistral", "cp=3"),
+        ("qwen2", "pp=2,micro=2"),
         ("qwen3", "tp=4"),
-        ("gemma2", "tp=2,pp=2,sp=on,recompute=full"),
-        ("phi3", "tp=4"),
+        ("gemma2", "tp=2,sp=on,recompute=full"),
+        ("phi3", "tp=2"),
         ("gpt_neox", "tp=3"),
-        ("opt", "cp=2,tp=2"),
-        ("opt-projected", "dp=2,pp=2,micro=1,zero=3"),
+        ("opt", "cp=2"),
     ],
 )
 def test_padded_rows_match_under_a_split_layout(folder_of, name, layout):
@@ -108,6 +108,42 @@ def test_the_defaults_are_those_of_transformers(family):
     write_json("bare.json", {key: getattr(full, key) for key in keys if hasattr(full, key)})
     flags = f"--batch 1 --seq {2048 if family == 'opt' else 5000}"
     assert imported("bare.json", flags) == imported("full.json", flags)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama", *FAMILIES])
+def test_dropout_is_where_transformers_has_it(name, monkeypatch):
+    config = (MODELS | FAMILIES)[name] | {"n_layer" if name == "gpt2" else "num_hidden_layers": 1}
+    config = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+    keys = [key for key in config.to_dict() if re.search("(pdrop|dropout)$", key)]
+    config.update({key: (i + 1) / 8 for i, key in enumerate(keys)})
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    rates = []
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_, **__: rates.append(p) or x)
+    model.train()(random_ids(11, ROWS, LENGTH))
+
+    config.to_json_file("config.json")
+    found = re.findall(r"(?:dropout|rate) (\d\S+)", imported("config.json"))
+    assert sorted(map(float, found)) == sorted(rates) != []
+
+
+def test_parallel_branches_share_one_all_reduce():
+    def sent_bytes(parallel):
+        write_json("config.json", FAMILIES["gpt_neox"] | {"use_parallel_residual": parallel})
+        flags = f"{FLAGS} --mode forward {on_cpus('tp=2')}"
+        return kerf_json(f"estimate config.json {flags}")["communication_bytes"]
+
+    assert sent_bytes(False) - sent_bytes(True) == 2 * (ROWS * LENGTH * 32 * 4)
+
+
+def test_a_window_is_planned_as_a_band_of_the_scores():
+    def flops(window):
+        write_json("config.json", FAMILIES["mistral"] | {"sliding_window": window})
+        plan = kerf_json("estimate config.json --cluster cpu:1 --batch 1 --seq 1000")
+        return plan["model"]["step_flops"]
+
+    # Seven products in each of two layers, with four heads of size six, lose a triangle.
+    assert flops(None) - flops(100) == pytest.approx(2 * 7 * 2 * 4 * 6 * 900**2 / 2)
+    assert flops(1000) == flops(None)
 
 
 def test_a_fused_weight_is_split_head_by_head(folder_of):

@@ -125,6 +125,7 @@ VARIANTS = {
     "phi3-short": FAMILIES["phi3"] | {"original_max_position_embeddings": 13},
     "gpt_neox-serial": NEOX
     | {"use_parallel_residual": False, "attention_bias": False, "tie_word_embeddings": True},
+    "gpt_neox-with-dropout": NEOX | {"hidden_dropout": 0.1},
     "opt-projected": OPT | {"do_layer_norm_before": False, "word_embed_proj_dim": 20},
     "opt-bare": OPT
     | {"enable_bias": False, "layer_norm_elementwise_affine": False, "tie_word_embeddings": False},
