@@ -259,13 +259,16 @@ class Graph:
         losses = F.cross_entropy(logits.tensor.movedim(-1, 1), labels.tensor, reduction="none")
         return self.op("cross_entropy", [logits, labels], losses)
 
-    def rope(self, x, cos, sin):
-        first, second = x.tensor.chunk(2, -1)
+    def rope(self, x, cos, sin, stride=None):
+        size = x.shape[-1]
+        step = stride or size // 2
+        pairs = torch.nn.functional.pad(x.tensor, (0, -size % (2 * step)))
+        first, second = pairs.unflatten(-1, (-1, 2 * step)).chunk(2, -1)
+        turned = torch.cat([-second, first], -1).flatten(-2)[..., :size]
         indices = LETTERS[: len(x.shape)]
         cosine, sine = (aligned(t.tensor, "b" + indices[-1], indices) for t in (cos, sin))
-        return self.op(
-            "rope", [x, cos, sin], x.tensor * cosine + torch.cat([-second, first], -1) * sine
-        )
+        result = x.tensor * cosine + turned * sine
+        return self.op("rope", [x, cos, sin], result, f"stride {stride}" if stride else "")
 
     def attention(self, q, k, v, causal):
         heads = "kg"[: len(q.shape) - 3]

@@ -93,6 +93,14 @@ def attention(g):
     return g.attention(queries, g.linear(memory, 3, 16), g.linear(memory, 3, 16), causal=False)
 
 
+def rotations(g):
+    """Neighbours turn in the queries, and the keys' last pair has no second half."""
+    x = g.input(9, 10, sequence=True)
+    cos, sin = (g.constant(g.draw((9, 8)).round(decimals=2).tolist()) for _ in range(2))
+    q, k = (g.rope(g.linear(x, 2, 8), cos, sin, stride) for stride in (1, 3))
+    return g.attention(q, k, g.linear(x, 2, 5), causal=True)
+
+
 def lookups(g):
     x = g.linear(g.input(7, 4, sequence=True), 6)
     counts = g.cumsum(g.input(7, below=2, sequence=True), 1)
@@ -158,6 +166,7 @@ CASES = [
     rows,
     tokens,
     attention,
+    rotations,
     lookups,
     convolutions,
     pools,
@@ -165,7 +174,7 @@ CASES = [
 
 
 # The others compare values or cancel them, so that one rounding changes the answer.
-BF16_CASES = [functions, einsums, rows, tokens, attention, lookups, convolutions]
+BF16_CASES = [functions, einsums, rows, tokens, attention, rotations, lookups, convolutions]
 
 
 def build(case, batch=4):
