@@ -10,6 +10,7 @@
 namespace kerf {
 
 inline constexpr int64_t kMostBatchOrSequence = int64_t{1} << 24;
+inline constexpr double kMostCapacity = 1e6;
 
 inline const std::vector<std::string> kModes = {"train", "forward"};
 inline const std::vector<std::string> kDtypes = {"f32", "bf16"};
@@ -24,6 +25,9 @@ struct Workload {
   std::string dropout = "off";
   /// Whether attention heeds `attention_mask`.
   bool padded = false;
+  /// The even shares of tokens that a device's experts can take; 0 is the worst
+  /// case.
+  double capacity = 0;
   /// Whose runtime the step is predicted for, as `--framework` names it.
   std::string framework = "kerf";
 

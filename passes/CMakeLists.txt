@@ -70,6 +70,7 @@ kerf_library(KerfPasses MLIR
   planner/PlanModel.cpp
   planner/ReadDecision.cpp
   planner/ReadProgram.cpp
+  planner/ReadRouting.cpp
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
   prepare/DimensionTags.cpp

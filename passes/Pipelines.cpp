@@ -26,6 +26,9 @@ struct PrepareFlags : PassPipelineOptions<PrepareFlags> {
                                 llvm::cl::init("adamw")};
   Option<bool> dropout{*this, "dropout",
                        llvm::cl::desc("Apply the model's dropout")};
+  Option<int64_t> ep{*this, "ep",
+                     llvm::cl::desc("Devices that share out the experts"),
+                     llvm::cl::init(1)};
 };
 
 } // namespace
@@ -49,6 +52,7 @@ void buildPreparePipeline(OpPassManager &passes,
   if (options.bf16)
     passes.addPass(createMixPrecision());
   passes.addPass(createOutlineBlocks());
+  passes.addPass(createSortTokens({options.ep, options.capacity}));
   passes.addPass(createSpecializeBlocks({options.train}));
   passes.addPass(createShareValues());
   if (options.train) {
@@ -74,6 +78,7 @@ void buildStagePipeline(OpPassManager &passes) {
 }
 
 void buildLowerPipeline(OpPassManager &passes) {
+  passes.addPass(createLowerRouting());
   passes.addPass(createPackOperands());
   passes.addPass(createFuse());
   passes.addPass(createBufferize());
@@ -94,9 +99,9 @@ void registerPassesAndPipelines() {
   PassPipelineRegistration<PrepareFlags>(
       "kerf-prepare", "From a model to the blocks that the planner reads",
       [](OpPassManager &passes, const PrepareFlags &flags) {
-        buildPreparePipeline(passes,
-                             {flags.batch, flags.sequence, flags.train,
-                              flags.bf16, flags.optimizer, flags.dropout});
+        buildPreparePipeline(passes, {flags.batch, flags.sequence, flags.train,
+                                      flags.bf16, flags.optimizer,
+                                      flags.dropout, flags.ep});
       });
   PassPipelineRegistration<>(
       "kerf-partition",

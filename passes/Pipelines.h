@@ -22,6 +22,10 @@ struct PrepareOptions {
   std::string optimizer = "adamw";
   /// Whether training applies the model's dropout.
   bool dropout = false;
+  /// The devices that share out the experts, and the even shares of tokens that
+  /// each can take; 0 is the worst case.
+  int64_t ep = 1;
+  double capacity = 0;
 };
 
 /// From a model as it is written to the blocks of simple ops, forward and

@@ -43,6 +43,7 @@ target_include_directories(KerfFormat SYSTEM PUBLIC
 add_library(KerfRuntime STATIC
   Arena.cpp
   Executor.cpp
+  GroupedGemm.cpp
   Initializer.cpp
   Inputs.cpp
   Job.cpp

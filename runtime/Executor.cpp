@@ -1,5 +1,6 @@
 #include "runtime/Executor.h"
 
+#include "runtime/GroupedGemm.h"
 #include "runtime/format/ManifestSchema.h"
 #include "runtime/format/Traffic.h"
 
@@ -132,7 +133,12 @@ public:
   Translator(Backend &backend, const Place &place, Profile *profile)
       : backend(backend), place(place), profile(profile) {}
 
-  int64_t tokenCount() const { return tokens; }
+  /// Once all commands are translated.
+  void reserve() {
+    backend.reserveTokens(tokens);
+    if (staging->bytes > 0)
+      staging->memory = backend.allocate(staging->bytes);
+  }
 
   Action translate(const Call &call) {
     std::shared_ptr<Action> &routine = routines[call.routine];
@@ -185,10 +191,23 @@ private:
   }
 
   Action translate(const Gemm &op) {
+    if (op.groups)
+      return translateGrouped(op, *op.groups);
     return timed("gemm", describe(op), flops({op.batch, op.m, op.n, op.k}),
                  [&op, run = prepare(gemms, {describe(op), {}}, op)](
                      const Frame &frame) {
                    (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
+                 });
+  }
+
+  /// A profile counts the arithmetic of even routing.
+  Action translateGrouped(const Gemm &op, const RowGroups &groups) {
+    return timed("grouped gemm", describe(op),
+                 flops({groups.runs, op.m, op.n, op.k}) * groups.load,
+                 [&op, &groups, run = GroupedGemm(backend, op, staging)](
+                     const Frame &frame) mutable {
+                   run({frame.at(op.a), frame.at(op.b), frame.at(op.c)},
+                       frame.at(groups.counts));
                  });
   }
 
@@ -321,6 +340,7 @@ private:
   Cache<GemmOperands> gemms;
   Cache<AttentionOperands> attentions;
   Cache<AttentionGradOperands> gradients;
+  std::shared_ptr<Staging> staging = std::make_shared<Staging>();
   int64_t tokens = 0;
 };
 
@@ -335,7 +355,7 @@ std::function<int64_t()> prepareStep(Backend &backend, const Place &place,
   }
   Translator translator(backend, place, profile);
   Action run = translator.translate(place.manifest.stages[place.stage()].step);
-  backend.reserveTokens(translator.tokenCount());
+  translator.reserve();
   return [run = std::move(run), place, arena] {
     Step step{place, arena};
     run({step, arena, nullptr, 0});

@@ -2,6 +2,7 @@
 
 #include "runtime/Weights.h"
 #include "runtime/format/Error.h"
+#include "runtime/format/Stack.h"
 
 #include <set>
 
@@ -30,7 +31,7 @@ std::vector<Saved> listSaved(const Manifest &manifest, bool gradients) {
 }
 
 /// Writes the elements of `buffer` that this rank is the first to hold.
-void writeShare(SharedWriter &writer, const std::string &tensor, Place place,
+void writeShare(SharedWriter &writer, const Weight &tensor, Place place,
                 const Arena &arena, const Shard &shard, const Buffer &buffer,
                 const Shape &strides, int64_t offset) {
   for (place.micro = 0; place.micro < buffer.slots; ++place.micro) {
@@ -40,8 +41,9 @@ void writeShare(SharedWriter &writer, const std::string &tensor, Place place,
     std::vector<std::byte> local =
         arena.fetch(buffer, place.micro, holding.bufferFirst, holding.count);
     for (const Box &box : boxesAt(place, shard, holding, strides, offset))
-      writer.write(tensor, box, local,
-                   elementBytes(Arena::hostType(buffer.type)));
+      for (const auto &[index, stored] : storedBoxesOf(tensor, box))
+        writer.write(storedNameOf(tensor, index), stored, local,
+                     elementBytes(Arena::hostType(buffer.type)));
   }
 }
 
@@ -50,16 +52,16 @@ void saveParameters(Backend &backend, const Place &place, const Arena &arena,
   const Manifest &manifest = place.manifest;
   std::vector<Saved> list = listSaved(manifest, gradients);
   TensorViews tensors;
-  for (const Saved &saved : list) {
-    const Weight &weight = manifest.weights[saved.parameter.weight];
-    tensors[weight.name] = {
-        dtypeName(Arena::hostType(saved.buffer.type)), weight.shape, {}};
-  }
+  for (const Saved &saved : list)
+    for (const Weight &weight :
+         storedTensorsOf(manifest.weights[saved.parameter.weight]))
+      tensors[weight.name] = {
+          dtypeName(Arena::hostType(saved.buffer.type)), weight.shape, {}};
 
   SharedWriter writer(backend, place.rank, path, tensors);
   for (const auto &[stage, parameter, buffer] : list)
     if (stage == place.stage())
-      writeShare(writer, manifest.weights[parameter.weight].name, place, arena,
+      writeShare(writer, manifest.weights[parameter.weight], place, arena,
                  parameter.shard, buffer, parameter.strides, parameter.offset);
   writer.commit();
 }
@@ -124,8 +126,8 @@ void OutputWriter::write(const Arena &arena, int64_t batch) {
     int64_t offset = 0;
     if (std::optional<int64_t> d = output.batchDimension)
       offset = batch * output.shape[*d] * strides[*d];
-    writeShare(writer, output.name, place, arena, port.shard, port.buffer,
-               strides, offset);
+    writeShare(writer, {output.name, {}, output.shape}, place, arena,
+               port.shard, port.buffer, strides, offset);
   }
 }
 

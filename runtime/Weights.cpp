@@ -3,6 +3,7 @@
 #include "runtime/Gather.h"
 #include "runtime/Initializer.h"
 #include "runtime/format/Error.h"
+#include "runtime/format/Stack.h"
 
 #include <nlohmann/json.hpp>
 
@@ -108,10 +109,11 @@ const TensorView *findWeight(const std::vector<SafetensorsFile> &files,
   return nullptr;
 }
 
-/// `read(ElementRun, Value *)` supplies elements of the weight.
+/// `readerOf(i)(ElementRun, Value *)` supplies elements of the weight's i-th
+/// stored tensor.
 template <typename Value>
 void loadParameter(Place place, const Parameter &parameter, const Arena &arena,
-                   auto &&read) {
+                   auto &&readerOf) {
   // Copies mostly hold the same elements, which are then read once.
   std::vector<Value> local;
   std::optional<std::array<int64_t, 3>> loaded;
@@ -123,7 +125,9 @@ void loadParameter(Place place, const Parameter &parameter, const Arena &arena,
         local.assign(holding.count, 0);
         for (const Box &box : boxesAt(place, parameter.shard, holding,
                                       parameter.strides, parameter.offset))
-          gather(box, local, read);
+          for (const auto &[index, stored] :
+               storedBoxesOf(place.manifest.weights[parameter.weight], box))
+            gather(stored, local, readerOf(index));
       }
       arena.store(copy, place.micro, local, holding.bufferFirst);
     }
@@ -144,25 +148,27 @@ Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
         classes[parameter.weight] = ElementClass::Integer;
 
   std::vector<std::string> missing;
-  for (size_t i = 0; i < manifest.weights.size(); ++i) {
-    const Weight &weight = manifest.weights[i];
-    if (const TensorView *tensor =
-            findWeight(checkpoint.files, weight, classes[i]))
-      checkpoint.tensors.push_back(*tensor);
-    else
-      missing.push_back(weight.name);
-  }
+  size_t needed = 0;
+  checkpoint.tensors.resize(manifest.weights.size());
+  for (size_t i = 0; i < manifest.weights.size(); ++i)
+    for (const Weight &weight : storedTensorsOf(manifest.weights[i])) {
+      ++needed;
+      if (const TensorView *tensor =
+              findWeight(checkpoint.files, weight, classes[i]))
+        checkpoint.tensors[i].push_back(*tensor);
+      else
+        missing.push_back(weight.name);
+    }
   if (!missing.empty())
     refusePacked(checkpoint.files, missing.front());
   if (missing.size() == 1)
     throw InputError(path.string() + ": lacks the model's tensor '" +
                      missing.front() + "'");
   if (!missing.empty())
-    throw InputError(path.string() + ": lacks " +
-                     std::to_string(missing.size()) + " of the model's " +
-                     std::to_string(manifest.weights.size()) +
-                     " tensors, such as '" + missing.front() +
-                     "'; are these the weights of another model?");
+    throw InputError(
+        path.string() + ": lacks " + std::to_string(missing.size()) +
+        " of the model's " + std::to_string(needed) + " tensors, such as '" +
+        missing.front() + "'; are these the weights of another model?");
   return checkpoint;
 }
 
@@ -171,12 +177,18 @@ void loadParameters(const Place &place, const Arena &arena,
                     uint64_t seed) {
   const Manifest &manifest = place.manifest;
   for (const Parameter &parameter : manifest.stages[place.stage()].parameters) {
-    auto read = [&](ElementRun run, auto *target) {
-      readElements(checkpoint->tensors[parameter.weight], run, target);
+    const Weight &weight = manifest.weights[parameter.weight];
+    auto read = [&](int64_t index) {
+      return [&tensor = checkpoint->tensors[parameter.weight][index]](
+                 ElementRun run, auto *target) {
+        readElements(tensor, run, target);
+      };
     };
-    uint64_t key = streamKey(seed, manifest.weights[parameter.weight].name);
-    auto draw = [&](ElementRun run, float *target) {
-      drawElements(parameter.initializer, key, run, target);
+    auto draw = [&](int64_t index) {
+      return [&, key = streamKey(seed, storedNameOf(weight, index))](
+                 ElementRun run, float *target) {
+        drawElements(parameter.initializer, key, run, target);
+      };
     };
     if (!checkpoint)
       loadParameter<float>(place, parameter, arena, draw);

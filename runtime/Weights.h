@@ -13,8 +13,8 @@ namespace kerf::runtime {
 inline constexpr const char *kWeightsFile = "model.safetensors";
 
 struct Checkpoint {
-  /// One for each of the manifest's weights.
-  std::vector<format::TensorView> tensors;
+  /// For each of the manifest's weights, its `storedTensorsOf`.
+  std::vector<std::vector<format::TensorView>> tensors;
   std::vector<format::SafetensorsFile> files;
 };
 

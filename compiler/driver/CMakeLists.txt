@@ -6,6 +6,7 @@ kerf_library(KerfDriver
   CommandLine.cpp
   Commands.cpp
   Console.cpp
+  ExpertSearch.cpp
   PlanFile.cpp
   Planning.cpp
   Request.cpp

@@ -85,6 +85,11 @@ static void addWorkloadOptions(CLI::App &command, Flags &flags) {
             "(default: adamw)");
   command.add_flag("--padded", flags.padded,
                    "Allow an attention_mask that has zeros");
+  command
+      .add_option("--capacity", flags.capacity,
+                  "Size the experts' buffers for F times an even share of the "
+                  "tokens (default: the worst case)")
+      ->type_name("F");
   addChoice(command, "--dropout", flags.dropout, kDropouts,
             "config trains with the model's dropout (default: off)");
 }

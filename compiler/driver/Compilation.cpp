@@ -2,6 +2,7 @@
 
 #include "compiler/driver/Request.h"
 #include "compiler/emit/Emit.h"
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/Pipelines.h"
 #include "passes/planner/ModuleProgram.h"
@@ -28,7 +29,7 @@ struct Compilation::State {
   void run(function_ref<void(OpPassManager &)> buildPipeline);
 
   void import(const import::Model &model);
-  void prepare();
+  void prepare(int64_t ep);
 
   MLIRContext context{MLIRContext::Threading::DISABLED};
   OwningOpRef<ModuleOp> module;
@@ -106,12 +107,18 @@ void Compilation::State::import(const import::Model &model) {
                      source + " has none");
 }
 
-void Compilation::State::prepare() {
+void Compilation::State::prepare(int64_t ep) {
+  // Other frameworks allocate as tokens arrive, so even routing takes one
+  // share.
+  double capacity =
+      workload.capacity == 0 && workload.framework != Workload().framework
+          ? 1
+          : workload.capacity;
   run([&](OpPassManager &passes) {
     buildPreparePipeline(passes,
                          {workload.batch, workload.sequence, workload.trains(),
                           workload.dtype == "bf16", workload.optimizer,
-                          workload.dropout == "config"});
+                          workload.dropout == "config", ep, capacity});
   });
   FailureOr<ModuleProgram> program = readProgram(*module);
   check(program);
@@ -128,26 +135,37 @@ void Compilation::State::prepare() {
     graph::CheckpointView view = parameter.getView();
     Shape shape = graph::shapeOf(parameter);
     parameters.push_back({parameter.getName().str(), view.storedShape,
-                          view.offset, view.strides, shape, shape});
+                          view.offset, view.strides, shape, shape, false,
+                          parameter->hasAttr(graph::kStackedAttr)});
   }
 }
 
 Compilation::Compilation(const import::Model &model, const Workload &workload,
                          Phase last)
-    : state(std::make_unique<State>(model, workload)) {
+    : model(model), given(workload),
+      state(std::make_unique<State>(model, workload)) {
   state->import(model);
   state->module->walk(
       [&](Operation *op) { state->asksForDropout |= graph::drops(op); });
   if (last >= Phase::Prepare)
-    state->prepare();
+    state->prepare(1);
 }
 
 Compilation::~Compilation() = default;
 
 bool Compilation::asksForDropout() const { return state->asksForDropout; }
 
-const planner::Program &Compilation::program() const {
-  return state->read.program;
+const planner::Program &Compilation::program(int64_t ep) const {
+  if (ep == state->read.program.ep)
+    return state->read.program;
+  if (!others.contains(ep)) {
+    auto other = std::make_unique<State>(model, given);
+    other->import(model);
+    other->asksForDropout = state->asksForDropout;
+    other->prepare(ep);
+    others[ep] = std::move(other);
+  }
+  return others[ep]->read.program;
 }
 
 const Workload &Compilation::workload() const { return state->workload; }
@@ -158,9 +176,11 @@ const std::vector<report::ParameterView> &Compilation::parameters() const {
 
 void Compilation::lower(const planner::Plan &plan, Phase last) {
   requireKerf(state->workload.framework, "the plan");
-  if (plan.choices.size() != program().decisions.size())
+  if (plan.choices.size() != program(plan.layout.ep).decisions.size())
     throw Failure(state->source +
                   ": the plan is for other ops; this is a bug in Kerf");
+  if (auto other = others.extract(plan.layout.ep))
+    others[1] = std::exchange(state, std::move(other.mapped()));
   state->isPlanned = true;
   applyPlan(*state->module, state->read, plan);
   if (last >= Phase::Partition)

@@ -29,7 +29,8 @@ public:
   bool asksForDropout() const;
 
   // Of the prepared model.
-  const planner::Program &program() const;
+  /// Another `ep` than the first prepares the model again, and keeps that too.
+  const planner::Program &program(int64_t ep = 1) const;
   /// With the sizes that the model turned out to have.
   const Workload &workload() const;
   /// In the order of the program's, and not split.
@@ -44,7 +45,12 @@ public:
 
 private:
   struct State;
+  import::Model model;
+  /// As it was given, for preparing again.
+  Workload given;
+  /// For ep=1, until `lower` takes the plan's.
   std::unique_ptr<State> state;
+  mutable std::map<int64_t, std::unique_ptr<State>> others;
 };
 
 } // namespace kerf::driver

@@ -16,6 +16,7 @@ struct Flags {
   std::optional<int64_t> batch, sequence;
   std::optional<std::string> mode, dtype, optimizer, dropout;
   bool padded = false;
+  std::optional<double> capacity;
   std::string framework = "kerf";
   std::string layout;
   /// The number of plans to show, the best among them.

@@ -18,6 +18,7 @@ static Workload readWorkload(JsonObject fields) {
   workload.optimizer = fields.choice("optimizer", kOptimizers);
   workload.dropout = fields.choice("dropout", kDropouts);
   workload.padded = fields.flag("padded", false);
+  workload.capacity = fields.number("capacity", 1, kMostCapacity, 0);
   workload.framework = fields.text("framework", "kerf");
   fields.refuseUnreadKeys();
   return workload;
@@ -71,6 +72,10 @@ static void checkFlags(const Flags &flags, const PlanFile &file) {
   check(differs(flags.dropout, workload.dropout), "--dropout",
         "dropout " + workload.dropout);
   check(flags.padded && !workload.padded, "--padded", "inputs without padding");
+  check(differs(flags.capacity, workload.capacity), "--capacity",
+        workload.capacity > 0
+            ? "a capacity of " + formatNumber(workload.capacity)
+            : "the worst case");
   check(!includes(file.request.pins, readPins(flags)), "--layout",
         "another layout");
   check(clusterDiffers(flags, file.request.cluster), "--cluster",

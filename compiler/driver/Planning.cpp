@@ -1,5 +1,6 @@
 #include "compiler/driver/Planning.h"
 
+#include "compiler/driver/ExpertSearch.h"
 #include "passes/planner/input/Quantity.h"
 #include "passes/planner/input/Words.h"
 #include "passes/planner/search/Search.h"
@@ -15,7 +16,7 @@ using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 static PlanReport reportOn(const Request &request,
                            const Compilation &compilation, const Plan &plan) {
-  const planner::Program &program = compilation.program();
+  const planner::Program &program = compilation.program(plan.layout.ep);
   std::vector<report::ParameterView> parameters = compilation.parameters();
   for (size_t i = 0; i < parameters.size(); ++i) {
     report::ParameterView &view = parameters[i];
@@ -26,6 +27,7 @@ static PlanReport reportOn(const Request &request,
   }
   return {.modelName = request.model.name,
           .layers = program.layers(),
+          .experts = program.experts,
           .flops = flopsOf(program),
           .workload = compilation.workload(),
           .cluster = request.cluster,
@@ -42,9 +44,10 @@ namespace {
 /// fit.
 class RemedySearch {
 public:
-  RemedySearch(const Request &request, const planner::Program &program,
+  RemedySearch(const Request &request, const Compilation &compilation,
                Deadline deadline, PlanReport &report)
-      : request(request), program(program), deadline(deadline), report(report),
+      : request(request), compilation(compilation),
+        program(compilation.program()), deadline(deadline), report(report),
         closest(report.plan.fullest().memory) {}
 
   void run() {
@@ -60,11 +63,11 @@ private:
   /// Each series of searches is cut off here, to keep the answer quick.
   static constexpr int kMostAttempts = 5;
 
-  bool attempt(const std::string &change, const planner::Program &changed,
+  bool attempt(const std::string &change, const Compilation &changed,
                const planner::Cluster &cluster, const planner::Pins &pins) {
     try {
-      Plan plan =
-          search(changed, cluster, pins, {.deadline = deadline}).ranked.front();
+      Plan plan = searchEachEp(changed, cluster, pins, {.deadline = deadline})
+                      .ranked.front();
       if (plan.fits)
         report.remedies.push_back({change, plan});
       return plan.fits;
@@ -75,7 +78,7 @@ private:
 
   bool attempt(const std::string &change, const Workload &workload) {
     try {
-      return attempt(change, Compilation(request.model, workload).program(),
+      return attempt(change, Compilation(request.model, workload),
                      request.cluster, request.pins);
     } catch (const InputError &) {
       return false;
@@ -86,7 +89,7 @@ private:
 
   void tryWithoutPins() {
     if (hasPins())
-      attempt("a layout that is not pinned", program, request.cluster, {});
+      attempt("a layout that is not pinned", compilation, request.cluster, {});
   }
 
   void tryMoreDevices() {
@@ -115,14 +118,21 @@ private:
           name.size() == 2
               ? "--cluster " + name[0] + ":" + std::to_string(cluster.devices)
               : counted(cluster.devices, "device");
-      if (attempt(change + (hasPins() ? " with no pins" : ""), program, cluster,
-                  {}))
+      if (attempt(change + (hasPins() ? " with no pins" : ""), compilation,
+                  cluster, {}))
         return;
     }
   }
 
   void tryLighterWork() {
     const Workload &workload = report.workload;
+    constexpr double kUsualCapacity = 1.5;
+    if (program.experts > 1 &&
+        (workload.capacity == 0 || workload.capacity > kUsualCapacity)) {
+      Workload lighter = workload;
+      lighter.capacity = kUsualCapacity;
+      attempt("--capacity 1.5", lighter);
+    }
     if (workload.trains() && workload.optimizer != "sgd") {
       Workload lighter = workload;
       lighter.optimizer = "sgd";
@@ -144,6 +154,7 @@ private:
   }
 
   const Request &request;
+  const Compilation &compilation;
   const planner::Program &program;
   Deadline deadline;
   PlanReport &report;
@@ -170,23 +181,22 @@ PlanReport searchPlans(const Flags &flags, const Request &request,
                        const Compilation &compilation, int64_t count) {
   Deadline deadline = deadlineOf(flags);
   planner::SearchResult result =
-      search(compilation.program(), request.cluster, request.pins,
-             {static_cast<size_t>(count), flags.front, deadline});
+      searchEachEp(compilation, request.cluster, request.pins,
+                   {static_cast<size_t>(count), flags.front, deadline});
   std::vector<Plan> &plans = result.ranked;
   PlanReport report = reportOn(request, compilation, plans.front());
   report.alternatives.assign(plans.begin() + 1, plans.end());
   report.front = std::move(result.front);
   report.isComplete = result.isComplete;
   if (!report.plan.fits)
-    RemedySearch(request, compilation.program(), deadline, report).run();
+    RemedySearch(request, compilation, deadline, report).run();
   return report;
 }
 
 PlanReport estimatePlan(const Request &request,
                         const Compilation &compilation) {
-  return reportOn(
-      request, compilation,
-      estimate(compilation.program(), request.cluster, request.pins));
+  return reportOn(request, compilation,
+                  estimateAtEp(compilation, request.cluster, request.pins));
 }
 
 std::string describeMisfit(const PlanReport &report) {
@@ -198,6 +208,7 @@ std::string describeMisfit(const PlanReport &report) {
          ",tp=" + std::to_string(layout.tp) +
          ",pp=" + std::to_string(layout.pp) +
          (layout.cp > 1 ? ",cp=" + std::to_string(layout.cp) : "") +
+         (layout.ep > 1 ? ",ep=" + std::to_string(layout.ep) : "") +
          ", needs " + formatBytes(report.plan.peakBytes()) + " on a device, " +
          formatBytes(report.bytesOver()) + " over the limit of " +
          formatBytes(report.cluster.device.memoryBytes) +

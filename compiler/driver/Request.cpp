@@ -73,6 +73,11 @@ Request readRequest(const Flags &flags) {
   workload.optimizer = flags.optimizer.value_or(workload.optimizer);
   workload.dropout = flags.dropout.value_or(workload.dropout);
   workload.padded = flags.padded;
+  workload.capacity = flags.capacity.value_or(0);
+  bool isInRange = workload.capacity >= 1 && workload.capacity <= kMostCapacity;
+  if (flags.capacity && !isInRange)
+    throw InputError("--capacity needs a number of even shares from 1 to a "
+                     "million, as in --capacity 1.5");
   workload.framework = readFrameworkName(flags);
   completeWorkload(workload, request.model);
   return request;

@@ -2,6 +2,7 @@
 
 #include "runtime/format/Placement.h"
 #include "runtime/format/Safetensors.h"
+#include "runtime/format/Stack.h"
 
 #include <algorithm>
 #include <cmath>
@@ -75,18 +76,18 @@ void drawWeights(const format::Manifest &manifest, uint64_t seed,
       initializers[parameter.weight] = parameter.initializer;
 
   Drawing drawing(seed);
-  for (size_t i = 0; i < initializers.size(); ++i) {
-    const format::Weight &weight = manifest.weights[i];
-    auto [kind, value] = initializers[i];
-    if (kind == Initializer::Kind::Constant)
-      drawing.floats(weight.name, weight.shape, value,
-                     value == 0 ? 0.02 : 0.2 * value);
-    else
-      drawing.floats(weight.name, weight.shape, 0,
-                     kind == Initializer::Kind::Normal
-                         ? std::numbers::sqrt3 * value
-                         : value);
-  }
+  for (size_t i = 0; i < initializers.size(); ++i)
+    for (const format::Weight &weight : storedTensorsOf(manifest.weights[i])) {
+      auto [kind, value] = initializers[i];
+      if (kind == Initializer::Kind::Constant)
+        drawing.floats(weight.name, weight.shape, value,
+                       value == 0 ? 0.02 : 0.2 * value);
+      else
+        drawing.floats(weight.name, weight.shape, 0,
+                       kind == Initializer::Kind::Normal
+                           ? std::numbers::sqrt3 * value
+                           : value);
+    }
   drawing.write(path);
 }
 

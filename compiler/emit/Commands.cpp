@@ -84,13 +84,12 @@ private:
             add(format::Launch{indices.lookup(symbols.lookup(op.getKernel())),
                                refsOf(op.getBuffers())});
           })
-          .Case([&](exec::GemmOp op) {
-            ArrayRef<int64_t> sizes = op.getSizes();
-            add(format::Gemm{refOf(op.getA()), refOf(op.getB()),
-                             refOf(op.getC()), dtypeOf(op.getA().getType()),
-                             dtypeOf(op.getC().getType()), sizes[0], sizes[1],
-                             sizes[2], sizes[3], op.getTransposeA(),
-                             op.getTransposeB(), op.getAccumulate()});
+          .Case([&](exec::GemmOp op) { add(gemmOf(op)); })
+          .Case([&](exec::GroupedGemmOp op) {
+            format::Gemm gemm = gemmOf(op);
+            gemm.groups = {refOf(op.getCounts()), op.getRuns(),
+                           op.getLoad().convertToDouble()};
+            add(std::move(gemm));
           })
           .Case([&](exec::AttentionOp op) {
             std::vector<format::Ref> d = refsOf(op.getGradients());
@@ -137,6 +136,23 @@ private:
           })
           .Default([&](Operation *op) { stray = op; });
     return commands;
+  }
+
+  template <typename Op>
+  format::Gemm gemmOf(Op op) {
+    ArrayRef<int64_t> sizes = op.getSizes();
+    return {refOf(op.getA()),
+            refOf(op.getB()),
+            refOf(op.getC()),
+            dtypeOf(op.getA().getType()),
+            dtypeOf(op.getC().getType()),
+            sizes[0],
+            sizes[1],
+            sizes[2],
+            sizes[3],
+            op.getTransposeA(),
+            op.getTransposeB(),
+            op.getAccumulate()};
   }
 
   format::Attention attentionOf(exec::AttentionOp op) {

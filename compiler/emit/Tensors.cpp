@@ -1,4 +1,5 @@
 #include "compiler/emit/ManifestParts.h"
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/GraphDialect.h"
 
 using namespace mlir;
@@ -73,6 +74,7 @@ public:
       format::Weight &weight = manifest.weights.emplace_back();
       weight.name = parameter.getName();
       weight.shape = parameter.getView().storedShape;
+      weight.stacked = parameter->hasAttr(graph::kStackedAttr);
       if (ArrayAttr aliases = parameter.getAliasesAttr())
         for (StringRef alias : aliases.getAsValueRange<StringAttr>())
           weight.aliases.emplace_back(alias);

@@ -11,15 +11,18 @@
 
 namespace kerf::import {
 
+Decoder describeDeepSeekV3(Config &config);
 Decoder describeGemma2(Config &config);
 Decoder describeGpt2(Config &config);
 Decoder describeGptNeoX(Config &config);
 Decoder describeLlama(Config &config);
 Decoder describeMistral(Config &config);
+Decoder describeMixtral(Config &config);
 Decoder describeOpt(Config &config);
 Decoder describePhi3(Config &config);
 Decoder describeQwen2(Config &config);
 Decoder describeQwen3(Config &config);
+Decoder describeQwen3Moe(Config &config);
 
 struct Family {
   const char *modelType;
@@ -27,15 +30,18 @@ struct Family {
 };
 
 inline constexpr auto kFamilies = std::to_array<Family>({
+    {"deepseek_v3", describeDeepSeekV3},
     {"gemma2", describeGemma2},
     {"gpt2", describeGpt2},
     {"gpt_neox", describeGptNeoX},
     {"llama", describeLlama},
     {"mistral", describeMistral},
+    {"mixtral", describeMixtral},
     {"opt", describeOpt},
     {"phi3", describePhi3},
     {"qwen2", describeQwen2},
     {"qwen3", describeQwen3},
+    {"qwen3_moe", describeQwen3Moe},
 });
 
 } // namespace kerf::import

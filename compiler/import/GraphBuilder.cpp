@@ -1,5 +1,6 @@
 #include "compiler/import/GraphBuilder.h"
 
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/Formula.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -121,7 +122,13 @@ Value GraphBuilder::State::declare(const Parameter &parameter,
     aliases.insert(aliases.begin(), bare);
   if (!aliases.empty())
     properties.aliases = ops.getStrArrayAttr(aliases);
-  return create<graph::ParameterOp>(TypeRange(type), ValueRange(), properties);
+  if (parameter.isBuffer)
+    properties.buffer = ops.getUnitAttr();
+  auto op =
+      create<graph::ParameterOp>(TypeRange(type), ValueRange(), properties);
+  if (parameter.isStacked)
+    op->setAttr(graph::kStackedAttr, ops.getUnitAttr());
+  return op;
 }
 
 GraphBuilder::GraphBuilder(const ModuleOp &module,
@@ -197,6 +204,15 @@ Tensor GraphBuilder::notEqual(const Tensor &x, int64_t value) {
       state->compare(graph::Predicate::Ne, unwrap(x), state->integer(value)));
 }
 
+Tensor GraphBuilder::equal(const Tensor &a, const Tensor &b) {
+  return wrap(state->compare(graph::Predicate::Eq, unwrap(a), unwrap(b)));
+}
+
+Tensor GraphBuilder::select(const Tensor &condition, const Tensor &a,
+                            const Tensor &b) {
+  return wrap(state->select(unwrap(condition), unwrap(a), unwrap(b)));
+}
+
 Tensor GraphBuilder::einsum(const Tensor &a, const Tensor &b,
                             const std::string &indices) {
   return wrap(state->create<graph::EinsumOp>(state->floats(indices),
@@ -206,8 +222,25 @@ Tensor GraphBuilder::einsum(const Tensor &a, const Tensor &b,
               indices);
 }
 
-Tensor GraphBuilder::sum(const Tensor &x) {
-  return wrap(state->sum(unwrap(x), ""));
+Tensor GraphBuilder::sum(const Tensor &x, const std::string &keep) {
+  return wrap(state->sum(unwrap(x), keep));
+}
+
+Tensor GraphBuilder::reshape(const Tensor &x, const std::string &indices) {
+  return wrap(
+      state->create<graph::ReshapeOp>(state->floats(indices), valueOf(x)),
+      indices);
+}
+
+Tensor GraphBuilder::concatenate(const Tensor &a, const Tensor &b, char index) {
+  auto widen = [&](const Tensor &x, int64_t start) {
+    Tensor wide = wrap(state->slice(unwrap(x), std::ssize(x.indices) - 1,
+                                    -start, state->sizes.at(index)));
+    wide.indices.back() = index;
+    return wide;
+  };
+  Tensor first = widen(a, 0);
+  return add(first, widen(b, state->sizes.at(a.indices.back())));
 }
 
 Tensor GraphBuilder::cumulativeSum(const Tensor &x, char index) {
@@ -233,6 +266,33 @@ Tensor GraphBuilder::embedding(const Tensor &table, const Tensor &ids,
   return wrap(state->create<graph::EmbeddingOp>(
                   state->floats(indices), valueOf(table), valueOf(ids), row),
               indices);
+}
+
+Tensor GraphBuilder::topK(const Tensor &x, char index) {
+  std::string indices = x.indices;
+  indices.back() = index;
+  Type type = state->tensor(state->shapeFor(indices), state->ops.getI32Type());
+  return wrap(state->create<graph::TopKOp>(type, valueOf(x)), indices);
+}
+
+Tensor GraphBuilder::pick(const Tensor &x, const Tensor &positions) {
+  Tensor isPicked = equal(positions, iota(x.indices.back()));
+  return sum(select(isPicked, x, number(0)), positions.indices);
+}
+
+Tensor GraphBuilder::expertLinear(const Tensor &x, const Tensor &weights,
+                                  const Tensor &choices,
+                                  const std::string &indices) {
+  return wrap(state->create<graph::ExpertLinearOp>(state->floats(indices),
+                                                   valueOf(x), valueOf(weights),
+                                                   valueOf(choices)),
+              indices);
+}
+
+Tensor GraphBuilder::softmax(const Tensor &x) {
+  return wrap(
+      state->create<graph::SoftmaxOp>(state->floats(x.indices), valueOf(x)),
+      x.indices);
 }
 
 Tensor GraphBuilder::layerNorm(const Tensor &x, double epsilon) {

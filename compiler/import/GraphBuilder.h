@@ -57,6 +57,11 @@ struct Parameter {
   Initializer initializer;
   Part part = {};
   std::vector<std::string> aliases = {};
+  /// The checkpoint has a tensor for each index of the first dimension, which
+  /// replaces the `{}` in the name.
+  bool isStacked = false;
+  /// State that is loaded and saved, but is no parameter of the model.
+  bool isBuffer = false;
 };
 
 /// The operands of `graph.rope`.
@@ -95,9 +100,15 @@ public:
   }
   Tensor toFloat(const Tensor &x);
   Tensor notEqual(const Tensor &x, int64_t value);
+  Tensor equal(const Tensor &a, const Tensor &b);
+  Tensor select(const Tensor &condition, const Tensor &a, const Tensor &b);
   Tensor einsum(const Tensor &a, const Tensor &b, const std::string &indices);
-  /// Of all the elements.
-  Tensor sum(const Tensor &x);
+  /// Over the indices that `keep` lacks.
+  Tensor sum(const Tensor &x, const std::string &keep = "");
+  Tensor reshape(const Tensor &x, const std::string &indices);
+  /// Along their last indices, which become `index`. Either is repeated along
+  /// the indices that only the other has.
+  Tensor concatenate(const Tensor &a, const Tensor &b, char index);
   Tensor cumulativeSum(const Tensor &x, char index);
   /// Position i along `index` becomes position i + 1 of `x`, and the last
   /// `fill`.
@@ -105,6 +116,13 @@ public:
 
   Tensor embedding(const Tensor &table, const Tensor &ids,
                    std::optional<int64_t> frozenRow = {});
+  /// The positions of the largest elements along the last index, as `index`.
+  Tensor topK(const Tensor &x, char index);
+  /// The elements at those positions.
+  Tensor pick(const Tensor &x, const Tensor &positions);
+  Tensor expertLinear(const Tensor &x, const Tensor &weights,
+                      const Tensor &choices, const std::string &indices);
+  Tensor softmax(const Tensor &x);
   Tensor layerNorm(const Tensor &x, double epsilon);
   Tensor rmsNorm(const Tensor &x, double epsilon);
   Tensor rope(const Tensor &x, const Rotation &rotation);

@@ -7,14 +7,16 @@
 namespace kerf::report {
 
 static Json toJson(const Workload &workload) {
-  return {{"batch", workload.batch},
-          {"seq", workload.sequence ? Json(workload.sequence) : Json()},
-          {"mode", workload.mode},
-          {"dtype", workload.dtype},
-          {"optimizer", workload.optimizer},
-          {"dropout", workload.dropout},
-          {"padded", workload.padded},
-          {"framework", workload.framework}};
+  return {
+      {"batch", workload.batch},
+      {"seq", workload.sequence ? Json(workload.sequence) : Json()},
+      {"mode", workload.mode},
+      {"dtype", workload.dtype},
+      {"optimizer", workload.optimizer},
+      {"dropout", workload.dropout},
+      {"padded", workload.padded},
+      {"capacity", workload.capacity > 0 ? Json(workload.capacity) : Json()},
+      {"framework", workload.framework}};
 }
 
 static Json toJson(const planner::Memory &memory) {
@@ -44,6 +46,8 @@ Json toJson(const PlanReport &report) {
   json["over_bytes"] = report.bytesOver();
   json["communication_bytes"] = plan.communicationBytes();
   json["micro_batches"] = plan.microBatches;
+  if (report.experts > 0)
+    json["imbalance"] = kAssumedImbalance;
   json["utilisation"] = report.utilisation();
   json["time"] = {
       {"compute_seconds", plan.busiest().computeSeconds},

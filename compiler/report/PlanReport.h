@@ -13,6 +13,10 @@ namespace kerf::report {
 inline constexpr const char *kPlanFormat = "kerf-plan";
 inline constexpr int64_t kPlanVersion = 1;
 
+/// Times assume that the busiest expert gets so many times the average one's
+/// tokens.
+inline constexpr double kAssumedImbalance = 1;
+
 /// A change to the request under which a plan fits.
 struct Remedy {
   /// The flags to use, or what else to do.
@@ -23,6 +27,8 @@ struct Remedy {
 struct PlanReport {
   std::string modelName;
   int64_t layers = 0;
+  /// As `Program::experts`.
+  int64_t experts = 0;
   /// Of one step, on all devices together.
   double flops = 0;
   Workload workload;

@@ -35,6 +35,17 @@ static std::string describeCluster(const planner::Cluster &cluster) {
   return text;
 }
 
+static std::string describeExperts(const PlanReport &report) {
+  std::string text = "time assumes even routing (imbalance " +
+                     formatNumber(kAssumedImbalance) + ")";
+  const Workload &workload = report.workload;
+  if (workload.capacity > 0 && report.plan.layout.ep > 1)
+    return text + "; buffers hold " + formatNumber(workload.capacity) +
+           " times an even share";
+  return workload.framework == "kerf" ? text + "; buffers hold the worst case"
+                                      : text;
+}
+
 static std::string requestSection(const PlanReport &report) {
   const Plan &plan = report.plan;
   std::string model = report.modelName + ": " +
@@ -51,6 +62,8 @@ static std::string requestSection(const PlanReport &report) {
                         " on each replica"}};
   if (plan.layout.idle > 0)
     rows.push_back({"", counted(plan.layout.idle, "device") + " left unused"});
+  if (report.experts > 0)
+    rows.push_back({"Experts", describeExperts(report)});
   if (!report.isComplete)
     rows.push_back({"", "the best found before the time limit"});
   return formatTable(rows, "<<", "");

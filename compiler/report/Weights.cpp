@@ -1,5 +1,7 @@
 #include "compiler/report/Weights.h"
 
+#include "runtime/format/Stack.h"
+
 #include <cmath>
 #include <map>
 
@@ -50,9 +52,20 @@ std::vector<Weight> weightsOf(const std::vector<ParameterView> &parameters) {
   for (const ParameterView &parameter : parameters)
     views[parameter.name].push_back(&parameter);
   std::vector<Weight> weights;
-  for (const ParameterView &parameter : parameters)
-    if (views[parameter.name].front() == &parameter)
-      weights.push_back(joinViews(views[parameter.name]));
+  for (const ParameterView &parameter : parameters) {
+    if (views[parameter.name].front() != &parameter)
+      continue;
+    Weight weight = joinViews(views[parameter.name]);
+    if (!parameter.isStacked) {
+      weights.push_back(std::move(weight));
+      continue;
+    }
+    for (Shape *shape : {&weight.shape, &weight.localShape})
+      shape->erase(shape->begin());
+    for (int64_t index = 0; index < parameter.shape.front(); ++index)
+      weights.emplace_back(weight).name =
+          format::nameInStack(weight.name, index);
+  }
   return weights;
 }
 

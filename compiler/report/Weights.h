@@ -15,6 +15,8 @@ struct ParameterView {
   int64_t offset = 0;
   Shape strides, shape, localShape;
   bool isPadded = false;
+  /// The checkpoint has a tensor for each index of its first dimension.
+  bool isStacked = false;
 };
 
 /// A tensor of the checkpoint.

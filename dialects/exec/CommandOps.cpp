@@ -66,7 +66,8 @@ LogicalResult GroupedGemmOp::verify() {
   int64_t runs = getRuns();
   return verifySizes(*this,
                      {runs * m * k, (getTransposeA() ? runs : batch) * k * n,
-                      (getTransposeA() ? batch : runs) * m * n});
+                      (getTransposeA() ? batch : runs) * m * n,
+                             runs * batch});
 }
 
 LogicalResult AttentionOp::verify() {

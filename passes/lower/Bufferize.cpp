@@ -1,4 +1,5 @@
 #include "dialects/exec/CommandOps.h"
+#include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/lower/Destinations.h"
 #include "passes/lower/GemmLayout.h"
@@ -143,11 +144,11 @@ private:
           if ((isKnown = einsum && canAccumulate(einsum)))
             multiply(einsum, bufferOf(op.getBuffer()), /*accumulate=*/true);
         })
-        .Case<EinsumOp, dist::SummaOp>([&](Operation *op) {
+        .Case<EinsumOp, GroupedEinsumOp, dist::SummaOp>([&](Operation *op) {
           bool isAccumulated =
               op->hasOneUse() && isa<dist::AccumulateOp>(*op->user_begin());
           auto summa = dyn_cast<dist::SummaOp>(op);
-          isKnown = matchGemm(op) &&
+          isKnown = (isa<GroupedEinsumOp>(op) || matchGemm(op)) &&
                     (!summa || summa.getResultAxes() || canAccumulate(op));
           if (isKnown && !isAccumulated)
             multiply(op, place(op->getResult(0)), /*accumulate=*/false);
@@ -206,6 +207,8 @@ private:
     arguments.push_back(product);
     if (auto summa = dyn_cast<dist::SummaOp>(einsum))
       createSummaSteps(builder, summa, arguments, accumulate);
+    else if (isa<GroupedEinsumOp>(einsum))
+      createGroupedGemm(builder, einsum, arguments, accumulate);
     else
       createGemm(builder, einsum, arguments, accumulate);
   }

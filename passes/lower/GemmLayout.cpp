@@ -1,6 +1,7 @@
 #include "passes/lower/GemmLayout.h"
 #include "dialects/dist/DistDialect.h"
 #include "dialects/exec/CommandOps.h"
+#include "dialects/graph/ExpertOps.h"
 
 using namespace mlir;
 
@@ -45,6 +46,8 @@ bool matchGemm(Operation *einsum) {
 }
 
 bool canAccumulate(Operation *op) {
+  if (auto grouped = dyn_cast<graph::GroupedEinsumOp>(op))
+    return grouped.sumsRows();
   auto summa = dyn_cast<dist::SummaOp>(op);
   return (summa ? !summa.getResultAxes() : isa<graph::EinsumOp>(op)) &&
          graph::elementOf(op->getResult(0)).isF32();
@@ -68,6 +71,20 @@ void createGemm(OpBuilder &builder, Operation *einsum, ArrayRef<Value> buffers,
                                buffers[2], sizes,
                                i.aIndices != i.batch + i.m + i.k,
                                i.bIndices != i.batch + i.k + i.n, accumulate);
+}
+
+void createGroupedGemm(OpBuilder &builder, Operation *einsum,
+                       ArrayRef<Value> buffers, bool accumulate) {
+  auto op = cast<graph::GroupedEinsumOp>(einsum);
+  Shape lhs = graph::shapeOf(op.getLhs()),
+        counts = graph::shapeOf(op.getCounts());
+  int64_t width = lhs.back(), n = graph::shapeOf(op).back(),
+          rows = elementsOf(lhs) / lhs[graph::kSourceDim] / width;
+  Shape sizes = {counts.back(), op.sumsRows() ? width : rows, n,
+                 op.sumsRows() ? rows : width};
+  builder.create<exec::GroupedGemmOp>(
+      op.getLoc(), buffers[0], buffers[1], buffers[3], buffers[2], sizes,
+      op.getLoad(), op.sumsRows(), op.getSpec() == "i,oi->o", accumulate);
 }
 
 } // namespace kerf

@@ -41,6 +41,10 @@ bool canAccumulate(mlir::Operation *op);
 void createGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,
                 llvm::ArrayRef<mlir::Value> buffers, bool accumulate);
 
+/// Likewise for a `graph.grouped_einsum` on the device of one bank.
+void createGroupedGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,
+                       llvm::ArrayRef<mlir::Value> buffers, bool accumulate);
+
 } // namespace kerf
 
 #endif // KERF_PASSES_LOWER_GEMMLAYOUT_H

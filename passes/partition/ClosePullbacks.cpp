@@ -1,3 +1,4 @@
+#include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/partition/Captures.h"
 
@@ -25,9 +26,10 @@ constexpr std::array<Recomputation, 3> kRecomputations{{
     {"none", [](Operation *) { return false; }},
     {"selective",
      [](Operation *op) {
-       return !isa<EinsumOp, dist::SummaOp, AttentionOp, ReduceOp, EmbeddingOp,
-                   dist::AllReduceOp, dist::ReduceScatterOp, dist::AllToAllOp,
-                   dist::PermuteOp>(op);
+       return !isa<EinsumOp, GroupedEinsumOp, dist::SummaOp, AttentionOp,
+                   ReduceOp, EmbeddingOp, dist::AllReduceOp,
+                   dist::ReduceScatterOp, dist::AllToAllOp, dist::PermuteOp>(
+           op);
      }},
     {"full", [](Operation *) { return true; }},
 }};

@@ -1,3 +1,4 @@
+#include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/partition/LocalMoves.h"
 #include "passes/partition/Padding.h"
@@ -93,6 +94,8 @@ private:
     builder.setInsertionPoint(op);
     Formula f(builder, op->getLoc());
     maskReductions(f, op, rule, strategy);
+    if (auto route = dyn_cast<RouteOp>(op))
+      routeNoPadding(f, route, rule, strategy);
     if (rule.positions && failed(shiftPositions(f, op, rule, strategy)))
       return failure();
     if (isa<IotaOp>(op) && !strategy.axesOf(rule.factors[0].name).empty()) {
@@ -107,6 +110,22 @@ private:
       return foldQueries(gradient, rule.operandSharding(strategy, 0));
     std::vector<Axes> moves = rule.steppedAxes(strategy);
     return moves.empty() ? success() : replaceBySumma(op, moves);
+  }
+
+  /// Tokens in the padding choose no expert, and so take no row.
+  static void routeNoPadding(Formula &f, RouteOp op, const FactorRule &rule,
+                             const Strategy &strategy) {
+    for (const Factor &factor : rule.factors) {
+      const Axes &axes = strategy.axesOf(factor.name);
+      if (factor.size % sizeOf(axes) == 0)
+        continue;
+      Indexed positions{chunkPositions(f, axes, factor.size).value,
+                        {factor.name}};
+      op.getChoicesMutable().assign(
+          f.select(f.compare(Predicate::Lt, positions, f.integer(factor.size)),
+                   indexed(op.getChoices()), f.integer(-1))
+              .value);
+    }
   }
 
   /// Makes ids count from the start of this device's chunk. One that falls in
@@ -165,6 +184,10 @@ private:
     for (const Factor &factor : rule.factors) {
       if (factor.kind != FactorKind::Reduction ||
           factor.size % sizeOf(strategy.axesOf(factor.name)) == 0)
+        continue;
+      // Sorted rows have no padding: their counts say which are used.
+      if (isa<GroupedEinsumOp>(op) &&
+          rule.operands[0].back().front() != factor.name)
         continue;
       for (auto [i, use] : llvm::enumerate(op->getOpOperands()))
         for (auto [dim, names] : llvm::enumerate(rule.operands[i]))

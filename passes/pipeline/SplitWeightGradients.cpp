@@ -1,3 +1,4 @@
+#include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/partition/Captures.h"
 #include "passes/schedule/Schedule.h"
@@ -26,8 +27,9 @@ llvm::SetVector<Operation *> findWeightOps(Block &body) {
   llvm::SetVector<Operation *> ops;
   for (Operation &op : body) {
     // Putting off anything cheaper would keep large tensors to save no time.
-    bool isHeavy = isa<EinsumOp, dist::SummaOp, ScatterOp>(op) &&
-                   !op.hasAttr(dist::kRecomputeAttr);
+    bool isHeavy =
+        isa<EinsumOp, GroupedEinsumOp, dist::SummaOp, ScatterOp>(op) &&
+        !op.hasAttr(dist::kRecomputeAttr);
     if ((isHeavy && !awaited.contains(&op)) || isa<dist::AccumulateOp>(op) ||
         llvm::any_of(op.getOperands(), [&](Value operand) {
           return ops.contains(operand.getDefiningOp());

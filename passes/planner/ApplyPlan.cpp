@@ -50,6 +50,10 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
     Strategy strategy = planner::choiceOf(program, parameter, plan.choices);
     if (parameter.isTrained)
       strategy.partial = unite(dist::lossAxesOf(mesh), strategy.partial);
+    if (char banked = planner::bankedFactorOf(program, parameter)) {
+      strategy.splits[banked] = layout.expertAxes();
+      strategy.partial = without(strategy.partial, layout.expertAxes());
+    }
     annotate(source, strategy);
   }
   std::vector<int> all(parameters.size());

@@ -22,9 +22,6 @@ struct Count {
     std::optional<int64_t> number = parseInteger(text);
     if (number && *number >= least && *number <= most)
       return *number;
-    if (least == most)
-      throw InputError(key + "=" + text + " is not supported yet; use " + key +
-                       "=" + std::to_string(least));
     throw InputError(key + "=" + text + " needs a whole number from " +
                      std::to_string(least) + " to " + std::to_string(most));
   }
@@ -116,7 +113,7 @@ void forEachKey(Visit visit) {
   visit("tp", &Layout::tp, &Pins::tp, Count());
   visit("pp", &Layout::pp, &Pins::pp, Count());
   visit("cp", &Layout::cp, &Pins::cp, Count());
-  visit("ep", &Layout::ep, &Pins::ep, Count{1, 1});
+  visit("ep", &Layout::ep, &Pins::ep, Count());
   visit("idle", &Layout::idle, &Pins::idle, Count{0});
   visit("order", &Layout::order, &Pins::order, AxisNames());
   visit("micro", &Layout::micro, &Pins::micro, Count());

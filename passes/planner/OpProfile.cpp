@@ -1,4 +1,5 @@
 #include "passes/planner/OpProfile.h"
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/GraphDialect.h"
 
 using namespace mlir;
@@ -20,7 +21,7 @@ Kind kindOf(Operation *op) {
         copy.getType() == op->getOperand(0).getType())
       return Kind::View;
   }
-  if (isa<EinsumOp>(op))
+  if (isa<EinsumOp, GroupedEinsumOp>(op))
     return Kind::Gemm;
   if (isa<AttentionOp, AttentionGradOp>(op))
     return Kind::Attention;
@@ -64,7 +65,7 @@ bool takesPartial(Operation *op) {
       return shapeOf(operand) == shapeOf(op->getResult(0)) &&
              producer->getAttr(kIdAttr) != op->getAttr(kIdAttr);
     });
-  return isa<AccumulateOp, PinOp>(op) ||
+  return isa<AccumulateOp, PinOp, CombineOp>(op) ||
          (isa<MergeOp>(op) && op->getNumOperands() > 1);
 }
 
@@ -82,10 +83,12 @@ static void collectUsesThroughViews(Value value,
 
 bool isFused(OpResult value) {
   Operation *producer = value.getOwner();
+  if (isa<RouteOp, DispatchOp, CombineOp>(producer))
+    return false;
   SmallVector<OpOperand *> uses;
   collectUsesThroughViews(value, uses);
   if (uses.size() == 1 && isa<AccumulateOp>(uses.front()->getOwner()))
-    return isa<EinsumOp, ScatterOp>(producer) ||
+    return isa<EinsumOp, GroupedEinsumOp, ScatterOp>(producer) ||
            kindOf(producer) == Kind::Stream;
   bool isCheap = isRecomputable(value);
   return kindOf(producer) == Kind::Stream && !isa<ReduceOp>(producer) &&

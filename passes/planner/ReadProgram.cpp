@@ -1,6 +1,7 @@
 // Reads a prepared module into the plain data that the planner works on.
 
 #include "dialects/dist/DistDialect.h"
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/lower/Arena.h"
 #include "passes/lower/GemmLayout.h"
@@ -8,6 +9,7 @@
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/OpProfile.h"
 #include "passes/planner/ReadDecision.h"
+#include "passes/planner/ReadRouting.h"
 #include "passes/planner/TaggedSums.h"
 #include "passes/prepare/DimensionTags.h"
 
@@ -46,6 +48,7 @@ public:
         return failure();
     for (Operation &op : main.front())
       connect(op);
+    readRouting(read);
     findTaggedSums(program);
     findBlockKinds(program);
     return std::move(read);
@@ -117,7 +120,9 @@ private:
     op.backward = isBackward(source);
     op.flopsPerPoint = flopsPerPointOf(source);
     op.takesPartial = takesPartial(source);
-    op.isCostly = isa<EinsumOp, AttentionOp, ReduceOp, EmbeddingOp>(source);
+    op.isCostly =
+        isa<EinsumOp, GroupedEinsumOp, AttentionOp, ReduceOp, EmbeddingOp>(
+            source);
     if (auto einsum = dyn_cast<EinsumOp>(source.getOperation()))
       op.copiesOperands = !matchGemm(einsum);
     for (Value operand : source->getOperands()) {

@@ -5,13 +5,15 @@
 namespace kerf::planner {
 
 ByTag<Axes> taggedAxesOf(const Program &program, const Layout &layout) {
-  return {join({{kDataAxis, 1, layout.dp},
+  return {join(layout.expertAxes(),
+               {{kDataAxis, 1, layout.dp / layout.ep},
                 {kMicroAxis, 1, program.batch / (layout.dp * layout.micro)}}),
           join({{kContextAxis, 1, layout.cp}})};
 }
 
-Strategy strategyOf(const Program &program, const Op &op,
-                    const Strategy &choice, const ByTag<Axes> &taggedAxes) {
+static Strategy splitTags(const Program &program, const Op &op,
+                          const Strategy &choice,
+                          const ByTag<Axes> &taggedAxes) {
   Strategy strategy;
   const ByTag<char> &tagged = program.decisions[op.decision].tagged;
   for (const Factor &factor : op.rule.factors) {
@@ -31,6 +33,20 @@ Strategy strategyOf(const Program &program, const Op &op,
       strategy.partial = unite(taggedAxes[tag], strategy.partial);
       strategy.linearGroup = *op.sumGroups[tag];
     }
+  return strategy;
+}
+
+Strategy strategyOf(const Program &program, const Op &op,
+                    const Strategy &choice, const ByTag<Axes> &taggedAxes) {
+  char banked = program.decisions[op.decision].banked;
+  const Axes &batch = taggedAxes[Batch];
+  if (!banked || program.ep == 1 || batch.empty())
+    return splitTags(program, op, choice, taggedAxes);
+  Strategy strategy =
+      splitTags(program, op, choice,
+                {Axes(batch.begin() + 1, batch.end()), taggedAxes[Sequence]});
+  if (op.rule.find(banked))
+    strategy.splits[banked] = {batch.front()};
   return strategy;
 }
 
@@ -65,7 +81,7 @@ static void followSum(const Program &program, Op &op, Tag tag,
         found = group;
   }
   ByTag<Axes> anyAxis;
-  anyAxis[tag] = {{kDataAxis, 1, 2}};
+  anyAxis[tag] = {{kDataAxis, 1, 2}, {kMicroAxis, 1, 2}};
   Strategy strategy = strategyOf(program, op, {}, anyAxis);
   for (size_t i = 0; i < op.results.size(); ++i)
     isSum[op.results[i]] = !op.rule.resultSharding(strategy, i).partial.empty();

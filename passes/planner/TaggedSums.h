@@ -14,7 +14,8 @@ namespace kerf::planner {
 /// end.
 void findTaggedSums(Program &program);
 
-/// The batch is split across replicas and then in time.
+/// The batch is split across replicas and then in time. The part of `dp` that
+/// `ep` is comes first, so that a `banked` factor can take it.
 ByTag<Axes> taggedAxesOf(const Program &program, const Layout &layout);
 
 /// An op's whole strategy: its decision's `choice` for the tensor axis, and

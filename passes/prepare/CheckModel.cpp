@@ -1,3 +1,4 @@
+#include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -63,7 +64,7 @@ private:
       return check(symbols.lookup<func::FuncOp>(call.getCallee()));
     if (!isa_and_nonnull<GraphDialect>(op.getDialect()) ||
         isa<ShareOp, MergeOp, AccumulateOp, PullbackOp, PullOp, UpdateOp,
-            KeyOp>(op))
+            RouteOp, DispatchOp, CombineOp, GroupedEinsumOp, KeyOp>(op))
       return op.emitOpError(
           "cannot be in a model, which is made of forward graph ops and calls");
     for (Value result : op.getResults())
@@ -155,6 +156,12 @@ LogicalResult checkParameters(func::FuncOp main) {
   llvm::StringMap<SmallVector<ParameterOp>> byName;
   for (ParameterOp parameter : main.getOps<ParameterOp>()) {
     CheckpointView view = parameter.getView();
+    if (parameter->hasAttr(kStackedAttr) &&
+        (!parameter.getName().contains("{}") || parameter.getStoredShape() ||
+         view.storedShape.empty()))
+      return parameter.emitOpError()
+             << "is " << kStackedAttr
+             << ", so it needs a first dimension, {} in its name, and no `of`";
     for (ParameterOp other : byName[parameter.getName()])
       if (other.getView().storedShape != view.storedShape ||
           overlap(parameter, other))

@@ -1,3 +1,4 @@
+#include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/Formula.h"
 #include "passes/Passes.h"
 #include "passes/prepare/OpChain.h"
@@ -48,7 +49,7 @@ private:
       return narrow(call);
     if (isa<LossOp, AssignOp>(op))
       return convert(op->getOpOperand(0), Float32Type::get(op->getContext()));
-    if (isa<EinsumOp, ConvolutionOp, AttentionOp>(op))
+    if (isa<EinsumOp, ConvolutionOp, ExpertLinearOp, AttentionOp>(op))
       for (OpOperand &use : op->getOpOperands())
         convert(use, bf16);
     bool readsBf16 = llvm::any_of(op->getOperands(), [&](Value operand) {

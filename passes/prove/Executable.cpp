@@ -75,8 +75,9 @@ LogicalResult Executable::verifyCall(int64_t stage, Operation *call,
               return verifyAxes(stage, view, view.getChunkAttr());
             })
             .Case<dist::RefOp, dist::ZeroOp, exec::AllocOp, exec::AttentionOp,
-                  exec::CopyOp, exec::GemmOp, exec::LaunchOp, exec::WaitOp,
-                  func::ReturnOp>([](auto) { return success(); })
+                  exec::CopyOp, exec::GemmOp, exec::GroupedGemmOp,
+                  exec::LaunchOp, exec::WaitOp, func::ReturnOp>(
+                [](auto) { return success(); })
             .Default([&](Operation *other) {
               return emitError(stage, other)
                      << " runs " << describe(other) << ", which is no command";

@@ -37,7 +37,8 @@ static Footprint footprintOf(exec::KernelOp kernel) {
 /// Errs towards writing, for a command that it does not know.
 static bool isWritten(OpOperand &operand) {
   return llvm::TypeSwitch<Operation *, bool>(operand.getOwner())
-      .Case([&](exec::GemmOp op) { return &operand == &op.getCMutable(); })
+      .Case<exec::GemmOp, exec::GroupedGemmOp>(
+          [&](auto op) { return &operand == &op.getCMutable(); })
       .Case([&](exec::CopyOp op) { return &operand == &op.getTargetMutable(); })
       .Case([&](exec::AttentionOp op) {
         if (OperandRange gradients = op.getGradients(); !gradients.empty())

@@ -67,8 +67,13 @@ static LogicalResult pack(Bucket &bucket, ModuleOp module,
   auto zero = module->getAttrOfType<IntegerAttr>(dist::kZeroAttr);
   auto owners = module->getAttrOfType<dist::AxesAttr>(dist::kZeroAxesAttr);
   if (zero && owners && (zero.getInt() == 3 || first.gradient)) {
-    bucket.zero = zero.getInt();
+    // Experts are split over a part of `dp` already.
     bucket.owners = owners.getValue();
+    for (const Axes &axes :
+         dist::shardingOf(VariableOp(first.weight).getGlobalAttr().getValue())
+             .dims)
+      bucket.owners = without(bucket.owners, axes);
+    bucket.zero = bucket.owners.empty() ? 0 : zero.getInt();
   }
   bucket.chunk = chunkElements(end, sizeOf(bucket.owners));
   bucket.gradients = pack(bucket, &Bucket::Member::gradient, 2, symbols);

@@ -69,6 +69,16 @@ Prepared<GemmOperands> prepareKernel(const dnnl::matmul::primitive_desc &kernel,
   };
 }
 
+/// One f32 product, whose sizes need not be known ahead.
+void runSgemm(const format::Gemm &op, const GemmOperands &at) {
+  if (dnnl_sgemm(op.transposeA ? 'T' : 'N', op.transposeB ? 'T' : 'N', op.m,
+                 op.n, op.k, 1, static_cast<const float *>(at.a),
+                 op.transposeA ? op.m : op.k, static_cast<const float *>(at.b),
+                 op.transposeB ? op.k : op.n, op.accumulate ? 1 : 0,
+                 static_cast<float *>(at.c), op.n) != dnnl_success)
+    throw Failure("oneDNN could not run a matrix product");
+}
+
 Prepared<GemmOperands> prepareF32(const format::Gemm &op, Scratch &scratch,
                                   int64_t offset) {
   dnnl::matmul::primitive_desc kernel = chooseKernel(op);
@@ -77,15 +87,7 @@ Prepared<GemmOperands> prepareF32(const format::Gemm &op, Scratch &scratch,
   if (op.batch > 1 ||
       !std::string_view(kernel.impl_info_str()).ends_with("avx2"))
     return prepareKernel(kernel, scratch, offset);
-  return [op](const GemmOperands &at) {
-    if (dnnl_sgemm(op.transposeA ? 'T' : 'N', op.transposeB ? 'T' : 'N', op.m,
-                   op.n, op.k, 1, static_cast<const float *>(at.a),
-                   op.transposeA ? op.m : op.k,
-                   static_cast<const float *>(at.b),
-                   op.transposeB ? op.k : op.n, op.accumulate ? 1 : 0,
-                   static_cast<float *>(at.c), op.n) != dnnl_success)
-      throw Failure("oneDNN could not run a matrix product");
-  };
+  return [op](const GemmOperands &at) { runSgemm(op, at); };
 }
 
 /// Runs the product in f32, on copies of its bf16 operands.
@@ -123,9 +125,57 @@ Prepared<GemmOperands> prepareWidened(const format::Gemm &op,
   };
 }
 
+/// One group of a ragged batch. Operands in bf16 are widened, a slab of rows at
+/// a time.
+Prepared<GemmOperands> prepareGroup(const format::Gemm &op, Scratch &scratch) {
+  constexpr int64_t kSlabRows = 1024;
+  bool sumsRows = op.transposeA, isNarrowIn = op.inputType == DType::BF16,
+       isNarrowOut = op.outputType == DType::BF16;
+  int64_t width = sumsRows ? op.m : op.k,
+          bElements = (sumsRows ? kSlabRows : op.k) * op.n;
+  if (isNarrowIn || isNarrowOut)
+    scratch.reserve((kSlabRows * (width + op.n) + bElements) *
+                    int64_t{sizeof(float)});
+  return [=, &scratch](const GemmOperands &at) {
+    format::Gemm slab = op;
+    int64_t &rows = sumsRows ? slab.k : slab.m;
+    slab.accumulate = at.accumulate;
+    rows = at.rows;
+    if (!isNarrowIn && !isNarrowOut)
+      return runSgemm(slab, at);
+
+    auto *wideA = reinterpret_cast<float *>(scratch.data());
+    float *wideB = wideA + kSlabRows * width, *wideC = wideB + bElements;
+    auto read = [&](const void *from, int64_t first, int64_t count,
+                    float *wide) -> const float * {
+      if (!isNarrowIn)
+        return static_cast<const float *>(from) + first;
+      widen(wide, static_cast<const uint16_t *>(from) + first, count);
+      return wide;
+    };
+    const float *matrix = sumsRows ? nullptr : read(at.b, 0, bElements, wideB);
+    for (int64_t first = 0; first < at.rows; first += kSlabRows) {
+      rows = std::min(kSlabRows, at.rows - first);
+      const float *a = read(at.a, first * width, rows * width, wideA);
+      if (sumsRows) {
+        runSgemm(slab, {a, read(at.b, first * op.n, rows * op.n, wideB), at.c});
+        slab.accumulate = true;
+      } else if (isNarrowOut) {
+        runSgemm(slab, {a, matrix, wideC});
+        narrow(static_cast<uint16_t *>(at.c) + first * op.n, wideC,
+               rows * op.n);
+      } else {
+        runSgemm(slab, {a, matrix, static_cast<float *>(at.c) + first * op.n});
+      }
+    }
+  };
+}
+
 } // namespace
 
 Prepared<GemmOperands> prepareGemm(const format::Gemm &gemm, Scratch &scratch) {
+  if (gemm.groups)
+    return prepareGroup(gemm, scratch);
   if (gemm.inputType == DType::F32 && gemm.outputType == DType::F32)
     return prepareF32(gemm, scratch, 0);
   // oneDNN's reference kernels are far slower than converting the operands.

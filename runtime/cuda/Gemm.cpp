@@ -62,7 +62,9 @@ std::string spell(const format::Gemm &gemm) {
 }
 
 struct Plan {
-  Plan(cublasLtHandle_t library, const format::Gemm &gemm);
+  /// Each operand's address is a multiple of `alignmentBytes`.
+  Plan(cublasLtHandle_t library, const format::Gemm &gemm,
+       uint32_t alignmentBytes = format::kBufferAlignment);
 
   Matrices a, b, c;
   Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> product;
@@ -71,7 +73,8 @@ struct Plan {
   std::string action;
 };
 
-Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm)
+Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm,
+           uint32_t alignmentBytes)
     : a(describe(gemm.inputType, gemm.batch, gemm.m, gemm.k, gemm.transposeA)),
       b(describe(gemm.inputType, gemm.batch, gemm.k, gemm.n, gemm.transposeB)),
       c(describe(gemm.outputType, gemm.batch, gemm.m, gemm.n, false)),
@@ -89,6 +92,9 @@ Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm)
   auto limit = [&](cublasLtMatmulPreferenceAttributes_t key, auto value) {
     set(cublasLtMatmulPreferenceSetAttribute, limits, key, value);
   };
+  for (Matrices *matrices : {&a, &b, &c})
+    matrices->alignmentBytes =
+        std::gcd(matrices->alignmentBytes, alignmentBytes);
   limit(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, b.alignmentBytes);
   limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, a.alignmentBytes);
@@ -116,14 +122,31 @@ Prepared<GemmOperands> Gemms::prepare(const format::Gemm &gemm) {
   if (!library)
     check(cublasLtCreate(library.out()), "start cuBLASLt");
   device.reserveWorkspace(kWorkspaceBytes);
-  auto plan = std::make_shared<const Plan>(library, gemm);
-  return [this, plan](const GemmOperands &operands) {
-    check(cublasLtMatmul(library, plan->product, &plan->alpha, operands.b,
-                         plan->b.layout, operands.a, plan->a.layout,
-                         &plan->beta, operands.c, plan->c.layout, operands.c,
-                         plan->c.layout, &plan->choice.algo, device.workspace(),
-                         kWorkspaceBytes, device.compute()),
-          plan->action);
+  auto run = [this](const Plan &plan, const GemmOperands &operands) {
+    check(cublasLtMatmul(library, plan.product, &plan.alpha, operands.b,
+                         plan.b.layout, operands.a, plan.a.layout, &plan.beta,
+                         operands.c, plan.c.layout, operands.c, plan.c.layout,
+                         &plan.choice.algo, device.workspace(), kWorkspaceBytes,
+                         device.compute()),
+          plan.action);
+  };
+  if (!gemm.groups)
+    return [run, plan = std::make_shared<const Plan>(library, gemm)](
+               const GemmOperands &operands) { run(*plan, operands); };
+
+  // A group's algorithm can only be chosen once its rows are known. cuBLASLt
+  // keeps a cache of its choices.
+  return [this, run, gemm](const GemmOperands &operands) {
+    format::Gemm one = gemm;
+    one.batch = 1;
+    (gemm.transposeA ? one.k : one.m) = operands.rows;
+    one.accumulate = operands.accumulate;
+    uintptr_t alignmentBytes = format::kBufferAlignment;
+    for (const void *address :
+         {operands.a, operands.b, static_cast<const void *>(operands.c)})
+      alignmentBytes =
+          std::gcd(alignmentBytes, reinterpret_cast<uintptr_t>(address));
+    run(Plan(library, one, static_cast<uint32_t>(alignmentBytes)), operands);
   };
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/format/Validate.h"
 
 #include "runtime/format/Error.h"
+#include "runtime/format/Stack.h"
 #include "runtime/format/Traffic.h"
 
 #include <algorithm>
@@ -174,6 +175,13 @@ private:
 
   void checkTensors() {
     checkNamed("weight", manifest.weights);
+    for (const Weight &weight : manifest.weights) {
+      subject = "weight '" + weight.name + "'";
+      require(!weight.stacked ||
+                  (weight.name.find(kStackIndex) != std::string::npos &&
+                   !weight.shape.empty() && weight.shape[0] <= kMaxCount),
+              "a stack needs {} in its name, and a first dimension to count");
+    }
     checkNamed("input", manifest.inputs);
     checkNamed("output", manifest.outputs);
     for (const Input &input : manifest.inputs) {
@@ -250,6 +258,10 @@ private:
             std::max<int64_t>(product(weight.shape) - 1, 0));
     require(product(shard.shape) <= product(weight.shape),
             "it is larger than the weight");
+    require(!weight.stacked ||
+                (!shard.shape.empty() && shard.shape[0] == weight.shape[0] &&
+                 parameter.strides[0] == rowMajorStrides(weight.shape)[0]),
+            "its first dimension is not the stack's");
     require(std::isfinite(parameter.initializer.value),
             "its initializer is not finite");
     require(!parameter.copies.empty(), "it has no buffer");
@@ -367,9 +379,22 @@ private:
             "a GEMM needs f32 or bf16");
     require(!gemm.accumulate || gemm.outputType == DType::F32,
             "a GEMM accumulates only into f32");
-    useOperand(gemm.a, gemm.inputType, {gemm.batch, gemm.m, gemm.k});
-    useOperand(gemm.b, gemm.inputType, {gemm.batch, gemm.k, gemm.n});
-    useOperand(gemm.c, gemm.outputType, {gemm.batch, gemm.m, gemm.n});
+    int64_t runs = gemm.batch;
+    if (gemm.groups) {
+      runs = gemm.groups->runs;
+      useOperand(gemm.groups->counts, DType::I32, {runs, gemm.batch});
+      require(gemm.groups->load > 0, "a grouped GEMM needs a positive load");
+      require(gemm.transposeA
+                  ? !gemm.transposeB && gemm.outputType == DType::F32
+                  : !gemm.accumulate,
+              "a grouped GEMM either sums its rows into f32, or overwrites "
+              "rows");
+    }
+    useOperand(gemm.a, gemm.inputType, {runs, gemm.m, gemm.k});
+    useOperand(gemm.b, gemm.inputType,
+               {gemm.transposeA ? runs : gemm.batch, gemm.k, gemm.n});
+    useOperand(gemm.c, gemm.outputType,
+               {gemm.transposeA ? gemm.batch : runs, gemm.m, gemm.n});
   }
 
   /// The operands, or their gradients.

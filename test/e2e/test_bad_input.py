@@ -64,7 +64,7 @@ def test_help_has_an_example(command):
         ("tp=two", "whole number"),
         ("tp=2,tp=2", "twice"),
         ("zero=4", "from 0 to 3"),
-        ("ep=2", "not supported yet"),
+        ("ep=2", "the model has none"),
         ("scheme=4d", "unknown scheme"),
         ("schedule=gpip", "did you mean 'gpipe'?"),
         ("stages=6-6", "7/8/8/7"),

@@ -7,8 +7,8 @@ else()
 endif()
 
 # One suite, with the backend as its parameter: --gtest_filter='*/cuda'.
-add_executable(kerf-op-tests OpTest.cpp)
-target_link_libraries(kerf-op-tests PRIVATE KerfBackends GTest::gtest_main)
+add_executable(kerf-op-tests GroupedGemmTest.cpp OpTest.cpp)
+target_link_libraries(kerf-op-tests PRIVATE KerfBackends KerfRuntime GTest::gtest_main)
 add_test(NAME runtime-ops COMMAND kerf-op-tests)
 
 add_executable(kerf-runtime-tests

@@ -16,12 +16,22 @@ const Strategy &choiceOf(const Program &program, const Parameter &parameter,
              : choices[program.ops[parameter.uses.front().op].decision];
 }
 
+char bankedFactorOf(const Program &program, const Parameter &parameter) {
+  if (program.ep == 1 || parameter.uses.empty())
+    return 0;
+  const Op &op = program.ops[parameter.uses.front().op];
+  return program.decisions[op.decision].banked;
+}
+
 Sharding shardingOf(const Program &program, const Parameter &parameter,
                     const Strategy &choice) {
   if (parameter.uses.empty())
     return Sharding::replicated(parameter.shape.size());
   const Op &op = program.ops[parameter.uses.front().op];
-  return op.rule.operandSharding({choice.splits, {}}, 0);
+  Strategy strategy{choice.splits, {}};
+  if (char banked = bankedFactorOf(program, parameter))
+    strategy.splits[banked] = {{kDataAxis, 1, program.ep}};
+  return op.rule.operandSharding(strategy, 0);
 }
 
 void BucketKind::add(const Shape &shape, const Sharding &sharding) {
@@ -46,6 +56,7 @@ std::vector<Bucket> formBuckets(const Program &program,
   for (int index : parameters) {
     const Parameter &parameter = program.parameters[index];
     const Strategy &choice = choiceOf(program, parameter, choices);
+    bool isBanked = bankedFactorOf(program, parameter) != 0;
     blocks.clear();
     for (const Parameter::Use &use : parameter.uses)
       blocks.push_back(use.block);
@@ -56,13 +67,14 @@ std::vector<Bucket> formBuckets(const Program &program,
       const BucketKind &kind = buckets[i].kind;
       return buckets[i].blocks == blocks && kind.partial == choice.partial &&
              kind.elementBytes == parameter.elementBytes &&
-             kind.isTrained == parameter.isTrained;
+             kind.isTrained == parameter.isTrained && kind.isBanked == isBanked;
     });
     if (found == near.end()) {
       found = near.insert(near.end(), buckets.size());
       buckets.push_back({{.elementBytes = parameter.elementBytes,
                           .isTrained = parameter.isTrained,
-                          .partial = choice.partial},
+                          .partial = choice.partial,
+                          .isBanked = isBanked},
                          {},
                          blocks});
     }
@@ -80,8 +92,10 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
                        const BucketKind &bucket,
                        const std::vector<int64_t> &stages) {
   const Program &program = prices.program;
-  Axes owners =
-      layout.zero == 3 || bucket.isTrained ? layout.zeroAxes() : Axes();
+  Axes banks = bucket.isBanked ? layout.expertAxes() : Axes();
+  Axes owners = layout.zero == 3 || bucket.isTrained
+                    ? without(layout.zeroAxes(), banks)
+                    : Axes();
   int64_t zero = owners.empty() ? 0 : layout.zero;
   int64_t chunk = chunkElements(bucket.elements, sizeOf(owners)),
           whole = chunk * sizeOf(owners);
@@ -127,9 +141,9 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
   } else {
     cost.reduce = scatter;
   }
-  Axes partial =
-      unite({{kDataAxis, 1, layout.dp}, {kContextAxis, 1, layout.cp}},
-            bucket.partial);
+  Axes partial = unite(
+      {{kDataAxis, 1, layout.dp / sizeOf(banks)}, {kContextAxis, 1, layout.cp}},
+      bucket.partial);
   (stages.size() > 1 ? cost.reduceAcrossStages : cost.reduce) +=
       prices.collectivePrice(Kind::AllReduce, without(partial, owners),
                              reducedBytes * chunk, stages);

@@ -11,6 +11,9 @@ namespace kerf::planner {
 /// How a parameter uses the tensor axis.
 const Strategy &choiceOf(const Program &program, const Parameter &parameter,
                          const std::vector<Strategy> &choices);
+/// The factor of a parameter that `ep` splits, or 0.
+char bankedFactorOf(const Program &program, const Parameter &parameter);
+/// It has the size of `ep`'s part of `dp`, but not that part's place.
 Sharding shardingOf(const Program &program, const Parameter &parameter,
                     const Strategy &choice);
 
@@ -25,6 +28,8 @@ struct BucketKind {
   bool isTrained = false;
   /// The parts of the tensor axis over which its gradient is partial.
   Axes partial;
+  /// It holds experts, so `ep` neither reduces it nor splits it for ZeRO.
+  bool isBanked = false;
 
   void add(const Shape &shape, const Sharding &sharding);
   auto operator<=>(const BucketKind &) const = default;

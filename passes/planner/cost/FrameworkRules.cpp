@@ -17,6 +17,9 @@ bool lacks(const std::vector<Value> &allowed, Value value) {
 Objection checkKeys(const Rules &rules, const Layout &layout) {
   if (!rules.hasTp && layout.tp > 1)
     return "has no tp";
+  // One that splits no GEMM's weights has no way to split experts either.
+  if (!rules.hasTp && layout.ep > 1)
+    return "has no ep";
   if (!rules.hasPp && layout.pp > 1)
     return "has no pp";
   if (!rules.hasCp && layout.cp > 1)

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace kerf::planner {
 
@@ -105,6 +106,13 @@ static GemmShape gemmShapeOf(const Program &program, const Op &op,
                   real(sizes[2]), program.tensors[op.operands[0]].elementBytes};
   *std::array{&shape.n, &shape.m, &shape.k, &shape.count}[widened] /=
       op.launches;
+  // An expert multiplies only its own rows, of those that are used.
+  if (!decision.slots.empty()) {
+    double &rows = op.rule.results[0].size() == op.rule.operands[0].size()
+                       ? shape.m
+                       : shape.k;
+    rows = std::max(1.0, rows * op.flopsPerPoint / 2);
+  }
   if (decision.weightOp < 0 || !program.framework.kernels.padsParameters)
     for (size_t side = 0; side < 3; ++side)
       shape.isAligned &=
@@ -114,9 +122,15 @@ static GemmShape gemmShapeOf(const Program &program, const Op &op,
 
 double PriceList::arithmeticSeconds(const Op &op,
                                     const Strategy &strategy) const {
-  if (op.kind == Op::Kind::Gemm)
-    return op.launches *
-           gemmSeconds(cluster.device, gemmShapeOf(program, op, strategy));
+  if (op.kind == Op::Kind::Gemm) {
+    GemmShape shape = gemmShapeOf(program, op, strategy);
+    // Each expert has a kernel of its own.
+    double kernels = program.decisions[op.decision].slots.empty()
+                         ? 1
+                         : std::exchange(shape.count, 1);
+    return op.launches * (kernels * gemmSeconds(cluster.device, shape) +
+                          (kernels - 1) * cluster.device.launchSeconds);
+  }
   // Its second operand is [batch, keys, heads, width].
   const Tensor &keys = program.tensors[op.operands[1]];
   AttentionShape shape{1,
@@ -166,13 +180,22 @@ Price PriceList::summaPrice(const std::vector<Axes> &moves,
 Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
   if (op.kind == Op::Kind::View)
     return {};
+  // An op with a load passes over the sorted rows that hold no token. Those
+  // have more dimensions than the experts' weights, and start with a slot.
+  const Decision &decision = program.decisions[op.decision];
+  auto usedBytes = [&](const Tensor &tensor,
+                       const TensorFactors &dims) -> int64_t {
+    int64_t bytes = localBytes(tensor, dims, strategy);
+    bool isSorted = decision.load < 1 && dims.size() > 3 &&
+                    dims[0].size() == 1 &&
+                    decision.slots.find(dims[0]) != std::string::npos;
+    return isSorted ? std::llround(decision.load * real(bytes)) : bytes;
+  };
   auto operandBytes = [&](size_t i) {
-    return localBytes(program.tensors[op.operands[i]], op.rule.operands[i],
-                      strategy);
+    return usedBytes(program.tensors[op.operands[i]], op.rule.operands[i]);
   };
   auto resultBytes = [&](size_t i) {
-    return localBytes(program.tensors[op.results[i]], op.rule.results[i],
-                      strategy);
+    return usedBytes(program.tensors[op.results[i]], op.rule.results[i]);
   };
   int64_t readBytes = 0, writtenBytes = 0;
   for (size_t i = 0; i < op.operands.size(); ++i)
@@ -268,7 +291,8 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
     return price;
   }
   price.isImpossible = usesAxis(step.axes, kMicroAxis);
-  price.crossesReplicas = usesAxis(step.axes, kDataAxis);
+  price.crossesReplicas =
+      usesAxis(without(step.axes, layout.expertAxes()), kDataAxis);
   if (price.isImpossible)
     return price;
   price += collectivePrice(step.kind, step.axes,

@@ -29,7 +29,7 @@ struct ReshardPrice : Price {
   double hiddenSeconds = 0;
   /// It would need a collective between micro-batches.
   bool isImpossible = false;
-  /// It needs one between replicas.
+  /// It needs one between replicas, beyond those that share out the experts.
   bool crossesReplicas = false;
   /// What it does on the tensor axis.
   bool scatters = false, makesPartial = false;

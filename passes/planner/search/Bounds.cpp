@@ -41,16 +41,21 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
     : program(program), cluster(cluster), pins(pins), layers(program.layers()),
       recomputations(listRecomputations(program, pins)) {
   std::vector<double> elements(program.blocks.size());
-  double allElements = 1, rows = real(program.batch);
+  double allElements = 1, rows = real(program.batch) / real(program.ep);
   for (const Parameter &parameter : program.parameters) {
-    int64_t count = elementsOf(parameter.shape);
-    parameterElements[{parameter.elementBytes, parameter.isTrained}] += count;
+    bool isBanked = bankedFactorOf(program, parameter) != 0;
+    int64_t count = elementsOf(parameter.shape) / (isBanked ? program.ep : 1);
+    parameterElements[{parameter.elementBytes, parameter.isTrained,
+                       isBanked}] += count;
     allElements += real(count);
     if (parameter.uses.size() == 1 && parameter.isTrained == program.train)
       elements[parameter.uses.front().block] += real(count);
   }
 
-  Candidate alone(program, cluster, {.micro = program.batch}, placements);
+  Candidate alone(
+      program, cluster,
+      {.dp = program.ep, .micro = program.batch / program.ep, .ep = program.ep},
+      placements);
   const Chain &whole = alone.chain(0)->chain;
   for (auto *least :
        {&layerSeconds.values, &savedBytes, &savedLongerBytes, &replaySeconds})
@@ -147,9 +152,10 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
       BucketCost cost = priceBucket(prices, layout,
                                     {.elements = share,
                                      .members = 1,
-                                     .elementBytes = kind.first,
-                                     .isTrained = kind.second,
-                                     .partial = {}});
+                                     .elementBytes = std::get<0>(kind),
+                                     .isTrained = std::get<1>(kind),
+                                     .partial = {},
+                                     .isBanked = std::get<2>(kind)});
       state.bytes += real(cost.memory.totalBytes());
       state.transitBytes += real(cost.gatheredBytes + cost.unscatteredBytes) *
                             real(layout.pp) * layerShare / real(layers);

@@ -62,8 +62,8 @@ private:
   const Pins &pins;
   int64_t layers;
   std::vector<Recompute> recomputations;
-  /// By their element's bytes, and whether they are trained.
-  std::map<std::pair<int64_t, bool>, int64_t> parameterElements;
+  /// By their element's bytes, and whether they are trained and banked.
+  std::map<std::tuple<int64_t, bool, bool>, int64_t> parameterElements;
   /// The layers' share of those.
   double layerShare = 0;
 

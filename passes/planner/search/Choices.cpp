@@ -9,7 +9,8 @@ namespace kerf::planner {
 
 static bool splitsBarred(const Decision &decision, const Strategy &choice) {
   return std::ranges::any_of(choice.splits, [&](auto &split) {
-    return has(decision.barred, split.first);
+    return has(decision.barred, split.first) ||
+           has(decision.slots, split.first);
   });
 }
 
@@ -33,7 +34,7 @@ namespace {
 
 /// The factor that `sp=on` splits: the sequence, or else the rows.
 char tokenFactorOf(const Decision &decision) {
-  if (decision.weightOp >= 0)
+  if (decision.weightOp >= 0 || !decision.slots.empty())
     return 0;
   char sequence = decision.tagged[Sequence];
   if (sequence && !has(decision.barred, sequence))

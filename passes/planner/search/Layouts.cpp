@@ -47,7 +47,8 @@ static void addSchemes(Layout layout, const Program &program, const Pins &pins,
   if (pins.scheme || layout.tp == 1)
     schemes = {layout.scheme};
   for (Scheme scheme : schemes) {
-    if (hasGrid(scheme) && (pins.sp == true || (layout.tp == 1 && !pins.tp)))
+    if (hasGrid(scheme) && (pins.sp == true || program.experts > 0 ||
+                            (layout.tp == 1 && !pins.tp)))
       continue;
     layout.scheme = scheme;
     for (int64_t depth : depthsOf(scheme, layout.tp, pins.depth)) {
@@ -100,7 +101,7 @@ std::vector<Layout> listLayouts(const Program &program, const Cluster &cluster,
         layout.tp = used / dp / cp / pp;
         layout.idle = cluster.devices - used;
         if (layout.parts() > layers || (pp == 1 && layout.chunks > 1) ||
-            dp % layout.replicas != 0 ||
+            dp % layout.replicas != 0 || dp % layout.ep != 0 ||
             cp > std::max<int64_t>(program.sequence, 1) ||
             pins.tp.value_or(layout.tp) != layout.tp)
           continue;

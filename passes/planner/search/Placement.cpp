@@ -166,7 +166,8 @@ CostTable Placement::priceIntake(const Couplings::Intake &intake,
   for (const Cut *cut : choices[intake.decision]) {
     BucketKind alone{.elementBytes = parameter.elementBytes,
                      .isTrained = parameter.isTrained,
-                     .partial = cut->choice.partial};
+                     .partial = cut->choice.partial,
+                     .isBanked = bankedFactorOf(program, parameter) != 0};
     alone.add(parameter.shape, shardingOf(program, parameter, cut->choice));
     BucketCost cost = priceBucket(prices, plain, alone);
     table.costs.push_back(intake.count *

@@ -14,7 +14,8 @@ static int64_t leastPrimeOf(int64_t number) {
 Relaxations::Relaxations(const Program &program, const Cluster &cluster,
                          const Pins &pins, Placements &placements)
     : program(program), cluster(cluster), pins(pins), placements(placements) {
-  rowSeconds[{.micro = program.batch}] = place({.micro = program.batch});
+  rowSeconds[{.micro = program.batch / program.ep}] =
+      place({.micro = program.batch / program.ep});
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
@@ -25,6 +26,12 @@ Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
        (perNode % span != 0 && span % perNode != 0)) &&
       cluster.network.bytesPerSecond >= cluster.nodeLink.bytesPerSecond / 2)
     return {.micro = layout.micro};
+  // In another order, `ep` may have faster links than `cp` leaves it.
+  if (layout.ep > 1 && layout.cp > 1 && layout.order != Layout().order) {
+    Layout uncut = layout;
+    uncut.cp = 1;
+    return sizeOf(uncut);
+  }
   if (layout.tp == 1)
     return {.cp = layout.cp, .micro = layout.micro};
   return {hasGrid(layout.scheme) || pins.scheme ? layout.scheme : Scheme::Auto,
@@ -33,7 +40,7 @@ Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
 
 Relaxations::Size Relaxations::wholeBatchOf(Size size) const {
   size.cp = 1;
-  size.micro = program.batch;
+  size.micro = program.batch / program.ep;
   return size;
 }
 
@@ -55,7 +62,7 @@ Relaxations::Size Relaxations::parentOf(Size size) const {
                : hasGrid(size.scheme)          ? prime * prime
                                                : prime;
   } else {
-    size.micro = program.batch;
+    size.micro = program.batch / program.ep;
   }
   if (size.tp == 1)
     size.scheme = Scheme::OneD;
@@ -66,12 +73,14 @@ LeastTimes Relaxations::place(const Size &size) {
   bool maySplit = size.tp > 1 && !hasGrid(size.scheme) &&
                   pins.sp.value_or(program.sequence > 1);
   PriceList prices(program, cluster,
-                   {.tp = size.tp,
+                   {.dp = program.ep,
+                    .tp = size.tp,
                     .cp = size.cp,
                     .micro = size.micro,
                     .scheme = size.scheme,
                     .depth = size.depth,
-                    .sp = maySplit});
+                    .sp = maySplit,
+                    .ep = program.ep});
   LeastTimes least =
       placements
           .of(prices, maySplit && !pins.sp ? Leeway::Sequence : Leeway::None)
@@ -80,8 +89,8 @@ LeastTimes Relaxations::place(const Size &size) {
 }
 
 double Relaxations::leastStepSeconds(int64_t devices) const {
-  return rowSeconds.at({.micro = program.batch}).seconds * real(program.batch) /
-         real(devices);
+  return rowSeconds.at({.micro = program.batch / program.ep}).seconds *
+         real(program.batch) / real(devices);
 }
 
 const LeastTimes &Relaxations::nearestKnown(Size size) const {

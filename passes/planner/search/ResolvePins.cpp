@@ -41,6 +41,27 @@ void checkStages(int64_t layers, const Pins &pins) {
         layers, pins.chunks > 1 ? "chunk" : "stage", sum));
 }
 
+void checkExperts(const Program &program, const Pins &pins) {
+  int64_t ep = pins.ep.value_or(1);
+  if (ep > 1 && program.experts == 0)
+    throw InputError(std::format(
+        "ep={} splits the experts, but the model has none; use ep=1", ep));
+  if (program.experts == 0)
+    return;
+  int64_t most = std::gcd(program.experts, pins.dp.value_or(program.batch));
+  if (most % ep != 0)
+    throw InputError(
+        std::format("ep={} must divide both the {} experts and {}; try {}", ep,
+                    program.experts,
+                    pins.dp ? std::format("dp={}", *pins.dp)
+                            : std::format("the batch of {}", program.batch),
+                    nearestDivisors("ep", ep, most)));
+  if (pins.scheme && hasGrid(*pins.scheme))
+    throw InputError(std::format(
+        "scheme={} cannot split the experts' grouped GEMMs; try scheme=1d",
+        nameOf(*pins.scheme)));
+}
+
 void checkAgainstModel(const Program &program, const Pins &pins) {
   int64_t layers = program.layers(), dp = pins.dp.value_or(1);
   if (pins.stages)
@@ -226,6 +247,7 @@ void addPinsOfStages(Pins &pins) {
 } // namespace
 
 Pins addImpliedPins(const Program &program, Pins pins) {
+  pins.ep = pins.ep.value_or(program.ep);
   if (pins.depth > 1 && !pins.scheme)
     pins.scheme = Scheme::TwoAndAHalfD;
   if (!program.mesh.empty()) {
@@ -248,6 +270,11 @@ Pins resolvePins(const Program &program, int64_t devices, const Pins &given) {
   Pins pins = addImpliedPins(program, given);
   checkAmongThemselves(pins);
   checkAgainstModel(program, pins);
+  checkExperts(program, pins);
+  if (pins.ep != program.ep)
+    throw InputError(std::format("ep={} needs a model that is prepared for it, "
+                                 "and this one is for ep={}",
+                                 *pins.ep, program.ep));
   if (!given.tp && pins.tp > devices)
     throw InputError(std::format(
         "the model's graph.mesh has {} devices, but the cluster has {}; use a "
@@ -256,6 +283,25 @@ Pins resolvePins(const Program &program, int64_t devices, const Pins &given) {
   checkAgainstCluster(devices, pins);
   checkRoomForGrid(devices, pins);
   return pins;
+}
+
+std::vector<int64_t> listExpertSplits(const Program &program, int64_t devices,
+                                      const Pins &given) {
+  Pins pins = addImpliedPins(program, given);
+  checkExperts(program, pins);
+  int64_t room = (devices - pins.idle.value_or(0)) / pins.tp.value_or(1) /
+                 pins.pp.value_or(1) / pins.cp.value_or(1);
+  if (pins.ep > std::max<int64_t>(room, 1) && !pins.dp)
+    throw InputError(std::format(
+        "ep={} needs a dp of that many devices, but there is room for {}; pin "
+        "less, or use a larger cluster",
+        *pins.ep, room));
+  if (given.ep || program.experts == 0)
+    return {*pins.ep};
+  std::vector<int64_t> splits =
+      divisorsOf(std::gcd(program.experts, pins.dp.value_or(program.batch)));
+  std::erase_if(splits, [&](int64_t ep) { return ep > 1 && ep > room; });
+  return splits;
 }
 
 void refuseBatchSplit(const PriceList &prices) {

@@ -15,6 +15,11 @@ Pins addImpliedPins(const Program &program, Pins pins);
 /// that would work, if no layout can have them.
 Pins resolvePins(const Program &program, int64_t devices, const Pins &given);
 
+/// The values of `ep` that the pins leave open, the least first. Each needs a
+/// program of its own; `program` is any of them.
+std::vector<int64_t> listExpertSplits(const Program &program, int64_t devices,
+                                      const Pins &given);
+
 // For what only a search finds out.
 [[noreturn]] void refuseBatchSplit(const PriceList &prices);
 [[noreturn]] void refusePins(const Program &program, int64_t devices);

@@ -136,3 +136,19 @@ func.func @f(%b: memref<3xf32>, %c: memref<2xf32>) {
   exec.collective "broadcast" %b into %c over (#dist.axes<tp:2>) root 0 : memref<3xf32>, memref<2xf32>
   return
 }
+
+// -----
+
+func.func @f(%b: memref<3xf32>, %c: memref<3xi32>) {
+  // expected-error @+1 {{needs 2 counts for each run}}
+  exec.grouped_gemm [2, 1, 1, 1] %b, %b into %b counts %c load 1.0 : memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xi32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>, %c: memref<3xi32>) {
+  // expected-error @+1 {{needs 1 elements in operand 1, not 3}}
+  exec.grouped_gemm [1, 1, 1, 1] %b, %b into %b counts %c load 1.0 : memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xi32>
+  return
+}
