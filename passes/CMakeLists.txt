@@ -28,6 +28,8 @@ kerf_library(KerfPlanner
   planner/search/Estimate.cpp
   planner/search/Grids.cpp
   planner/search/Layouts.cpp
+  planner/search/LeastCosts.cpp
+  planner/search/Outline.cpp
   planner/search/Placement.cpp
   planner/search/Placements.cpp
   planner/search/Propagation.cpp
@@ -35,6 +37,7 @@ kerf_library(KerfPlanner
   planner/search/ResolvePins.cpp
   planner/search/Search.cpp
   planner/search/StageCut.cpp
+  planner/search/StepBound.cpp
   planner/search/Variants.cpp
   LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
 

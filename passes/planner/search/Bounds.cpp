@@ -1,12 +1,12 @@
 #include "passes/planner/search/Bounds.h"
 #include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
+#include "passes/planner/search/ResolvePins.h"
+#include "passes/planner/search/StageCut.h"
 #include "passes/state/BucketLayout.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <numeric>
 
 namespace kerf::planner {
 
@@ -16,10 +16,6 @@ static constexpr double kNever = std::numeric_limits<double>::infinity();
 
 static size_t indexOf(Recompute recompute) {
   return static_cast<size_t>(recompute);
-}
-
-static void lower(double &least, double value) {
-  least = std::min(least, value);
 }
 
 /// The rows' worth of work that a device has in a micro-batch.
@@ -40,82 +36,90 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
                Placements &placements)
     : program(program), cluster(cluster), pins(pins), layers(program.layers()),
       recomputations(listRecomputations(program, pins)) {
-  std::vector<double> elements(program.blocks.size());
-  double allElements = 1, rows = real(program.batch) / real(program.ep);
-  for (const Parameter &parameter : program.parameters) {
-    bool isBanked = bankedFactorOf(program, parameter) != 0;
-    int64_t count = elementsOf(parameter.shape) / (isBanked ? program.ep : 1);
-    parameterElements[{parameter.elementBytes, parameter.isTrained,
-                       isBanked}] += count;
-    allElements += real(count);
-    if (parameter.uses.size() == 1 && parameter.isTrained == program.train)
-      elements[parameter.uses.front().block] += real(count);
-  }
-
-  Candidate alone(
-      program, cluster,
-      {.dp = program.ep, .micro = program.batch / program.ep, .ep = program.ep},
-      placements);
-  const Chain &whole = alone.chain(0)->chain;
-  for (auto *least :
-       {&layerSeconds.values, &savedBytes, &savedLongerBytes, &replaySeconds})
-    least->fill(kNever);
-  layerShare = boundaryBytes = layerTemporaryBytes = kNever;
-  for (size_t i = 0; i < program.blocks.size(); ++i) {
-    // Where the host sets the pace, two phases may take longer than they do as
-    // one.
-    BlockCost plain =
-        whole.links(Recompute::None, true)[program.blocks[i].kind].cost;
-    double joined = whole.links(Recompute::None, false)[program.blocks[i].kind]
-                        .cost.prices[Backward]
-                        .seconds();
-    plain.prices[Backward] = {
-        std::min(joined, plain.prices[Backward].seconds())};
-    plain.prices[Weights] = {std::min(joined - plain.prices[Backward].seconds(),
-                                      plain.prices[Weights].seconds())};
-    for (Phase phase : kPhases)
-      modelSeconds[phase] += plain.prices[phase].seconds() / rows;
-    if (plain.seconds() > 0)
-      lower(forwardShare, plain.prices[Forward].seconds() / plain.seconds());
-    if (!program.blocks[i].isLayer) {
-      otherBytes =
-          std::max(otherBytes, real(plain.temporaryBytes + plain.savedBytes +
-                                    plain.savedLongerBytes) /
-                                   rows);
-      continue;
-    }
-    lower(layerTemporaryBytes, real(plain.temporaryBytes) / rows);
-    for (Phase phase : kPhases)
-      lower(layerSeconds[phase], plain.prices[phase].seconds() / rows);
-    lower(layerShare, real(layers) * elements[i] / allElements);
-    if (i > 0)
-      lower(
-          boundaryBytes,
-          real(
-              program.train
-                  ? std::min(whole.boundaries[program.blocks[i - 1].kind]
-                                 .forwardBytes,
-                             whole.boundaries[program.blocks[i - 1].kind]
-                                 .backwardBytes)
-                  : whole.boundaries[program.blocks[i - 1].kind].forwardBytes) /
-              rows);
+  Layout whole = leastCutLayout(program);
+  Candidate alone(program, cluster, whole, placements);
+  const PricedChain *priced = alone.chain(0);
+  if (!priced)
+    refuseBatchSplit(alone.prices);
+  for (bool defers : {false, true})
     for (Recompute recompute :
-         {Recompute::None, Recompute::Selective, Recompute::Full}) {
-      const BlockCost &cost =
-          whole.links(recompute, false)[program.blocks[i].kind].cost;
-      lower(savedBytes[indexOf(recompute)],
-            real(layers * cost.savedBytes) / rows);
-      lower(savedLongerBytes[indexOf(recompute)],
-            real(layers * whole.links(recompute, true)[program.blocks[i].kind]
-                              .cost.savedLongerBytes) /
-                rows);
-      lower(replaySeconds[indexOf(recompute)],
-            real(layers) *
-                std::max(0.0, cost.prices[Backward].seconds() - joined) / rows);
+         {Recompute::None, Recompute::Selective, Recompute::Full})
+      rowCosts[defers][indexOf(recompute)] =
+          leastCostsOf(priced->chain, recompute, defers) *
+          (1 / real(whole.micro));
+  addHoldings(priced->chain);
+}
+
+void Bounds::addHoldings(const Chain &chain) {
+  // Without the gaps between members, which another cut may not have.
+  auto elementsOf = [](const Bucket &bucket) {
+    return real(std::max<int64_t>(
+        bucket.kind.elements - kBucketAlignment * (bucket.kind.members - 1),
+        0));
+  };
+  auto keyOf = [](const Bucket &bucket) {
+    BucketKind kind = bucket.kind;
+    kind.elements = kind.paddedElements = 0;
+    kind.members = 1;
+    return kind;
+  };
+  for (const Bucket &bucket : chain.buckets)
+    holdings[keyOf(bucket)].elements +=
+        elementsOf(bucket) *
+        real(bucket.blocks.size() == 1
+                 ? program.kinds[program.blocks[bucket.blocks.front()].kind]
+                       .count
+                 : 1);
+
+  const std::vector<Chain::Link> &links = chain.links(Recompute::None, false);
+  for (auto &[key, holding] : holdings)
+    for (size_t kind = 0; kind < links.size(); ++kind) {
+      if (!program.blocks[program.kinds[kind].block].isLayer)
+        continue;
+      double own = 0, reread = 0;
+      for (const BucketUse &use : links[kind].buckets)
+        if (const Bucket &bucket = chain.buckets[use.bucket];
+            !bucket.isShared() && keyOf(bucket) == key) {
+          own += elementsOf(bucket);
+          reread += use.reads[Backward] ? elementsOf(bucket) : 0;
+        }
+      holding.layerShare =
+          std::min(holding.layerShare, own / (holding.elements + 1));
+      holding.rereadShare =
+          std::min(holding.rereadShare, reread / (holding.elements + 1));
     }
+}
+
+LeastState Bounds::stateOf(const PriceList &prices,
+                           const Layout &layout) const {
+  LeastState state{layout.zero, layout.replicas, {}, {}};
+  for (const auto &[key, holding] : holdings) {
+    // Rounded down, so that it gets no padding.
+    int64_t unit = kBucketAlignment * sizeOf(layout.zeroAxes());
+    BucketKind kind = key;
+    kind.elements = static_cast<int64_t>(holding.elements) /
+                    (layout.tp * layout.pp) / unit * unit;
+    if (kind.elements == 0)
+      continue;
+    BucketCost cost = priceBucket(prices, layout, kind);
+    auto add = [&](LeastState::Figures &figures, double share,
+                   double rereadShare) {
+      figures.bytes += share * real(cost.memory.totalBytes());
+      figures.transitBytes +=
+          share * real(cost.gatheredBytes + cost.unscatteredBytes);
+      figures.gather +=
+          (share + rereadShare) * cost.gather.communicationSeconds;
+      figures.scatter += share * cost.scatter.communicationSeconds;
+      figures.scatterCompute += share * cost.scatter.computeSeconds;
+      figures.reduce += share * cost.reduce.communicationSeconds;
+      figures.update += share * cost.update.seconds();
+      figures.publish += share * cost.publish.communicationSeconds;
+    };
+    add(state.stage, 1, real(layers) * holding.rereadShare);
+    add(state.layer, real(layout.pp) * holding.layerShare,
+        real(layout.pp) * holding.rereadShare);
   }
-  if (boundaryBytes == kNever)
-    boundaryBytes = 0;
+  return state;
 }
 
 const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
@@ -140,226 +144,146 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
   }
   Layout layout = given;
   for (auto [zero, replicas] : listZeroStages(program, cluster, given, pins)) {
-    State &state = mesh.states.emplace_back();
-    state.zero = layout.zero = zero;
-    state.replicas = layout.replicas = replicas;
-    for (const auto &[kind, elements] : parameterElements) {
-      // Rounded down, so that it gets no padding.
-      int64_t unit = kBucketAlignment * sizeOf(layout.zeroAxes()),
-              share = elements / (layout.tp * layout.pp) / unit * unit;
-      if (share == 0)
-        continue;
-      BucketCost cost = priceBucket(prices, layout,
-                                    {.elements = share,
-                                     .members = 1,
-                                     .elementBytes = std::get<0>(kind),
-                                     .isTrained = std::get<1>(kind),
-                                     .partial = {},
-                                     .isBanked = std::get<2>(kind)});
-      state.bytes += real(cost.memory.totalBytes());
-      state.transitBytes += real(cost.gatheredBytes + cost.unscatteredBytes) *
-                            real(layout.pp) * layerShare / real(layers);
-      state.gather += cost.gather.communicationSeconds;
-      state.scatter += cost.scatter.communicationSeconds;
-      state.scatterCompute += cost.scatter.computeSeconds;
-      state.reduce += cost.reduce.communicationSeconds;
-      state.update += cost.update.seconds();
-      state.publish += cost.publish.communicationSeconds;
-    }
+    layout.zero = zero;
+    layout.replicas = replicas;
+    mesh.states.push_back(stateOf(prices, layout));
   }
   return mesh;
 }
 
+const std::vector<Outline> &Bounds::outlinesOf(const Pipeline &pipeline) {
+  std::vector<Outline> &known = outlines[pipeline];
+  if (known.empty())
+    for (const std::vector<int64_t> &cut :
+         pins.stages ? std::vector(1, *pins.stages)
+                     : listEvenCuts(program, pipeline.parts()))
+      known.emplace_back(pipeline, cut, program.framework.saving.allocatesLate);
+  return known;
+}
+
 double Bounds::leastBytes(const Layout &layout) {
-  const std::vector<State> &states = costOf(layout).states;
-  if (states.empty())
-    return kNever;
-  return real(cluster.device.reservedBytes) +
-         std::ranges::min(states, {}, &State::bytes).bytes +
-         std::ranges::min(savedBytes) * rowsOf(layout) / real(layout.pp);
-}
-
-/// The greatest share of the layers that the stages can hold.
-double Bounds::shareThatFits(const Layout &layout, const State &state,
-                             double roomBytes, Recompute recompute) const {
-  double m = real(program.batch) / real(layout.dp * layout.micro),
-         stages = real(layout.pp), most = std::min(m, stages);
-  double fixed = state.bytes * stages * layerShare,
-         saved = savedBytes[indexOf(recompute)] * rowsOf(layout) + 1;
-  if (layout.schedule == ScheduleKind::GPipe)
-    return stages * roomBytes / (fixed + m * saved);
-  // Chunks are cut evenly, so the first stage has its share, and the most in
-  // flight.
-  if (layout.chunks > 1)
-    return stages * roomBytes / (fixed + most * saved) * real(layers) /
-           real(layers - layers % layout.parts());
-  // What the weights phase needs stays for as long on every stage.
-  if (layout.schedule == ScheduleKind::ZeroBubble && program.train) {
-    double longer = savedLongerBytes[indexOf(recompute)] * rowsOf(layout);
-    fixed += most * longer;
-    saved = std::max(saved - longer, 1.0);
-  }
-  // The others have one fewer each; an integral bounds that sum.
-  return roomBytes *
-         ((stages - most) / (fixed + most * saved) + 1 / (fixed + saved) +
-          std::log1p((most - 1) * saved / (fixed + saved)) / saved);
-}
-
-/// The greatest share of the layers that need not be recomputed. The state
-/// takes its room whichever they are, at best from the stages with the most in
-/// flight.
-double Bounds::shareKept(const Layout &layout, const State &state,
-                         double roomBytes) const {
-  double m = real(program.batch) / real(layout.dp * layout.micro),
-         stages = real(layout.pp);
-  double most =
-      layout.schedule == ScheduleKind::GPipe ? m : std::min(m, stages);
-  double saved = savedBytes[indexOf(Recompute::None)] * rowsOf(layout) + 1;
-  return std::min(shareThatFits(layout, state, roomBytes, Recompute::None),
-                  shareThatFits(layout, {}, roomBytes, Recompute::None) -
-                      state.bytes * stages * layerShare / (most * saved));
-}
-
-/// If stage s can start once `leadShare` of the earlier stages' work on a
-/// micro-batch is done, it ends after `leadShare`·(x₀ + … + xₛ₋₁) + m·xₛ. The
-/// greatest of those is least when they are equal, which makes the xₛ a
-/// geometric series.
-static double leastUnevenSeconds(double stages, double m, double microSeconds,
-                                 double leadShare) {
-  if (leadShare < 1e-6 || stages == 1)
-    return m * microSeconds / stages;
-  return leadShare * microSeconds / (1 - std::pow(1 - leadShare / m, stages));
+  double least = kNever;
+  for (const LeastState &state : costOf(layout).states)
+    least = std::min(least, state.stage.bytes);
+  return real(cluster.device.reservedBytes) + least +
+         rowCosts[0][indexOf(Recompute::Full)].replayed.saved * rowsOf(layout) *
+             real(layers) / real(layout.pp);
 }
 
 double Bounds::roughSeconds(const Layout &layout, double microSeconds) const {
   double m = real(program.batch) / real(layout.dp * layout.micro);
-  return std::max(
-      m * microSeconds / real(layout.pp) +
-          real(layout.pp - 1) / 2 * layerSeconds[Forward] * rowsOf(layout),
-      (modelSeconds[Forward] + modelSeconds[Backward]) * rowsOf(layout));
+  const LeastCosts &joined = rowCosts[0][0], &deferred = rowCosts[1][0];
+  return std::max(m * microSeconds / real(layout.pp) +
+                      real(layout.pp - 1) / 2 * joined.layerSeconds[Forward] *
+                          rowsOf(layout),
+                  (joined.modelSeconds[Forward] +
+                   std::min(joined.modelSeconds[Backward],
+                            deferred.modelSeconds[Backward])) *
+                      rowsOf(layout));
 }
 
-double Bounds::leastSeconds(const Layout &layout, const MeshCost &mesh,
-                            const State &state, LeastTimes micro) const {
-  double m = real(program.batch) / real(layout.dp * layout.micro),
-         stages = real(layout.pp), rows = rowsOf(layout);
-  bool defers = layout.schedule == ScheduleKind::ZeroBubble && program.train;
-  double forward = modelSeconds[Forward] * rows / stages,
-         backward = modelSeconds[Backward] * rows / stages;
+StepBound::Problem Bounds::problemOf(const Layout &layout,
+                                     const Variant &variant,
+                                     const MeshCost &mesh,
+                                     const LeastState &state,
+                                     const LeastCosts &costs, LeastTimes micro,
+                                     int64_t memoryBytes) const {
+  return {program,
+          cluster.device,
+          {variant.schedule, layout.pp, variant.chunks,
+           program.batch / (layout.dp * layout.micro), program.train},
+          layers,
+          state,
+          costs,
+          micro,
+          costs.messageBytes > 0
+              ? mesh.sendSeconds + mesh.sendSecondsPerByte * costs.messageBytes
+              : 0,
+          memoryBytes,
+          pins.kept,
+          variant.recompute != Recompute::None};
+}
 
-  // An average stage's time for one micro-batch. ZeRO's traffic hides behind
-  // its own phase at best, and not at all at the ends of a part.
-  double work =
-      std::max(micro.seconds / stages,
-               forward + backward + modelSeconds[Weights] * rows / stages);
-  double hiding = work - forward - (defers ? backward : 0);
-  double regather = program.train ? state.gather * layerShare : 0;
-  const Framework::Overlap &overlap = program.framework.overlap;
-  double slowdown = overlap.buckets ? cluster.device.overlapSlowdown : 1;
-  double ends = real(std::max<int64_t>(layout.parts() - 2, 0)) * layerShare /
-                real(layers);
-  work = std::max(work + std::max(ends, slowdown) *
-                             (state.gather + regather + state.scatter),
-                  std::max(forward, state.gather) + regather + state.scatter) +
-         state.scatterCompute;
-  double sends =
-      real((program.train ? 2 : 1) * (layout.parts() - 1)) / stages *
-      (mesh.sendSeconds + mesh.sendSecondsPerByte * boundaryBytes * rows);
-  if (overlap.activations && layout.chunks > 1)
-    sends *= cluster.device.overlapSlowdown;
-  // Only the last micro-batch can hide the gradients' reduction.
-  if (layout.zero >= 2)
-    hiding = work;
-  double tail =
-      std::max(state.update + slowdown * (state.reduce + state.publish),
-               (overlap.weights ? 0 : state.publish) +
-                   std::max(0.0, state.reduce - hiding));
+double Bounds::secondsOf(const StepBound &bound, const Pipeline &pipeline,
+                         double enoughSeconds) {
+  if (pipeline.stages > 1 && pipeline.chunks == 1)
+    return bound.secondsOfAnyCut(enoughSeconds);
+  double least = kNever;
+  for (const Outline &outline : outlinesOf(pipeline))
+    least = std::min(least, bound.seconds(outline));
+  return least;
+}
 
-  // The average stage waits for half of the others to pass a micro-batch on,
-  // and for its gradient to go back through them.
-  int64_t fewest =
-      layout.chunks > 1 && !pins.stages ? layers / layout.parts() : 1;
-  double hop = sends / real(layout.chunks) / (program.train ? 2 : 1);
-  double layer =
-      std::max(micro.layerSeconds, std::reduce(layerSeconds.values.begin(),
-                                               layerSeconds.values.end()) *
-                                       rows);
-  double there = real(fewest) * layerSeconds[Forward] * rows + hop,
-         back = defers ? 0 : real(fewest) * layer + hop - there;
-  double busy = m * (work + sends) + (stages - 1) / 2 * there;
+static bool defersWeights(const Program &program, ScheduleKind schedule) {
+  return program.train && schedule == ScheduleKind::ZeroBubble;
+}
 
-  // Some stage has more than an even share of the layers. Among chunks, that is
-  // one of the later stages, and the last but one has at least its share.
-  auto stageSeconds = [&](int64_t stage, int64_t held) {
-    return real(std::max<int64_t>(stage, 0)) * (there + back) +
-           m * (real(held) * layer + (stage > 0 ? sends : 0));
+/// `visit` may lower the limits.
+void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
+                            const Limits &limits,
+                            llvm::function_ref<void(const Variant &)> visit) {
+  const MeshCost &mesh = costOf(layout);
+  std::array<std::array<std::optional<LeastCosts>, 3>, 2> scaled;
+  auto costsOf = [&](const Variant &variant) -> const LeastCosts & {
+    bool defers = defersWeights(program, variant.schedule);
+    std::optional<LeastCosts> &costs =
+        scaled[defers][indexOf(variant.recompute)];
+    return costs ? *costs
+                 : costs.emplace(rowCosts[defers][indexOf(variant.recompute)] *
+                                 rowsOf(layout));
   };
-  int64_t most = ceilDiv(layers, layout.pp);
-  double fullest =
-      layout.chunks > 1 && !pins.stages
-          ? std::max(stageSeconds(
-                         std::min(layers % layout.pp, layout.pp - 1) - 1, most),
-                     stageSeconds(layout.pp - 2, layers / layout.pp))
-          : stageSeconds(0, most);
-  // Without chunks, the fullest stage waits for all the others wherever it is:
-  // to be reached, or for its first gradient.
-  if (layout.chunks == 1 && program.train && m > stages) {
-    double f = layerSeconds[Forward] * rows, b = layerSeconds[Backward] * rows;
-    double missing = real(most * layout.pp - layers);
-    fullest += std::max(
-        0.0, defers ? (stages - 1) * (real(most) * std::min(f, b) + hop) -
-                          missing * (f + b)
-                    : ((stages - 1) * real(most) - 2 * missing) * layer);
+  for (const LeastState &state : mesh.states) {
+    if (state.stage.bytes > real(limits.bytes - cluster.device.reservedBytes))
+      continue;
+    for (auto [schedule, chunks] : mesh.schedules)
+      for (Recompute recompute : recomputations) {
+        Variant variant{0,          schedule,       chunks,
+                        state.zero, state.replicas, recompute};
+        StepBound::Problem problem =
+            problemOf(layout, variant, mesh, state, costsOf(variant), micro,
+                      limits.bytes);
+        StepBound bound(problem);
+        // Recomputing more would only add to this.
+        if (bound.averageSeconds() >= limits.seconds)
+          break;
+        variant.leastSeconds =
+            secondsOf(bound, problem.pipeline, limits.seconds);
+        if (variant.leastSeconds < limits.seconds)
+          visit(variant);
+      }
   }
-  if (defers)
-    return std::max(
-        {busy + tail, fullest, (forward + backward) * stages,
-         leastUnevenSeconds(stages, m, work * stages, forwardShare)});
-  // The first stage ends last.
-  double firstTail =
-      tail * layerShare * real(fewest * layout.parts()) / real(layers);
-  return std::max(busy + tail,
-                  firstTail +
-                      std::max({busy + (stages - 1) / 2 * back, fullest,
-                                (work + sends) * stages,
-                                leastUnevenSeconds(stages, m, work * stages,
-                                                   layout.chunks == 1)}));
 }
 
-std::vector<Variant> Bounds::listVariants(const Layout &given, LeastTimes micro,
-                                          int64_t memoryBytes) {
-  const MeshCost &mesh = costOf(given);
+std::vector<Variant> Bounds::listVariants(const Layout &layout,
+                                          LeastTimes micro, Limits limits) {
   std::vector<Variant> variants;
-  Layout layout = given;
-  for (const State &state : mesh.states) {
-    // Every stage runs a layer, and a single one has all else too.
-    double room = real(memoryBytes - cluster.device.reservedBytes) -
-                  state.transitBytes - layerTemporaryBytes * rowsOf(layout);
-    if (state.bytes > room)
-      continue;
-    if (layout.pp == 1)
-      room -= state.bytes * (1 - layerShare) +
-              (layers > 1 ? state.transitBytes : 0) +
-              std::max(0.0, otherBytes - layerTemporaryBytes) * rowsOf(layout);
-    layout.zero = state.zero;
-    for (auto [schedule, chunks] : mesh.schedules) {
-      layout.schedule = schedule;
-      layout.chunks = chunks;
-      double kept = pins.kept ? real(*pins.kept * layout.parts()) / real(layers)
-                              : std::max(0.0, shareKept(layout, state, room));
-      for (Recompute recompute : recomputations) {
-        if (!pins.stages && shareThatFits(layout, state, room, recompute) < 1)
-          continue;
-        double replay = std::max(0.0, 1 - kept) *
-                        replaySeconds[indexOf(recompute)] * rowsOf(layout);
-        variants.push_back(
-            {leastSeconds(layout, mesh, state,
-                          {micro.seconds + replay, micro.layerSeconds}),
-             schedule, chunks, state.zero, state.replicas, recompute});
-      }
-    }
-  }
+  forEachVariant(layout, micro, limits,
+                 [&](const Variant &variant) { variants.push_back(variant); });
   return variants;
+}
+
+double Bounds::leastSeconds(const Layout &layout, LeastTimes micro,
+                            Limits limits) {
+  forEachVariant(layout, micro, limits, [&](const Variant &variant) {
+    limits.seconds = variant.leastSeconds;
+  });
+  return limits.seconds;
+}
+
+double Bounds::leastSeconds(const Layout &layout, const Variant &variant,
+                            const Chain &chain, int64_t memoryBytes) {
+  const MeshCost &mesh = costOf(layout);
+  const LeastState &state =
+      *std::ranges::find_if(mesh.states, [&](const LeastState &other) {
+        return other.zero == variant.zero && other.replicas == variant.replicas;
+      });
+  LeastCosts costs = leastCostsOf(chain, variant.recompute,
+                                  defersWeights(program, variant.schedule));
+  if (program.framework.scattersMessages)
+    costs.messageBytes /= real(layout.tp);
+  StepBound::Problem problem =
+      problemOf(layout, variant, mesh, state, costs, {}, memoryBytes);
+  return secondsOf(StepBound(problem), problem.pipeline, kNever);
 }
 
 } // namespace kerf::planner

@@ -1,13 +1,20 @@
-// Lower bounds on a step's time and memory, in closed form. They rest on what
-// each layer takes at the least, which is an even share of what it takes whole.
+// Lower bounds on the time and memory of a layout's variants. Until its ops are
+// placed, they rest on an even share of what the model takes whole.
 
 #ifndef KERF_PASSES_PLANNER_SEARCH_BOUNDS_H
 #define KERF_PASSES_PLANNER_SEARCH_BOUNDS_H
 
-#include "passes/planner/cost/Chain.h"
 #include "passes/planner/search/Placements.h"
+#include "passes/planner/search/StepBound.h"
+
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 namespace kerf::planner {
+
+struct Limits {
+  double seconds = 0;
+  int64_t bytes = 0;
+};
 
 /// The keys that trade time against memory without cutting any op differently.
 struct Variant {
@@ -26,62 +33,58 @@ public:
 
   /// For any variant, from the pipeline's shape alone.
   double roughSeconds(const Layout &layout, double microSeconds) const;
-  /// Those of a layout that the pins allow and that may fit in `memoryBytes`,
+  /// Those of a layout that the pins allow and that may be within the limits,
   /// each with its bound.
   std::vector<Variant> listVariants(const Layout &layout, LeastTimes micro,
-                                    int64_t memoryBytes);
+                                    Limits limits);
+  /// The least of those bounds, or `limits.seconds` if there are none.
+  double leastSeconds(const Layout &layout, LeastTimes micro, Limits limits);
+  /// A closer bound, for one chain. It is infinite if the variant cannot fit.
+  double leastSeconds(const Layout &layout, const Variant &variant,
+                      const Chain &chain, int64_t memoryBytes);
   double leastBytes(const Layout &layout);
 
 private:
-  /// What an even share of the parameters costs under one ZeRO stage.
-  struct State {
-    int64_t zero = 0, replicas = 1;
-    double bytes = 0;
-    /// Of one layer's whole buckets.
-    double transitBytes = 0;
-    /// As in `BucketCost`.
-    double gather = 0, scatter = 0, reduce = 0, update = 0, publish = 0;
-    double scatterCompute = 0;
+  /// All the parameters that are held and reduced alike.
+  struct Holding {
+    double elements = 0;
+    /// The least share of those that a layer has to itself, and that it reads
+    /// in its backward pass.
+    double layerShare = 1, rereadShare = 1;
   };
   struct MeshCost {
-    std::vector<State> states;
+    std::vector<LeastState> states;
     std::vector<std::pair<ScheduleKind, int64_t>> schedules;
     /// Of the quickest message between stages.
     double sendSeconds = 0, sendSecondsPerByte = 0;
   };
+  void addHoldings(const Chain &chain);
+  LeastState stateOf(const PriceList &prices, const Layout &layout) const;
   const MeshCost &costOf(const Layout &layout);
-  double shareThatFits(const Layout &layout, const State &state,
-                       double roomBytes, Recompute recompute) const;
-  double shareKept(const Layout &layout, const State &state,
-                   double roomBytes) const;
-  double leastSeconds(const Layout &layout, const MeshCost &mesh,
-                      const State &state, LeastTimes micro) const;
+  const std::vector<Outline> &outlinesOf(const Pipeline &pipeline);
+  StepBound::Problem problemOf(const Layout &layout, const Variant &variant,
+                               const MeshCost &mesh, const LeastState &state,
+                               const LeastCosts &costs, LeastTimes micro,
+                               int64_t memoryBytes) const;
+  double secondsOf(const StepBound &bound, const Pipeline &pipeline,
+                   double enoughSeconds);
+  void forEachVariant(const Layout &layout, LeastTimes micro,
+                      const Limits &limits,
+                      llvm::function_ref<void(const Variant &)> visit);
 
   const Program &program;
   const Cluster &cluster;
   const Pins &pins;
   int64_t layers;
   std::vector<Recompute> recomputations;
-  /// By their element's bytes, and whether they are trained and banked.
-  std::map<std::tuple<int64_t, bool, bool>, int64_t> parameterElements;
-  /// The layers' share of those.
-  double layerShare = 0;
-
-  // For one row on one device.
-  /// In all blocks, and in the least of the layers.
-  ByPhase<double> modelSeconds, layerSeconds;
-  /// The least share of a block's time that its forward pass takes.
-  double forwardShare = 1;
-  double boundaryBytes = 0, layerTemporaryBytes = 0;
-  /// What the largest block that is no layer holds while it runs.
-  double otherBytes = 0;
-  /// For each way to recompute: what the layers save, what of that is for the
-  /// weights phase, and what it adds to their time, if each is like the least.
-  std::array<double, 3> savedBytes = {}, savedLongerBytes = {},
-                        replaySeconds = {};
+  std::map<BucketKind, Holding> holdings;
+  /// For one row on one device: by whether weights are deferred, and by
+  /// `Recompute`.
+  std::array<std::array<LeastCosts, 3>, 2> rowCosts;
 
   std::map<std::tuple<int64_t, int64_t, int64_t, int64_t, AxisOrder>, MeshCost>
       meshes;
+  std::map<Pipeline, std::vector<Outline>> outlines;
 };
 
 } // namespace kerf::planner

@@ -44,16 +44,24 @@ Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {
                     choiceOf(program, parameter, plan.choices));
 }
 
+double flopsOf(const Program &program, const Routine &routine) {
+  double flops = 0;
+  for (int index : routine.ops) {
+    const Op &op = program.ops[index];
+    double opFlops = op.flopsPerPoint;
+    for (const Factor &factor : op.rule.factors)
+      opFlops *= real(factor.size);
+    flops += opFlops;
+  }
+  return flops;
+}
+
 double flopsOf(const Program &program) {
   double flops = 0;
-  for (const Block &block : program.blocks)
-    for (int index : program.routines[block.routine].ops) {
-      const Op &op = program.ops[index];
-      double opFlops = op.flopsPerPoint;
-      for (const Factor &factor : op.rule.factors)
-        opFlops *= real(factor.size);
-      flops += opFlops;
-    }
+  for (const BlockKind &kind : program.kinds)
+    flops +=
+        real(kind.count) *
+        flopsOf(program, program.routines[program.blocks[kind.block].routine]);
   return flops;
 }
 

@@ -118,6 +118,11 @@ std::vector<Layout> listLayouts(const Program &program, const Cluster &cluster,
   return layouts;
 }
 
+Layout leastCutLayout(const Program &program) {
+  return {
+      .dp = program.ep, .micro = program.batch / program.ep, .ep = program.ep};
+}
+
 bool givesEachPinEffect(const Layout &layout, const Pins &pins,
                         int64_t layers) {
   bool isIdleSchedule =

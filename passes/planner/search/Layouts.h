@@ -30,6 +30,9 @@ std::vector<int64_t> listDeviceCounts(const Cluster &cluster, const Pins &pins);
 std::vector<Layout> listLayouts(const Program &program, const Cluster &cluster,
                                 const Pins &pins, int64_t used);
 
+/// The whole batch at once, on the fewest devices that the program can have.
+Layout leastCutLayout(const Program &program);
+
 /// False if, say, `zero=3` is pinned and there is nothing for it to split over.
 bool givesEachPinEffect(const Layout &layout, const Pins &pins, int64_t layers);
 

@@ -11,12 +11,12 @@ namespace kerf::planner {
 static constexpr double kForbidden = std::numeric_limits<double>::infinity();
 
 Placement::Placement(const Couplings &couplings, Catalog &catalog,
-                     const PriceList &prices, Leeway leeway)
+                     const PriceList &prices, bool isRelaxed)
     : catalog(catalog), least{kForbidden}, program(prices.program),
       couplings(couplings) {
   choices.reserve(program.decisions.size());
   for (const std::vector<Strategy> &some :
-       listChoices(prices, catalog, leeway == Leeway::Sequence)) {
+       listChoices(prices, catalog, isRelaxed)) {
     auto decision = static_cast<int>(choices.size());
     if (some.empty()) {
       obstacle = decision;
@@ -38,13 +38,8 @@ Placement::Placement(const Couplings &couplings, Catalog &catalog,
   }
 
   addOps();
-  for (const Couplings::Edge &edge : couplings.edges) {
-    auto [producer, user] = couplings.scopes[edge.scope];
-    if (leeway != Leeway::FreeActivations ||
-        program.decisions[producer].isWeight ||
-        program.decisions[user].isWeight)
-      addEdge(edge, prices.layout);
-  }
+  for (const Couplings::Edge &edge : couplings.edges)
+    addEdge(edge, prices.layout);
   forbidUntying();
 
   Tables inLayer;

@@ -22,22 +22,14 @@ struct LeastTimes {
   auto operator<=>(const LeastTimes &) const = default;
 };
 
-/// What a placement leaves out, to bound others from below.
-enum class Leeway : uint8_t {
-  None,
-  /// `sp` only allows what it would otherwise demand.
-  Sequence,
-  /// Only weights pay for their reshards.
-  FreeActivations,
-};
-
 /// All blocks are solved together, each distinct one once, weighted by its
 /// calls. So a split can run on from one block into the next, and tied weights
 /// agree.
 class Placement {
 public:
+  /// `isRelaxed` is as for `listChoices`.
   Placement(const Couplings &couplings, Catalog &catalog,
-            const PriceList &prices, Leeway leeway = Leeway::None);
+            const PriceList &prices, bool isRelaxed);
 
   /// The cuts with the least `seconds + secondsPerByte · bytes`, where the
   /// seconds are one micro-batch's through all blocks, with its share of the

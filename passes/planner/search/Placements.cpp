@@ -42,20 +42,22 @@ Placements::Setting Placements::settingOf(const PriceList &prices,
   return setting;
 }
 
-const Placement &Placements::place(const PriceList &prices, Leeway leeway,
+const Placement &Placements::place(const PriceList &prices, bool isRelaxed,
                                    const Setting &setting) {
   const Layout &layout = prices.layout;
   Catalog &catalog = catalogs.try_emplace(setting, prices).first->second;
   return placements
-      .try_emplace({&catalog, layout.scheme, layout.depth, layout.sp, leeway},
-                   couplings, catalog, prices, leeway)
+      .try_emplace(
+          {&catalog, layout.scheme, layout.depth, layout.sp, isRelaxed},
+          couplings, catalog, prices, isRelaxed)
       .first->second;
 }
 
-const Placement &Placements::of(const PriceList &prices, Leeway leeway) {
+const Placement &Placements::of(const PriceList &prices, bool isRelaxed) {
   // A placement that mixes no rows suits any number of replicas.
-  const Placement &placement = place(prices, leeway, settingOf(prices, false));
-  return placement.mixesRows ? place(prices, leeway, settingOf(prices, true))
+  const Placement &placement =
+      place(prices, isRelaxed, settingOf(prices, false));
+  return placement.mixesRows ? place(prices, isRelaxed, settingOf(prices, true))
                              : placement;
 }
 

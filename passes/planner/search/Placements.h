@@ -13,7 +13,7 @@ class Placements {
 public:
   explicit Placements(const Program &program) : couplings(program) {}
 
-  const Placement &of(const PriceList &prices, Leeway leeway = Leeway::None);
+  const Placement &of(const PriceList &prices, bool isRelaxed = false);
   /// For cuts that came from this placement.
   const Chain &chainOf(const Placement &placement, const Cutting &cuts) {
     return chains.try_emplace(cuts, placement.catalog, cuts).first->second;
@@ -32,13 +32,12 @@ private:
     auto operator<=>(const Setting &) const = default;
   };
   static Setting settingOf(const PriceList &prices, bool mixesRows);
-  const Placement &place(const PriceList &prices, Leeway leeway,
+  const Placement &place(const PriceList &prices, bool isRelaxed,
                          const Setting &setting);
 
   Couplings couplings;
   std::map<Setting, Catalog> catalogs;
-  std::map<std::tuple<const Catalog *, Scheme, int64_t, bool, Leeway>,
-           Placement>
+  std::map<std::tuple<const Catalog *, Scheme, int64_t, bool, bool>, Placement>
       placements;
   std::map<Cutting, Chain> chains;
 };

@@ -1,5 +1,7 @@
 #include "passes/planner/search/Relaxations.h"
+#include "passes/planner/search/Layouts.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kerf::planner {
@@ -13,9 +15,25 @@ static int64_t leastPrimeOf(int64_t number) {
 
 Relaxations::Relaxations(const Program &program, const Cluster &cluster,
                          const Pins &pins, Placements &placements)
-    : program(program), cluster(cluster), pins(pins), placements(placements) {
-  rowSeconds[{.micro = program.batch / program.ep}] =
-      place({.micro = program.batch / program.ep});
+    : program(program), cluster(cluster), pins(pins), placements(placements),
+      whole(leastCutLayout(program)) {
+  Node &root = nodeOf({.micro = whole.micro});
+  place(root, 1);
+  leastRowSeconds = root.rowSeconds.value_or(LeastTimes()).seconds;
+  Layout stepping = whole;
+  stepping.micro = 1;
+  stepsThroughBatch = std::isfinite(
+      placements.of(PriceList(program, cluster, stepping)).least.seconds);
+}
+
+bool Relaxations::isImpossible(const Layout &layout) const {
+  return !stepsThroughBatch && layout.dp * layout.micro < program.batch;
+}
+
+bool Relaxations::areAlike(const Layout &one, const Layout &other) const {
+  return std::tie(one.dp, one.cp, one.tp, one.pp, one.order) ==
+             std::tie(other.dp, other.cp, other.tp, other.pp, other.order) &&
+         sizeOf(one) == sizeOf(other);
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
@@ -38,12 +56,6 @@ Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
           layout.tp, layout.depth, layout.cp, layout.micro};
 }
 
-Relaxations::Size Relaxations::wholeBatchOf(Size size) const {
-  size.cp = 1;
-  size.micro = program.batch / program.ep;
-  return size;
-}
-
 Relaxations::Size Relaxations::parentOf(Size size) const {
   if (size.cp > 1 || size.depth > 1) {
     int64_t &shared = size.cp > 1 ? size.cp : size.depth;
@@ -62,67 +74,80 @@ Relaxations::Size Relaxations::parentOf(Size size) const {
                : hasGrid(size.scheme)          ? prime * prime
                                                : prime;
   } else {
-    size.micro = program.batch / program.ep;
+    size.micro = whole.micro;
   }
   if (size.tp == 1)
     size.scheme = Scheme::OneD;
   return size;
 }
 
-LeastTimes Relaxations::place(const Size &size) {
-  bool maySplit = size.tp > 1 && !hasGrid(size.scheme) &&
-                  pins.sp.value_or(program.sequence > 1);
-  PriceList prices(program, cluster,
-                   {.dp = program.ep,
-                    .tp = size.tp,
-                    .cp = size.cp,
-                    .micro = size.micro,
-                    .scheme = size.scheme,
-                    .depth = size.depth,
-                    .sp = maySplit,
-                    .ep = program.ep});
+Relaxations::Node &Relaxations::nodeOf(const Size &size) {
+  auto [entry, isNew] = nodes.try_emplace(size);
+  Node &node = entry->second;
+  if (isNew) {
+    node.size = size;
+
+    if (Size parent = parentOf(size); parent != size)
+      node.parent = &nodeOf(parent);
+  }
+  return node;
+}
+
+std::array<Relaxations::Node *, 2> Relaxations::nodesOf(const Layout &layout) {
+  Size size = sizeOf(layout);
+  if (!stepsThroughBatch)
+    size.micro = whole.micro;
+  Size alone{size.scheme == Scheme::TwoAndAHalfD ? Scheme::TwoD : size.scheme,
+             size.tp / size.depth, 1, 1, whole.micro};
+  return {&nodeOf(alone.tp == 1 ? Size{.micro = whole.micro} : alone),
+          &nodeOf(size)};
+}
+
+void Relaxations::place(Node &node, int64_t tp) {
+  node.rowSeconds = node.parent ? node.parent->rowSeconds : LeastTimes();
+  const Size &size = node.size;
+  if (!program.mesh.empty() && size.tp > 1 && size.tp != tp)
+    return;
+  Layout layout = whole;
+  layout.scheme = size.scheme;
+  layout.tp = size.tp;
+  layout.depth = size.depth;
+  layout.cp = size.cp;
+  layout.micro = size.micro;
+  layout.sp = size.tp > 1 && !hasGrid(size.scheme) &&
+              pins.sp.value_or(program.sequence > 1);
   LeastTimes least =
-      placements
-          .of(prices, maySplit && !pins.sp ? Leeway::Sequence : Leeway::None)
+      placements.of(PriceList(program, cluster, layout), layout.sp && !pins.sp)
           .least;
-  return least * (real(size.tp * size.cp) / real(size.micro));
+  // A model that mixes rows may take across replicas what it cannot in time.
+  if (std::isfinite(least.seconds))
+    node.rowSeconds = least * (real(size.tp * size.cp) / real(size.micro));
 }
 
 double Relaxations::leastStepSeconds(int64_t devices) const {
-  return rowSeconds.at({.micro = program.batch / program.ep}).seconds *
-         real(program.batch) / real(devices);
+  return leastRowSeconds * real(program.batch) / real(devices);
 }
 
-const LeastTimes &Relaxations::nearestKnown(Size size) const {
-  auto known = rowSeconds.find(size);
-  while (known == rowSeconds.end())
-    known = rowSeconds.find(size = parentOf(size));
-  return known->second;
-}
-
-LeastTimes Relaxations::leastTimes(const Layout &layout) const {
-  Size size = sizeOf(layout);
-  return std::max(nearestKnown(size), nearestKnown(wholeBatchOf(size))) *
-         (real(layout.micro) / real(layout.tp * layout.cp));
+LeastTimes Relaxations::leastTimes(const Layout &layout) {
+  LeastTimes most;
+  for (const Node *node : nodesOf(layout)) {
+    while (!node->rowSeconds)
+      node = node->parent;
+    most = {std::max(most.seconds, node->rowSeconds->seconds),
+            std::max(most.layerSeconds, node->rowSeconds->layerSeconds)};
+  }
+  return most * (real(layout.micro) / real(layout.tp * layout.cp));
 }
 
 bool Relaxations::refine(const Layout &layout) {
-  Size size = sizeOf(layout);
-  return refine(wholeBatchOf(size), layout.tp) || refine(size, layout.tp);
-}
-
-bool Relaxations::refine(Size size, int64_t tp) {
-  if (rowSeconds.contains(size))
-    return false;
-  while (!rowSeconds.contains(parentOf(size)))
-    size = parentOf(size);
-  LeastTimes &least = rowSeconds[size] = rowSeconds.at(parentOf(size));
-  if (!program.mesh.empty() && size.tp > 1 && size.tp != tp)
-    return true;
-  // A model that mixes rows may take across replicas what it cannot in time.
-  if (LeastTimes placed = place(size); std::isfinite(placed.seconds))
-    least = placed;
-  return true;
+  for (Node *node : nodesOf(layout))
+    if (!node->rowSeconds) {
+      while (!node->parent->rowSeconds)
+        node = node->parent;
+      place(*node, layout.tp);
+      return true;
+    }
+  return false;
 }
 
 } // namespace kerf::planner

@@ -11,7 +11,7 @@
 #ifndef KERF_PASSES_PLANNER_SEARCH_RELAXATIONS_H
 #define KERF_PASSES_PLANNER_SEARCH_RELAXATIONS_H
 
-#include "passes/planner/search/Candidate.h"
+#include "passes/planner/search/Placements.h"
 
 namespace kerf::planner {
 
@@ -20,10 +20,14 @@ public:
   Relaxations(const Program &program, const Cluster &cluster, const Pins &pins,
               Placements &placements);
 
+  /// Whether it has several micro-batches, though the model mixes rows.
+  bool isImpossible(const Layout &layout) const;
+  /// Whether two layouts have the same bounds until they are placed.
+  bool areAlike(const Layout &one, const Layout &other) const;
   /// Of a step under any layout on so many devices.
   double leastStepSeconds(int64_t devices) const;
   /// From the sizes placed so far.
-  LeastTimes leastTimes(const Layout &layout) const;
+  LeastTimes leastTimes(const Layout &layout);
   /// Places the smallest size that bears on the layout and has not been placed.
   /// Says whether there was one.
   bool refine(const Layout &layout);
@@ -37,21 +41,29 @@ private:
 
     auto operator<=>(const Size &) const = default;
   };
+  struct Node {
+    Size size;
+    /// One whose rows take no more device-seconds.
+    Node *parent = nullptr;
+    /// The device-seconds of a row, once it is placed.
+    std::optional<LeastTimes> rowSeconds;
+  };
   Size sizeOf(const Layout &layout) const;
-  /// The tensor axis alone, on the whole batch. Every micro-batch shares it.
-  Size wholeBatchOf(Size size) const;
-  /// One whose rows take no more device-seconds.
   Size parentOf(Size size) const;
-  LeastTimes place(const Size &size);
-  const LeastTimes &nearestKnown(Size size) const;
-  bool refine(Size size, int64_t tp);
+  Node &nodeOf(const Size &size);
+  /// That of the tensor axis alone, on the whole batch, which every micro-batch
+  /// shares; and its own.
+  std::array<Node *, 2> nodesOf(const Layout &layout);
+  void place(Node &node, int64_t tp);
 
   const Program &program;
   const Cluster &cluster;
   const Pins &pins;
   Placements &placements;
-  /// The device-seconds of a row.
-  std::map<Size, LeastTimes> rowSeconds;
+  Layout whole;
+  std::map<Size, Node> nodes;
+  double leastRowSeconds = 0;
+  bool stepsThroughBatch = true;
 };
 
 } // namespace kerf::planner

@@ -33,8 +33,11 @@ public:
         triesSmallerPlacements(pins.scheme == Scheme::Auto) {}
 
   SearchResult run() && {
-    Limits limits{kNever, cluster.device.memoryBytes};
+    Limits limits{options.limitSeconds.value_or(kNever),
+                  cluster.device.memoryBytes};
     result.ranked = fastest(options.count, limits);
+    if (result.ranked.empty() && options.limitSeconds)
+      return std::move(result);
     if (result.ranked.empty() && !std::exchange(triesSmallerPlacements, true))
       result.ranked = fastest(options.count, limits);
     if (result.ranked.empty()) {
@@ -68,12 +71,17 @@ private:
   /// A layout that waits under a bound on its time.
   struct Entry {
     double leastSeconds;
-    size_t layout;
+    /// It stands for so many in a row that have the same bounds.
+    size_t layout, count;
     /// The bound on one micro-batch that this came from.
     LeastTimes micro;
     bool isRough;
 
     auto operator<=>(const Entry &) const = default;
+  };
+  struct Pending : Variant {
+    /// Whether its bound is from its own chain.
+    bool isClose = false;
   };
   /// One search for the fastest plans within some limits.
   struct Round {
@@ -82,7 +90,7 @@ private:
     std::vector<Found> ranked = {};
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
     /// What is left to price of each layout that is placed, the best last.
-    std::map<size_t, std::vector<Variant>> variants = {};
+    std::map<size_t, std::vector<Pending>> variants = {};
     /// Layouts that are priced at the close, if their mesh is then ranked.
     std::vector<size_t> deferred = {};
     bool isClosing = false;
@@ -110,7 +118,15 @@ private:
     };
     if (!layouts.empty() || !std::ranges::all_of(more, isIdle))
       std::erase_if(more, isIdle);
-    std::ranges::move(more, std::back_inserter(layouts));
+    auto isImpossible = [&](const Layout &layout) {
+      return relaxations.isImpossible(layout);
+    };
+    if (!layouts.empty() || !std::ranges::all_of(more, isImpossible))
+      std::erase_if(more, isImpossible);
+    if (layouts.empty())
+      layouts = std::move(more);
+    else
+      layouts.insert(layouts.end(), more.begin(), more.end());
     candidates.resize(layouts.size());
   }
 
@@ -121,7 +137,7 @@ private:
     return *candidates[index];
   }
 
-  LeastTimes leastTimes(size_t index) const {
+  LeastTimes leastTimes(size_t index) {
     return candidates[index] ? candidates[index]->placement.least
                              : relaxations.leastTimes(layouts[index]);
   }
@@ -129,8 +145,14 @@ private:
   std::vector<Plan> fastest(size_t count, Limits limits) {
     Round round{count, limits};
     for (size_t queued = 0;;) {
-      for (; queued < layouts.size(); ++queued)
-        enqueue(round, queued, /*isRough=*/true);
+      while (queued < layouts.size()) {
+        size_t first = queued++;
+        while (queued < layouts.size() && !candidates[first] &&
+               !candidates[queued] &&
+               relaxations.areAlike(layouts[first], layouts[queued]))
+          ++queued;
+        enqueue(round, first, queued - first, /*isRough=*/true);
+      }
       double next =
           round.queue.empty() ? kNever : round.queue.top().leastSeconds;
       if (listed < counts.size() &&
@@ -150,7 +172,7 @@ private:
       for (size_t index : round.deferred)
         if (round.ranked.size() < count ||
             rivalOf(round, layouts[index]) != round.ranked.end())
-          enqueue(round, index, /*isRough=*/false);
+          enqueue(round, index, 1, /*isRough=*/false);
     }
     std::vector<Plan> plans;
     plans.reserve(round.ranked.size());
@@ -164,19 +186,13 @@ private:
     return plans;
   }
 
-  void enqueue(Round &round, size_t index, bool isRough) {
+  void enqueue(Round &round, size_t index, size_t count, bool isRough) {
     LeastTimes micro = leastTimes(index);
     double least = bounds.roughSeconds(layouts[index], micro.seconds);
-    if (!isRough && least < round.limits.seconds) {
-      std::vector<Variant> variants =
-          bounds.listVariants(layouts[index], micro, round.limits.bytes);
-      if (variants.empty())
-        return;
-      least =
-          std::ranges::min(variants, {}, &Variant::leastSeconds).leastSeconds;
-    }
+    if (!isRough && least < round.limits.seconds)
+      least = bounds.leastSeconds(layouts[index], micro, round.limits);
     if (least < round.limits.seconds)
-      round.queue.push({least, index, micro, isRough});
+      round.queue.push({least, index, count, micro, isRough});
   }
 
   /// Takes the layout with the least bound, and raises that bound by the next
@@ -189,46 +205,63 @@ private:
     const Layout &layout = layouts[index];
     if (LeastTimes micro = leastTimes(index);
         micro != entry.micro || entry.isRough)
-      return enqueue(round, index, entry.isRough && micro != entry.micro);
+      return enqueue(round, index, entry.count,
+                     entry.isRough && micro != entry.micro);
     if (!candidates[index]) {
       if (layouts.size() > 1 && relaxations.refine(layout))
-        return enqueue(round, index, /*isRough=*/false);
+        return enqueue(round, index, entry.count, /*isRough=*/false);
+      if (entry.count > 1)
+        round.queue.push({entry.leastSeconds, index + 1, entry.count - 1,
+                          entry.micro, false});
       if (!round.isClosing && isNearlyOneD(layout, entry.micro))
         return round.deferred.push_back(index);
       candidateOf(index);
-      return enqueue(round, index, /*isRough=*/false);
+      return enqueue(round, index, 1, /*isRough=*/false);
     }
 
-    auto [known, isNew] = round.variants.try_emplace(index);
-    std::vector<Variant> &left = known->second;
+    advanceVariants(round, entry);
+  }
+
+  /// The same, for the variant with the least bound of a layout that is placed.
+  void advanceVariants(Round &round, Entry entry) {
+    const Layout &layout = layouts[entry.layout];
+    Candidate &candidate = *candidates[entry.layout];
+    auto [known, isNew] = round.variants.try_emplace(entry.layout);
+    std::vector<Pending> &left = known->second;
     if (isNew) {
-      left = bounds.listVariants(layout, entry.micro, round.limits.bytes);
-      std::erase_if(left, [&](const Variant &variant) {
-        return variant.leastSeconds >= round.limits.seconds ||
-               whyCannotRun(program, variant.applyTo(layout));
-      });
-      std::ranges::stable_sort(left, {}, &Variant::leastSeconds);
-      std::ranges::reverse(left);
+      for (const Variant &variant :
+           bounds.listVariants(layout, entry.micro, limitsFor(round, layout)))
+        if (!whyCannotRun(program, variant.applyTo(layout)))
+          left.push_back({variant});
+    } else if (auto next =
+                   std::ranges::min_element(left, {}, &Variant::leastSeconds);
+               next->leastSeconds >= limitsFor(round, layout).seconds) {
+      return;
+    } else if (!std::exchange(next->isClose, true) && !triesSmallerPlacements) {
+      next->leastSeconds =
+          std::max(next->leastSeconds,
+                   bounds.leastSeconds(layout, *next, candidate.chain(0)->chain,
+                                       round.limits.bytes));
+    } else {
+      Variant variant = *next;
+      left.erase(next);
+      // Recomputing cannot win where the plan fits without it, or is too slow
+      // already.
+      if (!tryVariant(round, candidate, variant) &&
+          variant.recompute == Recompute::None)
+        std::erase_if(left, [&](const Variant &other) {
+          return std::tie(other.schedule, other.chunks, other.zero,
+                          other.replicas) ==
+                 std::tie(variant.schedule, variant.chunks, variant.zero,
+                          variant.replicas);
+        });
     }
     if (left.empty())
       return;
-    Variant variant = left.back();
-    left.pop_back();
-    if (variant.leastSeconds >= limitsFor(round, layout).seconds)
-      return;
-    // Recomputing cannot win where the plan fits without it, or is too slow
-    // already.
-    bool isTooLarge = tryVariant(round, *candidates[index], variant);
-    if (!isTooLarge && variant.recompute == Recompute::None)
-      std::erase_if(left, [&](const Variant &other) {
-        return std::tie(other.schedule, other.chunks, other.zero,
-                        other.replicas) ==
-               std::tie(variant.schedule, variant.chunks, variant.zero,
-                        variant.replicas);
-      });
-    if (!left.empty() &&
-        left.back().leastSeconds < limitsFor(round, layout).seconds)
-      round.queue.push({left.back().leastSeconds, index, entry.micro, false});
+    entry.leastSeconds =
+        std::ranges::min(left, {}, &Variant::leastSeconds).leastSeconds;
+    if (entry.leastSeconds < limitsFor(round, layout).seconds)
+      round.queue.push(entry);
   }
 
   /// Whether `auto`, which takes at `least` so long, can gain little
@@ -261,15 +294,29 @@ private:
                : Limits{rival->plan.stepSeconds, round.limits.bytes};
   }
 
+  /// Devices that only repeat each other's work had better be idle, and those
+  /// that only share out rows had better be replicas.
+  bool wastesTensorAxis(const Chain &chain, const Layout &layout) const {
+    if (layout.tp == 1 || pins.tp)
+      return false;
+    bool splitsRows = false;
+    for (size_t i = 0; i < chain.choices.size(); ++i)
+      for (const auto &[factor, axes] : chain.choices[i].splits) {
+        if (factor != program.decisions[i].tagged[Batch])
+          return false;
+        splitsRows = true;
+      }
+    return splitsRows ? !pins.dp && !pins.micro && !pins.scheme &&
+                            layout.micro % layout.tp == 0
+                      : !pins.idle;
+  }
+
   /// Says whether its fastest placement lacked memory.
   bool tryVariant(Round &round, Candidate &candidate, const Variant &variant) {
     Layout layout = variant.applyTo(candidate.prices.layout);
     bool lacksMemory = false;
     for (size_t i = 0; const PricedChain *chain = candidate.chain(i); ++i) {
-      // Devices that only repeat each other's work had better be idle.
-      if (layout.tp > 1 && !pins.tp && !pins.idle &&
-          std::ranges::count(chain->chain.choices, Strategy()) ==
-              std::ssize(chain->chain.choices))
+      if (wastesTensorAxis(chain->chain, layout))
         continue;
       VariantResult tried = priceVariant(*chain, layout, pins, timetables,
                                          limitsFor(round, layout));

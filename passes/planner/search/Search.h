@@ -19,6 +19,8 @@ struct SearchOptions {
   bool wantsWholeFront = false;
   /// Once it has passed, the search stops as soon as it has any answer.
   std::optional<std::chrono::steady_clock::time_point> deadline;
+  /// If there is one, only faster plans are sought, and there may be none.
+  std::optional<double> limitSeconds = std::nullopt;
 };
 
 struct SearchResult {
@@ -45,6 +47,7 @@ Sharding shardingOf(const Program &program, const Plan &plan, size_t parameter);
 
 /// The arithmetic of one step's GEMMs and attention, on all devices together.
 double flopsOf(const Program &program);
+double flopsOf(const Program &program, const Routine &routine);
 
 } // namespace kerf::planner
 

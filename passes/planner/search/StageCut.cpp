@@ -1,5 +1,6 @@
 #include "passes/planner/search/StageCut.h"
 #include "passes/planner/cost/Simulation.h"
+#include "passes/planner/search/Search.h"
 
 #include <algorithm>
 #include <cmath>
@@ -15,27 +16,28 @@ std::vector<int64_t> cutEvenly(int64_t layers, int64_t stages) {
   return counts;
 }
 
-std::vector<int64_t> cutSparingLast(const PricedChain &priced,
-                                    const Layout &layout) {
-  const std::vector<Block> &blocks = priced.prices.program.blocks;
-  const std::vector<Chain::Link> &links =
-      priced.chain.links(Recompute::None, false);
-  int64_t layers = priced.prices.program.layers(),
-          last = layers / layout.parts();
-  size_t block = blocks.size() - 1;
-  double seconds = 0;
-  for (; !blocks[block].isLayer; --block)
-    seconds += links[blocks[block].kind].cost.seconds();
-  if (double each = links[blocks[block].kind].cost.seconds(); each > 0)
-    last -= std::llround(std::min(real(last - 1), seconds / each));
+std::vector<std::vector<int64_t>> listEvenCuts(const Program &program,
+                                               int64_t parts) {
+  int64_t layers = program.layers(), last = layers / parts;
+  std::vector<std::vector<int64_t>> cuts = {cutEvenly(layers, parts)};
+  if (parts == 1)
+    return cuts;
+  auto block = program.blocks.rbegin();
+  double flops = 0;
+  for (; !block->isLayer; ++block)
+    flops += flopsOf(program, program.routines[block->routine]);
+  if (double each = flopsOf(program, program.routines[block->routine]);
+      each > 0)
+    last -= std::llround(std::min(real(last - 1), flops / each));
   // The extra layers go to the stages in turn, and to the last one last.
-  std::vector<int64_t> counts(layout.parts(),
-                              (layers - last) / (layout.parts() - 1));
+  std::vector<int64_t> counts(parts, (layers - last) / (parts - 1));
   counts.back() = last;
-  int64_t extra = (layers - last) % (layout.parts() - 1);
-  for (int64_t part = layout.parts() - 2; extra > 0; --part, --extra)
+  for (int64_t part = parts - 2, extra = (layers - last) % (parts - 1);
+       extra > 0; --part, --extra)
     ++counts[part];
-  return counts;
+  if (counts != cuts.front())
+    cuts.push_back(std::move(counts));
+  return cuts;
 }
 
 namespace {

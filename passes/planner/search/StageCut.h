@@ -12,10 +12,10 @@ namespace kerf::planner {
 /// get more.
 std::vector<int64_t> cutEvenly(int64_t layers, int64_t stages);
 
-/// Like `cutEvenly`, but the last part gives up the layers that take as long as
-/// what follows them.
-std::vector<int64_t> cutSparingLast(const PricedChain &priced,
-                                    const Layout &layout);
+/// `cutEvenly`, and if it differs, the same with a last part that gives up as
+/// many layers as the FLOPs after them are worth.
+std::vector<std::vector<int64_t>> listEvenCuts(const Program &program,
+                                               int64_t parts);
 
 /// Layers for each stage, so that the fullest is over its share
 /// of `memoryBytes` by as little as possible, and then the slowest is as fast

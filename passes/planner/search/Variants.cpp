@@ -16,10 +16,10 @@ listCuts(const PricedChain &priced, const Layout &layout, int64_t memoryBytes) {
   if (!layout.stages.empty())
     return {layout.stages};
   int64_t layers = priced.prices.program.layers();
+  if (layout.pp == 1 || layout.chunks > 1)
+    return listEvenCuts(priced.prices.program, layout.parts());
   std::vector<std::vector<int64_t>> cuts = {cutEvenly(layers, layout.parts())};
-  if (layout.pp == 1)
-    return cuts;
-  if (layout.chunks == 1 && layers <= kMostLayersToCutEveryWay) {
+  if (layers <= kMostLayersToCutEveryWay) {
     // A bit for each gap between two layers.
     for (uint64_t gaps = 0; gaps < uint64_t{1} << (layers - 1); ++gaps) {
       if (std::popcount(gaps) != layout.pp - 1)
@@ -35,9 +35,7 @@ listCuts(const PricedChain &priced, const Layout &layout, int64_t memoryBytes) {
     }
     return cuts;
   }
-  if (auto cut = layout.chunks > 1 ? cutSparingLast(priced, layout)
-                                   : cutByCost(priced, layout, memoryBytes);
-      cut != cuts.front())
+  if (auto cut = cutByCost(priced, layout, memoryBytes); cut != cuts.front())
     cuts.push_back(std::move(cut));
   return cuts;
 }

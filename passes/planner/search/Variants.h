@@ -5,16 +5,12 @@
 #define KERF_PASSES_PLANNER_SEARCH_VARIANTS_H
 
 #include "passes/planner/cost/Timetables.h"
+#include "passes/planner/search/Bounds.h"
 
 namespace kerf::planner {
 
 /// A plan must be faster by this share to beat a simpler one.
 inline constexpr double kTie = 1e-9;
-
-struct Limits {
-  double seconds = 0;
-  int64_t bytes = 0;
-};
 
 struct VariantResult {
   /// The fastest within the limits.

@@ -13,6 +13,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <format>
 #include <fstream>
 #include <random>
@@ -80,7 +81,7 @@ protected:
          allCuts(program.layers(), layout.parts())) {
       // Chunks are cut evenly.
       if (layout.chunks > 1 &&
-          cut != cutEvenly(program.layers(), layout.parts()))
+          !std::ranges::count(listEvenCuts(program, layout.parts()), cut))
         continue;
       int64_t most =
           layout.recompute == Recompute::None ? 1 : std::ranges::max(cut);
@@ -118,8 +119,8 @@ TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
                 least.seconds * kRounding)
           << toString(layout);
 
-      std::vector<Variant> listed =
-          bounds.listVariants(layout, least, cluster.device.memoryBytes);
+      std::vector<Variant> listed = bounds.listVariants(
+          layout, least, {INFINITY, cluster.device.memoryBytes});
       for (auto [schedule, chunks] : listSchedules(program, layout, pins))
         for (auto [zero, replicas] :
              listZeroStages(program, cluster, layout, pins))
@@ -136,6 +137,9 @@ TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
             });
             ASSERT_NE(variant, listed.end()) << toString(whole);
             ASSERT_LE(std::max({variant->leastSeconds,
+                                bounds.leastSeconds(layout, *variant,
+                                                    candidate.chain(0)->chain,
+                                                    cluster.device.memoryBytes),
                                 bounds.roughSeconds(layout, least.seconds),
                                 relaxations.leastStepSeconds(used)}),
                       *seconds * kRounding)
