@@ -6,6 +6,7 @@
 #include "passes/planner/cost/FrameworkRules.h"
 #include "passes/planner/cost/Simulation.h"
 #include "passes/planner/search/Bounds.h"
+#include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
 #include "passes/planner/search/Relaxations.h"
 #include "passes/planner/search/StageCut.h"
