@@ -1,6 +1,8 @@
 """Models written as one flat function: their formulas are recognised and their blocks folded."""
 
 import math
+import os
+import random
 import re
 import subprocess
 
@@ -199,3 +201,46 @@ def test_blocks_become_layers(model, layers, functions):
     assert prepared(g, "fold-repeats").count("func private") == functions
     assert kerf_json("plan model --cluster cpu:1")["model"]["layers"] == layers
     check(g, 4, "pp=4,micro=1" if layers < 6 else "tp=2,pp=2,recompute=full")
+
+
+def random_stack(g, seed):
+    """A block of random steps, repeated. Steps read any earlier value, and some are shared."""
+    rng, shared = random.Random(seed), {}
+
+    def once(key, make):
+        return shared.get(key) or shared.setdefault(key, make())
+
+    def through_heads(x):
+        heads = to_heads(g, g.slice(g.linear(x, 8), 2, 4, 4), 2)
+        return g.reshape(g.map("copy", softmax(g, heads), spec="bhsd->bshd"), *x.shape)
+
+    def tied(x):
+        weight = once("w", lambda: g.map("tanh", g.parameter(4, 4), spec="ij->ji"))
+        return g.einsum("bsi,io->bso", x, weight)
+
+    steps = [
+        lambda x, y, n: g.map("add", g.linear(x, 4), y),
+        lambda x, y, n: g.map("mul", g.map("cos", x), y),
+        lambda x, y, n: g.map("mul", x, g.constant(1 / (n + 1))),
+        lambda x, y, n: g.map("sub", x, once("mask", lambda: g.map("cos", g.input(3, 4)))),
+        lambda x, y, n: g.map("add", x, once("first", lambda: g.linear(y, 4))),
+        lambda x, y, n: g.map("mul", x, g.map("cos", g.to_float(g.iota(4)))),
+        lambda x, y, n: g.map(["tanh", "sin"][n % 2], x),
+        lambda x, y, n: g.map("mul", formula(g, x), g.parameter(4, frozen=n == 1)),
+        lambda x, y, n: through_heads(x),
+        lambda x, y, n: tied(x),
+    ]
+    formula = rng.choice([rms_norm, layer_norm, gelu_tanh, softmax])
+    block = [(rng.choice(steps), rng.randint(1, 4)) for _ in range(rng.randint(2, 6))]
+    values = [g.input(3, 4)] * 4
+    for n in range(rng.randint(2, 5)):
+        values.append(g.map("tanh", g.linear(values[-1], 4)))
+        for step, back in block:
+            values.append(step(values[-1], values[-back], n))
+    return g.map("add", values[-1], rng.choice(values))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERF_RANDOM_GRAPHS", "6"))))
+def test_a_random_stack_gives_the_same(seed):
+    g = Graph(batch=4, seed=seed)
+    check(g.finish(random_stack(g, seed)), 2, ["pp=2,micro=2", "tp=2,scheme=auto"][seed % 2])
