@@ -19,7 +19,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SOURCE_FOLDERS = ("compiler", "dialects", "examples", "passes", "python", "runtime", "test", "tools")
+SOURCE_FOLDERS = (
+    "compiler",
+    "dialects",
+    "examples",
+    "passes",
+    "python",
+    "runtime",
+    "test",
+    "tools",
+)
 INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 

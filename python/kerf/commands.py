@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -14,6 +16,8 @@ from kerf.errors import DoesNotFitError, FailedError, InputError
 from kerf.results import Cluster, Executable, Plan, Step, Verification
 
 type File = str | os.PathLike[str]
+# A safetensors file, or PyTorch's tensors by name.
+type Inputs = File | Mapping[str, Any]
 
 
 class Request(TypedDict, total=False):
@@ -38,7 +42,7 @@ class Request(TypedDict, total=False):
 
 class RunOptions(TypedDict, total=False):
     weights: File
-    inputs: File
+    inputs: Inputs
     steps: int
     save: File
     outputs: File
@@ -107,7 +111,7 @@ def verify(
     model: File,
     *,
     weights: File | None = None,
-    inputs: File | None = None,
+    inputs: Inputs | None = None,
     seed: int | None = None,
     **request: Unpack[Request],
 ) -> Verification:
@@ -139,17 +143,16 @@ def _call(
     program = shutil.which("kerf")
     if program is None:
         raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
-    words = [program, command, "--json"]
-    words += [
-        _flag(name, value)
-        for name, value in flags.items()
-        if value is not None and value is not False
-    ]
-    words += [] if subject is None else ["--", os.fspath(subject)]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as errors,
-        subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True) as process,
-    ):
+    with ExitStack() as stack:
+        if isinstance(inputs := flags.get("inputs"), Mapping):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            flags = {**flags, "inputs": _save(inputs, scratch / "inputs")}
+        given = (item for item in flags.items() if item[1] is not None and item[1] is not False)
+        words = [program, command, "--json", *starmap(_flag, given)]
+        words += [] if subject is None else ["--", os.fspath(subject)]
+        errors = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        process = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=errors, text=True)
+        stack.enter_context(process)
         try:
             for line in process.stdout or ():
                 on_line(line)
@@ -165,6 +168,13 @@ def _call(
     if status == 2:
         raise InputError(message)
     return status, message
+
+
+def _save(tensors: Mapping[str, Any], path: Path) -> Path:
+    from safetensors.torch import save_file
+
+    save_file({name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}, path)
+    return path
 
 
 def _flag(name: str, value: Any) -> str:

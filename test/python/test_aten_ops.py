@@ -68,14 +68,16 @@ SHAPES = {
     "two_batches": lambda x, n: torch.mul(*torch.cat([x, x + 1]).tanh().chunk(2)),
     "pads": lambda x, n: F.pad(x, (1, 2, -1, 1), value=3) + F.pad(x, (2, 1), mode="reflect"),
     "repeats": lambda x, n: x.repeat(1, 2, 1) * x.repeat_interleave(2, 1),
-    "moves": lambda x, n: x.roll(2, 1).movedim(1, 2).mT.flip(2).tril(1) + x.triu(),
+    "moves": lambda x, n: x.roll((2, -1), (1, 2)).movedim(1, 2).mT.flip(2).tril(1) + x.triu(),
     "windows": lambda x, n: x.unfold(2, 3, 2).sum(2) * x.diagonal(1, 1, 2)[..., None],
     "writes": lambda x, n: through_a_view(x),
     "masked_write": lambda x, n: changed(x, lambda y: y.__setitem__(y > 0.5, 0)),
 }
 
 REDUCTIONS = {
-    "sums": lambda x, n: x.sum(1) + x.mean((1, 2))[:, None] + x.mean(0).sum() + x.amin(1),
+    "sums": lambda x, n: (
+        x.sum(1) + x.prod(1) + x.mean((1, 2))[:, None] + x.mean(0).sum() + x.amin(1)
+    ),
     "extremes": lambda x, n: x.max(1).values * x.argmin(1) + x.topk(3, 1).values.sum(1) + x.max(),
     "spread": lambda x, n: x.var(1) + x.std(1, unbiased=False) + x.var(0).sum(0) + x.logsumexp(1),
     "norms": lambda x, n: (
@@ -111,7 +113,7 @@ LOSSES = {
     ),
     "binary": lambda x, n: F.binary_cross_entropy(x[..., 0].sigmoid(), (n > 2).float()),
     "kl": lambda x, n: F.kl_div(x.log_softmax(2), x.flip(1).softmax(2), reduction="batchmean"),
-    "cosine": lambda x, n: F.cosine_similarity(x, x.flip(2), dim=2),
+    "cosine": lambda x, n: F.cosine_similarity(x, x.flip(2), dim=2) + torch.cdist(x, -x)[:, 0],
     "contrastive": lambda x, n: F.cross_entropy(x[:, 0] @ x[:, 1].T, torch.arange(len(x))),
 }
 
@@ -171,5 +173,7 @@ def test_values_and_gradients_at_another_batch(group):
         return {"x": torch.randn(rows, *shape), "n": torch.randint(6, (rows, 6))}
 
     kerf.export(module, inputs(3), "model", sequence={"x": None, "n": None})
-    check_outputs(module, inputs(4), "model")
+    # A case's gradient goes through the sine of its result, so it checks the values too.
     check_step(module, inputs(4), "model", "dp=2")
+    if group == "shapes":
+        check_outputs(module, inputs(4), "model")

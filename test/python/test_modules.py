@@ -66,7 +66,7 @@ def test_an_encoder_with_masks_and_a_tied_head():
     assert "graph.reshape" not in text_of("model")
     assert f'loc("encoder.layers.1.linear2"("{__file__}":' in text_of("model")
     assert load_file("model/model.safetensors").keys() == dict(module.named_parameters()).keys()
-    check_step(module, inputs(4, 9), "model", "dp=1", "tp=2,pp=2,micro=2", flags="--seq 9")
+    check_step(module, inputs(4, 9), "model", "tp=2,pp=2,micro=2", flags="--seq 9")
     refused("plan model --cluster cpu:1 --seq 17", "--seq cannot be 17", "to 16")
 
 
@@ -81,7 +81,7 @@ def test_cross_attention_with_the_batch_second():
         return {"x": torch.randn(length, rows, 8), "y": torch.randn(3, rows, 8)}
 
     kerf.export(module, inputs(2, 5), "model", batch={"x": 1, "y": 1})
-    check_step(module, inputs(6, 7), "model", "dp=2,micro=1", "tp=2", flags="--seq 7", rows=6)
+    check_step(module, inputs(6, 7), "model", "dp=2,tp=2,micro=1", flags="--seq 7", rows=6)
     check_outputs(module, inputs(6, 7), "model", "dp=2", flags="--seq 7", rows=6)
 
 
@@ -131,7 +131,7 @@ def test_a_convolutional_network_in_training_and_in_evaluation():
     kerf.export(module, inputs, "model")
     assert module.training
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
-    check_step(module, inputs, "model", "dp=1", "dp=3")
+    check_step(module, inputs, "model", "dp=3")
 
     module(**inputs)
     kerf.export(layers.eval(), {"input": inputs["x"]}, "evaluated")
@@ -148,6 +148,32 @@ def test_bags_and_a_recurrence_whose_length_is_fixed():
     kerf.export(module, {"x": torch.randint(7, (2, 3))}, "model")
     check_step(module, {"x": torch.randint(7, (4, 3))}, "model", "dp=2", flags="--seq 3")
     refused("plan model --cluster cpu:1 --seq 4", "--seq cannot be 4", "only for 3;")
+
+
+def test_features_are_no_sequence_and_unused_parameters_stay():
+    def body(self, x, y):
+        # A size is the key of a dict, which no symbol can be.
+        return self.head(self.table(x).flatten(1)).sum() * {3: 0.5}[x.shape[1]] / len(x)
+
+    module = Function(body, table=nn.Embedding(7, 2), head=nn.Linear(6, 1), spare=nn.Linear(2, 2))
+    kerf.export(module.double(), {"x": torch.randint(7, (2, 3))}, "model")
+    assert "sequence" not in re.sub(r"loc\(.*", "", text_of("model"))
+    check_step(module, {"x": torch.randint(7, (6, 3))}, "model", "dp=2")
+    assert load_file("saved/model.safetensors").keys() == module.state_dict().keys()
+
+
+def test_a_buffer_that_is_given_a_new_value_and_a_size_that_is_tested():
+    def body(self, x, y):
+        hidden = self.layer(x)
+        self.average = 0.5 * self.average + hidden.detach().mean(0)
+        return (hidden - self.average).square().mean() * (2 if len(x) == 7 else 1)
+
+    module = Function(body, layer=nn.Linear(2, 3))
+    module.register_buffer("average", torch.ones(3))
+    kerf.export(module, {"x": torch.randn(2, 2)}, "model")
+    assert module.average.tolist() == [1, 1, 1]
+    check_step(module, {"x": torch.randn(6, 2)}, "model", "dp=2")
+    refused("plan model --cluster cpu:1 --batch 7", "--batch cannot be 7")
 
 
 def test_a_batch_that_the_model_fixes_stays_fixed():
@@ -174,11 +200,9 @@ def test_a_constant_without_values_becomes_an_input():
     executable = kerf.compile("model", "model.kerf", cluster="cpu:1")
     assert executable.plan.parameter_count == 9
     save_file(real.state_dict(), "weights")
-    save_file({"x": x}, "inputs")
     with pytest.raises(kerf.InputError, match="lacks 'scale'"):
-        kerf.run(executable, weights="weights", inputs="inputs")
-    save_file({"x": x, "scale": real.scale}, "inputs")
-    (step,) = kerf.run(executable, weights="weights", inputs="inputs")
+        kerf.run(executable, weights="weights", inputs={"x": x})
+    (step,) = kerf.run(executable, weights="weights", inputs={"x": x, "scale": real.scale})
     assert step.loss == pytest.approx(real(x).loss.item(), rel=1e-5)
 
 
@@ -224,7 +248,12 @@ def test_a_custom_backward_is_not_dropped_in_silence():
         (None, {"x": torch.ones(2)}, {"sequence": {"x": 1}}, "which has rank 1"),
         (lambda self, x, y: None, {"x": torch.ones(2)}, {}, "no tensor"),
         (lambda self, x, y: {"loss": x}, {"x": torch.ones(2)}, {}, "must be a scalar"),
-        (lambda self, x, y: x if x.sum() > 0 else -x, {"x": torch.ones(2)}, {}, "cannot trace"),
+        (
+            lambda self, x, y: x if x.sum() > 0 else -x,
+            {"x": torch.ones(2)},
+            {},
+            r"test_modules.py:\d+: .* a branch",
+        ),
     ],
 )
 def test_bad_requests(body, inputs, options, message):

@@ -23,6 +23,13 @@ def positional(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[
     return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 
+def written_arguments(op: Any, arguments: Sequence[Any]) -> list[Any]:
+    declared = op._schema.arguments if hasattr(op, "_schema") else []
+    return [
+        value for each, value in zip(declared, arguments, strict=False) if each.is_write and value
+    ]
+
+
 @cache
 def functional_form(op: Any) -> Any:
     """`relu` for `relu_`, and `op` itself if it changes no argument."""
@@ -81,5 +88,9 @@ def decompose(op: Any, arguments: list[Any]) -> Recording | None:
         fake_mode,
         Recording() as recording,
     ):
-        recording.result = function(*arguments[: len(arguments) - len(keywords)], **keywords)
+        try:
+            recording.result = function(*arguments[: len(arguments) - len(keywords)], **keywords)
+        except (NotImplementedError, RuntimeError):
+            # It covers only some uses of the op, or needs the tensors' values.
+            return None
     return None if recording.result is NotImplemented else recording

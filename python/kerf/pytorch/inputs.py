@@ -20,8 +20,8 @@ class Input:
     example: torch.Tensor
     # The dimensions that are BATCH and SEQUENCE.
     tags: dict[Any, int]
-    # Whether the sequence is only a guess, which holds if the model lets that dimension vary.
-    guessed: bool = False
+    # Whether the user named the sequence. A guess is dropped if the model does not bear it out.
+    told: bool = False
     # An earlier input for which the example was the same tensor.
     same_as: str | None = None
 
@@ -67,9 +67,9 @@ def describe_inputs(
         if len(set(tags.values())) < len(tags):
             raise ExportError(f"'{name}' has one dimension as both its batch and its sequence")
         first = next(other for other, y in tensors.items() if y is x)
-        guessed = name not in sequence and name not in tokens
+        told = sequence.get(name) is not None
         inputs.append(
-            Input(name, x.detach().to(device), tags, guessed, first if first != name else None)
+            Input(name, x.detach().to(device), tags, told, first if first != name else None)
         )
     return inputs, options
 

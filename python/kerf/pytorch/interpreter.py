@@ -6,8 +6,8 @@ replaced by PyTorch's decomposition of it. Writes in place become new values.
 
 import operator
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,13 @@ from kerf.errors import Origin, UnsupportedOp
 from kerf.pytorch import arithmetic as f
 from kerf.pytorch.aten import TABLE, Call
 from kerf.pytorch.aten.shapes import SAME_ELEMENTS
-from kerf.pytorch.decomposition import decompose, functional_form, name_of, positional
+from kerf.pytorch.decomposition import (
+    decompose,
+    functional_form,
+    name_of,
+    positional,
+    written_arguments,
+)
 from kerf.pytorch.graph import Graph, NotExpressibleError
 from kerf.pytorch.indexing import constant, element_of
 from kerf.pytorch.sizes import Size, is_fixed, plain, product
@@ -30,6 +36,8 @@ aten = torch.ops.aten
 
 # A larger constant stays a formula, if the table has its ops.
 MOST_FOLDED_ELEMENTS = 2**16
+# A decomposition may use its own op, on simpler arguments or for ever.
+DEEPEST = 12
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -136,6 +144,8 @@ class Interpreter:
         if not _tensors(examples):
             if name in ("item", "_local_scalar_dense"):
                 self._note_number(args[0], examples)
+            for slot in tree_leaves(written_arguments(op, positional(op, args, kwargs))):
+                self._write(slot, self._missing(op, ""))
             return examples
 
         functional = functional_form(op)
@@ -221,18 +231,12 @@ class Interpreter:
         lowered = lowering(call, *map(self._as_views, values))
         for position, value in call.updates.items():
             self._write(arguments[position], value)
+        views = lowered if isinstance(lowered, list) else [lowered]
         return [
-            self._missing(op, f"not its result {index}")
-            if view is None
-            else f.convert(view.reshape(shape), element_of(result.dtype))
-            for index, (view, shape, result) in enumerate(
-                zip(
-                    lowered if isinstance(lowered, list) else [lowered],
-                    shapes,
-                    results,
-                    strict=True,
-                )
-            )
+            f.convert(view.reshape(shapes[i]), element_of(results[i].dtype))
+            if view
+            else self._missing(op, f"not its result {i}")
+            for i, view in enumerate(views)
         ]
 
     def _as_views(self, argument: Any) -> Any:
@@ -256,7 +260,7 @@ class Interpreter:
             return fresh
 
         examples = tree_map_only(Slot, example, arguments)
-        recording = None if op in self._decomposing else decompose(op, examples)
+        recording = decompose(op, examples) if len(self._decomposing) < DEEPEST else None
         if recording is None:
             raise NotExpressibleError("")
 
@@ -267,10 +271,10 @@ class Interpreter:
                 slots[id(tensor)] = Slot(tensor, self._missing(op, "") if real is None else real)
             return slots[id(tensor)]
 
-        to_slots: Callable[[Any], Any] = lambda tree: tree_map_only(torch.Tensor, slot_of, tree)  # noqa: E731
         self._decomposing.append(op)
         for step in recording.steps:
-            made = self._call(step.op, to_slots(step.args), to_slots(step.kwargs), step.result)
+            args, kwargs = tree_map_only(torch.Tensor, slot_of, (step.args, step.kwargs))
+            made = self._call(step.op, args, kwargs, step.result)
             for tensor, slot in zip(tree_leaves(step.result), tree_leaves(made), strict=True):
                 if isinstance(slot, Slot):
                     slots[id(tensor)] = slot
@@ -279,12 +283,10 @@ class Interpreter:
 
     def _missing(self, op: Any, reason: str) -> Missing:
         """Under the name of the op that the model called, rather than of a part of it."""
-        missing = UnsupportedOp(str(op), reason, self.graph.origin)
-        if self._decomposing:
-            missing = replace(
-                missing, name=str(self._decomposing[0]), reason=reason or f"it needs {op}"
-            )
-        return Missing((missing,))
+        called = next(iter(self._decomposing), op)
+        if not reason and called is not op and not str(op).startswith("prims."):
+            reason = f"it needs {op}"
+        return Missing((UnsupportedOp(str(called), reason, self.graph.origin),))
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -19,6 +19,10 @@ class Stored:
     # Whether a checkpoint has it.
     persistent: bool = True
 
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
     @cached_property
     def initializer(self) -> tuple[str, float]:
         """For a run without --weights: values like its own, or else like those of its kind."""
@@ -26,7 +30,7 @@ class Stored:
         if x.is_meta:
             if x.dim() > 1:
                 return "normal", 1 / math.sqrt(x.shape[1:].numel())
-            return "constant", float(self.names[0].endswith(("weight", "scale", "gamma", "var")))
+            return "constant", float(self.name.endswith(("weight", "scale", "gamma", "var")))
         sample = x.flatten()[:: 1 + x.numel() // 2**16].double().nan_to_num(0, 0, 0)
         mean, deviation = float(sample.mean()), float(sample.std(correction=0))
         if deviation <= abs(mean) or self.kind == "buffer":

@@ -1,17 +1,22 @@
 """Runs torch.export on a module as it is, with the batch and the sequence as symbols."""
 
 import inspect
+import io
+import sys
+import traceback
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from kerf.errors import ExportError, ExportWarning
 from kerf.pytorch.inputs import Input
+from kerf.pytorch.sizes import BATCH, SEQUENCE
 
 # The traced module holds the user's under this name.
 PREFIX = "module."
@@ -37,8 +42,14 @@ class _Wrapper(torch.nn.Module):  # type: ignore[misc]
         self.results: Callable[[], list[str]] = lambda: results
 
         def call(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+            buffers = dict(module.named_buffers())
             named = _name_results(module(**dict(zip(names, tensors, strict=True)), **options))
             results[:] = named
+            # torch.export would forget `self.buffer = value`, but keeps a write in place.
+            for name, old in buffers.items():
+                new = module.get_buffer(name)
+                if new is not old and new is not None and new.shape == old.shape:
+                    old.copy_(new.detach())
             return tuple(named.values())
 
         self.call = call
@@ -53,24 +64,43 @@ def trace(module: torch.nn.Module, inputs: list[Input], options: Mapping[str, An
     if "use_cache" in inspect.signature(module.forward).parameters:
         options.setdefault("use_cache", False)
     wrapper = _Wrapper(module, [each.name for each in inputs], options)
-    dynamic = tuple(dict.fromkeys(each.tags.values(), torch.export.Dim.AUTO) for each in inputs)
-    try:
-        with _traceable(), _symbolic_lengths(module):
-            program = torch.export.export(
-                wrapper,
-                # Two inputs that are one tensor would become one input.
-                tuple(each.example.clone() for each in inputs),
-                dynamic_shapes={"tensors": dynamic} if inputs else None,
-                strict=False,
-            )
-    except ExportError:
-        raise
-    except Exception as error:
-        reason = next(iter(str(error).strip().splitlines()), "")
-        raise ExportError(
-            f"torch.export cannot trace {type(module).__name__}: {type(error).__name__}: {reason}"
-        ) from error
-    return Trace(program, inputs, wrapper.results())
+    # Some code cannot take a symbol for a size, as when it is the key of a dict.
+    for symbolic in ((BATCH, SEQUENCE), (BATCH,), ()):
+        try:
+            return Trace(_export(wrapper, inputs, symbolic), inputs, wrapper.results())
+        except ExportError:
+            raise
+        except GuardOnDataDependentSymNode as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            line = next((frame for frame in frames[::-1] if frame.name == "forward"), frames[-1])
+            raise ExportError(
+                f"{line.filename}:{line.lineno}: torch.export cannot trace a branch or a loop that "
+                "depends on a tensor's values; use torch.where or a mask"
+            ) from error
+        except Exception as error:
+            failure = error
+    reason = next(iter(str(failure).strip().splitlines()), "")
+    raise ExportError(
+        f"torch.export cannot trace {type(module).__name__}: {type(failure).__name__}: {reason}"
+    ) from failure
+
+
+def _export(wrapper: _Wrapper, inputs: list[Input], symbolic: Collection[Any]) -> Any:
+    dynamic = tuple(
+        {dim: torch.export.Dim.AUTO for tag, dim in each.tags.items() if tag in symbolic}
+        for each in inputs
+    )
+    # When it fails, torch.export prints the graph so far, which would bury the error.
+    with redirect_stderr(io.StringIO()) as notes, _traceable(), _symbolic_lengths(wrapper.module):
+        program = torch.export.export(
+            wrapper,
+            # Two inputs that are one tensor would become one input.
+            tuple(each.example.clone() for each in inputs),
+            dynamic_shapes={"tensors": dynamic} if inputs else None,
+            strict=False,
+        )
+    sys.stderr.write(notes.getvalue())
+    return program
 
 
 def _name_results(result: Any) -> dict[str, torch.Tensor]:
@@ -117,6 +147,9 @@ def _traceable() -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
+        # An nn.LSTM notes its own weights in a list, which the export then puts back.
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", ".*_flat_weights")
         stack.callback(
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )

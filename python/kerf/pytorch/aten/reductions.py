@@ -7,7 +7,7 @@ from functools import partial
 from kerf.pytorch import arithmetic as f
 from kerf.pytorch.alignment import Alignment
 from kerf.pytorch.aten.table import Call, lower_all, lowers
-from kerf.pytorch.indexing import concatenate, take
+from kerf.pytorch.indexing import concatenate, take, window
 from kerf.pytorch.sizes import fixed, product
 from kerf.pytorch.view import View
 
@@ -98,6 +98,13 @@ def _norm(_: Call, x: View, degree: float | None, dims: Dims = None, *__: object
     return _root(_over("sum", f.function("pow", f.absolute(x), degree), dims), degree)
 
 
+@lowers("cdist")
+def _distances(call: Call, a: View, b: View, degree: float, _: object) -> View:
+    differences = f.sub(a.unsqueeze(a.rank - 1), b.unsqueeze(b.rank - 2))
+    distances: View = _norm(call, differences, degree, -1)
+    return distances
+
+
 def _shifted_log_sum(x: View, dims: Dims) -> tuple[View, View]:
     top = _over("max", f.detach(x), dims)
     return top, f.log(_over("sum", f.exp(f.sub(x, top)), dims))
@@ -107,6 +114,14 @@ def _shifted_log_sum(x: View, dims: Dims) -> tuple[View, View]:
 def log_softmax(_: Call, x: View, dim: int, *__: object) -> View:
     top, log_sum = _shifted_log_sum(x, dim)
     return f.sub(f.sub(x, top), log_sum)
+
+
+@lowers("prod.dim_int")
+def _product(_: Call, x: View, dim: int, *__: object) -> View:
+    while x.shape[dim] != 1:
+        half = (fixed(x.shape[dim]) + 1) // 2
+        x = f.mul(window(x, dim, 0, half), window(x, dim, half, half, 1))
+    return x
 
 
 @lowers("cumsum")
