@@ -82,6 +82,13 @@ def test_llama_on_the_meta_device_is_the_one_from_its_config():
     assert exported.communication_bytes == described.communication_bytes
     assert exported.step_seconds == pytest.approx(described.step_seconds, rel=0.02)
     assert exported.peak_bytes == pytest.approx(described.peak_bytes, rel=0.02)
+    for pins in ({}, {"layout": "pp=2,stages=1/1"}):
+        exported, described = (
+            kerf.plan(model, cluster="h100:8", batch=16, seq=4096, **pins)
+            for model in ("llama", "config.json")
+        )
+        assert exported.layout == described.layout
+        assert exported.step_seconds == pytest.approx(described.step_seconds, rel=0.02)
 
     # Its rotary frequencies, which no checkpoint holds, are right too.
     real = build("CausalLM", LLAMA)
