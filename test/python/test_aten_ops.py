@@ -76,7 +76,7 @@ SHAPES = {
 
 REDUCTIONS = {
     "sums": lambda x, n: (
-        x.sum(1) + x.prod(1) + x.mean((1, 2))[:, None] + x.mean(0).sum() + x.amin(1)
+        x.sum(1) + x.tanh().prod(1) + x.mean((1, 2))[:, None] + x.mean(0).sum() + x.amin(1)
     ),
     "extremes": lambda x, n: x.max(1).values * x.argmin(1) + x.topk(3, 1).values.sum(1) + x.max(),
     "spread": lambda x, n: x.var(1) + x.std(1, unbiased=False) + x.var(0).sum(0) + x.logsumexp(1),
@@ -84,8 +84,8 @@ REDUCTIONS = {
         F.normalize(x, dim=1) * x.norm(1, -1, True) + (0 * x).norm(dim=1)[:, None]
     ),
     "flags": lambda x, n: x * (x > 1).any(1, True) * (x > -2).all(2, True) + x.cumsum(1),
-    "products": lambda x, n: x @ x.mT @ x @ x[0, 0] + torch.einsum("...ii->...i", x[..., :6]),
-    "einsum": lambda x, n: torch.einsum("bij,bkl,bkj->bi", x, x.tanh(), x),
+    "products": lambda x, n: x @ x.mT @ x @ x[0, 0] / 99 + torch.einsum("...ii->...i", x[..., :6]),
+    "einsum": lambda x, n: torch.einsum("bij,bkl,bkj->bi", x, x.tanh(), x) / 9,
     "layer_norms": lambda x, n: F.layer_norm(x, X) + F.rms_norm(x, (8,)) + F.group_norm(x, 2),
     "gather": lambda x, n: (
         x.gather(2, n[..., None]) + x[torch.arange(len(x)), n[:, 0] - 3][:, None]
@@ -106,7 +106,9 @@ LOSSES = {
     "soft": lambda x, n: F.cross_entropy(x, x.softmax(1).roll(1, 1)),
     "unreduced": lambda x, n: F.cross_entropy(x.mT, n, reduction="none"),
     "nll": lambda x, n: F.nll_loss(x[:, 0].log_softmax(1), n[:, 0], WEIGHTS, ignore_index=3),
-    "regression": lambda x, n: F.mse_loss(x, x.flip(1)) + F.l1_loss(x, -x.flip(2), reduction="sum"),
+    "regression": lambda x, n: (
+        F.mse_loss(x, x.flip(1)) + F.l1_loss(x, -x.flip(2), reduction="sum") / 99
+    ),
     "robust": lambda x, n: F.smooth_l1_loss(x, x.flip(1)) + F.huber_loss(x, x.flip(2), delta=0.5),
     "logits": lambda x, n: F.binary_cross_entropy_with_logits(
         x, (x > 0.3).float(), pos_weight=WEIGHTS

@@ -112,6 +112,20 @@ def test_masks_are_fused_only_where_that_is_exact():
     refused("plan model --cluster cpu:1 --seq 13", "--seq cannot be 13", "to 12")
 
 
+def test_attention_written_out_under_a_mask_from_the_checkpoint():
+    def body(self, x, y):
+        q, k, v = self.projection(x).chunk(3, -1)
+        hidden = self.mask[:, : x.shape[1], : x.shape[1]] == 0
+        return ((q @ k.mT).masked_fill(hidden, -torch.inf).softmax(-1) @ v).sin().mean()
+
+    module = Function(body, projection=nn.Linear(5, 12))
+    module.register_buffer("mask", torch.ones(1, 300, 300).tril())
+    kerf.export(module, {"x": torch.randn(2, 6, 5)}, "model")
+    # It is declared, so that it is saved, and nothing reads it.
+    assert text_of("model").count("300x300") == 1
+    check_step(module, {"x": torch.randn(2, 9, 5)}, "model", "cp=2", flags="--seq 9")
+
+
 def test_a_convolutional_network_in_training_and_in_evaluation():
     layers = nn.Sequential(
         nn.Conv2d(1, 4, 3, bias=False),

@@ -10,7 +10,7 @@ import torch
 from kerf.errors import ExportError, Origin
 from kerf.pytorch import arithmetic as f
 from kerf.pytorch.graph import Element, Node, Source
-from kerf.pytorch.indexing import element_of
+from kerf.pytorch.indexing import element_of, find_diagonal
 from kerf.pytorch.inputs import Input
 from kerf.pytorch.interpreter import Interpreter, Slot, Value
 from kerf.pytorch.state import Stored, find_stored, initial_values
@@ -24,8 +24,9 @@ class Held:
     """A parameter or a buffer, as the trace reads it and perhaps writes to it."""
 
     stored: Stored
-    # None for one that is taken to be a constant.
+    # Its declaration, if it is loaded and saved.
     node: Node | None
+    is_constant: bool
     first: Value
     slot: Slot
 
@@ -112,8 +113,13 @@ class Declarations:
         if name not in self.held:
             is_weight = stored.persistent and tensor.is_floating_point() and tensor.numel() > 0
             node = self._parameter(stored) if is_weight or name in self._variable else None
-            value = _as_type_of(tensor, node) if node else self._constant(name, tensor)
-            self.held[name] = Held(stored, node, value, Slot(example, value))
+            is_constant = name not in self._variable and (not is_weight or _is_causal_mask(stored))
+            value = (
+                self._constant(name, tensor)
+                if is_constant or not node
+                else _as_type_of(tensor, node)
+            )
+            self.held[name] = Held(stored, node, is_constant, value, Slot(example, value))
         return self.held[name]
 
     def _parameter(self, stored: Stored) -> Node:
@@ -133,6 +139,16 @@ class Declarations:
             offset=0,
             strides=tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape))),
         )
+
+
+def _is_causal_mask(stored: Stored) -> bool:
+    """Many models keep one in their checkpoint. As a weight, it would rule out fused attention."""
+    tensor = stored.tensor
+    return (
+        stored.kind == "buffer"
+        and not tensor.is_meta
+        and find_diagonal(tensor.squeeze()) is not None
+    )
 
 
 def _as_type_of(tensor: torch.Tensor, node: Node) -> View:

@@ -33,14 +33,9 @@ def _compact_constant(graph: Graph, values: torch.Tensor) -> View:
         return f.number(graph, values.item(), element)
     if values.dim() == 1 and element == "i32" and bool((values.diff() == 1).all()):
         return f.add(f.iota(graph, len(values)), int(values[0]))
-    if values.dim() == 2:
-        lower, upper = values[-1, 0], values[0, -1]
-        diagonal = int((values[0] == lower).sum() - (values[:, 0] == upper).sum())
-        diagonal -= bool(values[0, 0] == lower)
-        below = torch.ones_like(values, dtype=torch.bool).tril(diagonal)
-        if torch.equal(values, torch.where(below, lower, upper)):
-            sides = (f.number(graph, side.item(), element) for side in (lower, upper))
-            return f.select(lower_triangle(graph, len(values), values.shape[1], diagonal), *sides)
+    if (diagonal := find_diagonal(values)) is not None:
+        sides = (f.number(graph, side.item(), element) for side in (values[-1, 0], values[0, -1]))
+        return f.select(lower_triangle(graph, len(values), values.shape[1], diagonal), *sides)
     if element == "f32":
         values = values.double().clamp(-f.FLOAT_MAX, f.FLOAT_MAX).where(values.isfinite(), values)
         stored = values.float()
@@ -49,6 +44,17 @@ def _compact_constant(graph: Graph, values: torch.Tensor) -> View:
     data = stored.contiguous().numpy().tobytes()
     node = graph.add("constant", [], values.shape, element_of(stored.dtype), data=data)
     return f.convert(View.of(node), element)
+
+
+def find_diagonal(values: torch.Tensor) -> int | None:
+    """For a matrix that has one value up to a diagonal and another above it, that diagonal."""
+    if values.dim() != 2 or values[-1, 0] == values[0, -1]:
+        return None
+    lower, upper = values[-1, 0], values[0, -1]
+    diagonal = int((values[0] == lower).sum() - (values[:, 0] == upper).sum())
+    diagonal -= bool(values[0, 0] == lower)
+    below = torch.ones_like(values, dtype=torch.bool).tril(diagonal)
+    return diagonal if torch.equal(values, torch.where(below, lower, upper)) else None
 
 
 def lower_triangle(graph: Graph, rows: Size, columns: Size, diagonal: Size = 0) -> View:

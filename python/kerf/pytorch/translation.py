@@ -62,7 +62,7 @@ def _translate(
     slots = interpreter.run(trace.program.graph_module, declared.slots)
 
     changed = [held for held in declared.held.values() if held.changed]
-    if constants := [held.stored.name for held in changed if held.node is None]:
+    if constants := [held.stored.name for held in changed if held.is_constant]:
         return _translate(module, trace, tags, free, [*variable, *constants])
     results = [interpreter.read(slot) for slot in slots]
     values = (*results, *(held.slot.value for held in changed))
