@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <optional>
 #include <queue>
 #include <unordered_map>
@@ -88,6 +89,18 @@ findPath(const ShardingGraph &graph, const Node &start, const Node &goal) {
   return steps;
 }
 
+/// A graph takes longer to make than most searches, and serves many.
+const ShardingGraph &graphOf(const Shape &shape, const Axes &digits,
+                             AxisName still) {
+  constexpr size_t kMostRememberedGraphs = 256;
+  thread_local std::map<std::tuple<Shape, Axes, AxisName>, ShardingGraph>
+      graphs;
+  std::tuple key(shape, digits, still);
+  if (graphs.size() == kMostRememberedGraphs && !graphs.contains(key))
+    graphs.clear();
+  return graphs.try_emplace(std::move(key), shape, digits, still).first->second;
+}
+
 /// Where `micro` is: its dimension, or the rank if it is partial, and the size
 /// of the digits before it. Only a collective that crosses it changes that.
 std::optional<std::pair<size_t, int64_t>> placeOfMicro(const Sharding &at) {
@@ -123,7 +136,7 @@ std::vector<ReshardStep> searchReshard(const ReshardProblem &problem) {
   Axes digits = problem.digits();
   std::ranges::sort(digits);
   auto search = [&](AxisName still) {
-    ShardingGraph graph(problem.shape, digits, still);
+    const ShardingGraph &graph = graphOf(problem.shape, digits, still);
     return findPath(graph, graph.nodeOf(problem.from),
                     graph.nodeOf(problem.to));
   };

@@ -133,6 +133,16 @@ double Placement::leastOf(const Tables &tables) const {
   return sum;
 }
 
+double Placement::leastWeightSeconds() const {
+  Tables tables;
+  for (size_t scope = 0; scope < seconds.size(); ++scope)
+    if (auto [producer, user] = couplings.scopes[scope];
+        producer != user && (program.decisions[producer].isWeight ||
+                             program.decisions[user].isWeight))
+      tables.push_back(&seconds[scope]);
+  return leastOf(tables);
+}
+
 /// Of what one micro-batch saves for its backward pass.
 std::vector<CostTable> Placement::priceSavedBytes(double secondsPerByte) const {
   std::vector<CostTable> tables;

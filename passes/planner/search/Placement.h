@@ -38,6 +38,10 @@ public:
   std::optional<Cutting> solve(const PriceList &prices,
                                double secondsPerByte = 0) const;
 
+  /// The least that reshards of weights and their gradients take, which no
+  /// micro-batch's size changes.
+  double leastWeightSeconds() const;
+
   Catalog &catalog;
   LeastTimes least;
   /// If there are no cuts, a decision that needs the batch whole.

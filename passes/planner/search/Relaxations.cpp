@@ -116,12 +116,16 @@ void Relaxations::place(Node &node, int64_t tp) {
   layout.micro = size.micro;
   layout.sp = size.tp > 1 && !hasGrid(size.scheme) &&
               pins.sp.value_or(program.sequence > 1);
-  LeastTimes least =
-      placements.of(PriceList(program, cluster, layout), layout.sp && !pins.sp)
-          .least;
+  const Placement &placement =
+      placements.of(PriceList(program, cluster, layout), layout.sp && !pins.sp);
   // A model that mixes rows may take across replicas what it cannot in time.
-  if (std::isfinite(least.seconds))
-    node.rowSeconds = least * (real(size.tp * size.cp) / real(size.micro));
+  if (!std::isfinite(placement.least.seconds))
+    return;
+  node.rowSeconds =
+      placement.least * (real(size.tp * size.cp) / real(size.micro));
+  if (size.scheme == Scheme::ThreeD && size.cp == 1 &&
+      size.micro == whole.micro)
+    node.weightSeconds = placement.leastWeightSeconds();
 }
 
 double Relaxations::leastStepSeconds(int64_t devices) const {
@@ -129,14 +133,20 @@ double Relaxations::leastStepSeconds(int64_t devices) const {
 }
 
 LeastTimes Relaxations::leastTimes(const Layout &layout) {
-  LeastTimes most;
-  for (const Node *node : nodesOf(layout)) {
+  double rows = real(layout.micro) / real(layout.tp * layout.cp);
+  auto timesOf = [&](const Node *node) {
+    double weightSeconds =
+        node->weightSeconds * (1 - rows * real(layout.tp) / real(whole.micro));
     while (!node->rowSeconds)
       node = node->parent;
-    most = {std::max(most.seconds, node->rowSeconds->seconds),
-            std::max(most.layerSeconds, node->rowSeconds->layerSeconds)};
-  }
-  return most * (real(layout.micro) / real(layout.tp * layout.cp));
+    LeastTimes least = *node->rowSeconds * rows;
+    least.seconds += weightSeconds;
+    return least;
+  };
+  auto [alone, own] = nodesOf(layout);
+  LeastTimes one = timesOf(alone), other = timesOf(own);
+  return {std::max(one.seconds, other.seconds),
+          std::max(one.layerSeconds, other.layerSeconds)};
 }
 
 bool Relaxations::refine(const Layout &layout) {

@@ -47,6 +47,8 @@ private:
     Node *parent = nullptr;
     /// The device-seconds of a row, once it is placed.
     std::optional<LeastTimes> rowSeconds;
+    /// For 3D on the whole batch: what each micro-batch pays to move weights.
+    double weightSeconds = 0;
   };
   Size sizeOf(const Layout &layout) const;
   Size parentOf(Size size) const;
