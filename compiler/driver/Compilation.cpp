@@ -23,8 +23,6 @@ struct Compilation::State {
 
   void record(Diagnostic &diagnostic);
   /// Throws the first error, if the step failed.
-  bool isPlanned = false;
-
   void check(LogicalResult result);
   void run(function_ref<void(OpPassManager &)> buildPipeline);
 
@@ -36,6 +34,9 @@ struct Compilation::State {
   std::string source;
   std::map<std::string, std::string> files;
   std::optional<std::string> firstError;
+  /// Whether Kerf wrote the module, from a config.
+  bool isBuilt = false;
+  bool isPlanned = false;
 
   Workload workload;
   bool asksForDropout = false;
@@ -80,11 +81,17 @@ void Compilation::State::run(
     function_ref<void(OpPassManager &)> buildPipeline) {
   auto passes = PassManager::on<ModuleOp>(&context);
   buildPipeline(passes);
+  // Verifying a deep model after each pass would take as long as planning it.
+  bool verifiesOnce = isBuilt && !isPlanned;
+  passes.enableVerifier(!verifiesOnce);
   check(passes.run(*module));
+  if (verifiesOnce)
+    check(verify(*module));
 }
 
 void Compilation::State::import(const import::Model &model) {
   if (model.decoder) {
+    isBuilt = true;
     module = ModuleOp::create(NameLoc::get(StringAttr::get(&context, source)));
     buildDecoder(*module, *model.decoder, workload.batch, workload.sequence,
                  workload.padded);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <unordered_map>
 
 namespace kerf::report {
 
@@ -48,14 +49,16 @@ static Weight joinViews(const std::vector<const ParameterView *> &views) {
 }
 
 std::vector<Weight> weightsOf(const std::vector<ParameterView> &parameters) {
-  std::map<std::string, std::vector<const ParameterView *>> views;
+  std::unordered_map<std::string_view, std::vector<const ParameterView *>>
+      views;
   for (const ParameterView &parameter : parameters)
     views[parameter.name].push_back(&parameter);
   std::vector<Weight> weights;
   for (const ParameterView &parameter : parameters) {
-    if (views[parameter.name].front() != &parameter)
+    const std::vector<const ParameterView *> &all = views[parameter.name];
+    if (all.front() != &parameter)
       continue;
-    Weight weight = joinViews(views[parameter.name]);
+    Weight weight = joinViews(all);
     if (!parameter.isStacked) {
       weights.push_back(std::move(weight));
       continue;

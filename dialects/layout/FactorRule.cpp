@@ -245,13 +245,14 @@ bool FactorRule::allows(const Strategy &strategy) const {
   for (const auto *tensors : {&operands, &results})
     for (const TensorFactors &tensor : *tensors)
       for (const std::string &dim : tensor) {
+        if (dim.size() < 2)
+          continue;
         bool majorsAreSingle = true;
         for (char name : dim) {
           int64_t size = find(name)->size,
                   parts = sizeOf(strategy.axesOf(name));
-          if (dim.size() > 1 && parts > 1 &&
-              (!majorsAreSingle || size % parts ||
-               usesAxis(strategy.axesOf(name), kContextAxis)))
+          if (parts > 1 && (!majorsAreSingle || size % parts ||
+                            usesAxis(strategy.axesOf(name), kContextAxis)))
             return false;
           majorsAreSingle &= size == parts;
         }
@@ -287,11 +288,14 @@ Sharding FactorRule::operandSharding(const Strategy &strategy,
 Sharding FactorRule::resultSharding(const Strategy &strategy,
                                     size_t result) const {
   Sharding sharding = splitBy(results[result], strategy);
-  sharding.partial = unite(strategy.partial);
+  sharding.partial = strategy.partial;
   for (const Factor &factor : factors)
     if (factor.kind == FactorKind::Reduction &&
         !hasFactor(results[result], factor.name))
-      sharding.partial = unite(sharding.partial, strategy.axesOf(factor.name));
+      sharding.partial.append(strategy.axesOf(factor.name));
+  if (sharding.partial.empty())
+    return sharding;
+  sharding.partial = unite(sharding.partial);
   // The steps add up their own sum, but an op that takes none leaves it where
   // its operands' chunks lie.
   bool isStepped = usesAxis(sharding.partial, kStepAxis);

@@ -17,7 +17,10 @@ static Strategy splitTags(const Program &program, const Op &op,
   Strategy strategy;
   const ByTag<char> &tagged = program.decisions[op.decision].tagged;
   for (const Factor &factor : op.rule.factors) {
-    Axes axes = choice.axesOf(factor.name);
+    const Axes &chosen = choice.axesOf(factor.name);
+    if (chosen.empty() && !std::ranges::count(tagged, factor.name))
+      continue;
+    Axes axes = chosen;
     if (usesAxis(axes, kStepAxis))
       strategy.grid = choice.grid;
     for (Tag tag : {Sequence, Batch})

@@ -1,5 +1,8 @@
 #include "passes/planner/cost/Catalog.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace kerf::planner {
 
 Catalog::Catalog(const PriceList &prices)
@@ -55,6 +58,14 @@ CutOp Catalog::cutOp(const Op &op, const Strategy &strategy) {
   return cut;
 }
 
+/// For ops of one decision.
+static bool takeOneStrategy(const Op &one, const Op &other) {
+  return one.takesPartial == other.takesPartial &&
+         one.sumGroups == other.sumGroups &&
+         std::ranges::equal(one.rule.factors, other.rule.factors, {},
+                            &Factor::name, &Factor::name);
+}
+
 const Cut &Catalog::cut(int decision, const Strategy &choice) {
   for (const Cut &cut : cuts[decision])
     if (cut.choice == choice)
@@ -62,9 +73,13 @@ const Cut &Catalog::cut(int decision, const Strategy &choice) {
   Cut &cut = cuts[decision].emplace_front(Cut{choice, true, {}});
   const std::vector<int> &ops = prices.program.decisions[decision].ops;
   cut.ops.reserve(ops.size());
+  Strategy strategy;
+  const Op *previous = nullptr;
   for (int index : ops) {
     const Op &op = prices.program.ops[index];
-    Strategy strategy = prices.strategyOf(op, choice);
+    if (const Op *last = std::exchange(previous, &op);
+        !last || !takeOneStrategy(*last, op))
+      strategy = prices.strategyOf(op, choice);
     cut.isAllowed &= op.rule.allows(strategy);
     cut.ops.push_back(cutOp(op, strategy));
   }

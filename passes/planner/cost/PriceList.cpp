@@ -11,13 +11,6 @@ namespace kerf::planner {
 
 using Kind = ReshardStep::Kind;
 
-Price &Price::operator+=(const Price &other) {
-  computeSeconds += other.computeSeconds;
-  communicationSeconds += other.communicationSeconds;
-  sentBytes += other.sentBytes;
-  return *this;
-}
-
 Price Price::operator*(int64_t times) const {
   return {computeSeconds * real(times), communicationSeconds * real(times),
           sentBytes * times};

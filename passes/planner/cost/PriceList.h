@@ -18,7 +18,12 @@ struct Price {
   int64_t sentBytes = 0;
 
   double seconds() const { return computeSeconds + communicationSeconds; }
-  Price &operator+=(const Price &other);
+  Price &operator+=(const Price &other) {
+    computeSeconds += other.computeSeconds;
+    communicationSeconds += other.communicationSeconds;
+    sentBytes += other.sentBytes;
+    return *this;
+  }
   Price operator*(int64_t times) const;
 };
 

@@ -86,7 +86,8 @@ void Simulation::addParts() {
     }
     if (layout.zero >= 2)
       for (Phase phase : kPhases)
-        addZeroTraffic(part, stages[stage], phase);
+        if (phase <= pipeline.lastPhase())
+          addZeroTraffic(part, stages[stage], phase);
   }
 }
 
@@ -113,28 +114,37 @@ double Simulation::exposedSeconds(double laneSeconds,
              : laneSeconds;
 }
 
+Simulation::Transit Simulation::transitOf(const Chain::Link &link,
+                                          Phase phase) const {
+  Transit transit;
+  for (const BucketUse &use : link.buckets) {
+    const BucketCost &cost = bucketCosts[use.bucket];
+    if (use.reads[phase]) {
+      transit.gather += cost.gather;
+      transit.weightBytes += cost.gatheredBytes;
+    }
+    if (use.writes[phase]) {
+      transit.scatter += cost.scatter;
+      transit.gradientBytes += cost.unscatteredBytes;
+    }
+  }
+  return transit;
+}
+
 /// While a block that has buckets in transit runs, the background lane gathers
 /// the next such block's weights and scatters the last one's gradients.
 void Simulation::addZeroTraffic(Part &part, Stage &stage, Phase phase) const {
   llvm::SmallVector<int64_t, 64> gathered, unscattered;
   Price &total = part.blocks.prices[phase];
   double hidingSeconds = 0, scatterSeconds = 0, laneSeconds = 0;
+  const Chain::Link *previous = nullptr;
+  Transit transit;
   for (size_t i = part.begin; i < part.end; ++i) {
     const Chain::Link &link =
         *links[phase == Phase::Forward ? i : part.begin + part.end - 1 - i];
-    Price gather, scatter;
-    int64_t weightBytes = 0, gradientBytes = 0;
-    for (const BucketUse &use : link.buckets) {
-      const BucketCost &cost = bucketCosts[use.bucket];
-      if (use.reads[phase]) {
-        gather += cost.gather;
-        weightBytes += cost.gatheredBytes;
-      }
-      if (use.writes[phase]) {
-        scatter += cost.scatter;
-        gradientBytes += cost.unscatteredBytes;
-      }
-    }
+    if (std::exchange(previous, &link) != &link)
+      transit = transitOf(link, phase);
+    const auto &[gather, scatter, weightBytes, gradientBytes] = transit;
     if (weightBytes + gradientBytes > 0) {
       laneSeconds += gather.communicationSeconds;
       total += {scatter.computeSeconds,

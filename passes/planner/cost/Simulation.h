@@ -50,7 +50,14 @@ private:
     int64_t gatheredBytes = 0, unscatteredBytes = 0;
   };
 
+  /// What ZeRO moves for one block in one phase.
+  struct Transit {
+    Price gather, scatter;
+    int64_t weightBytes = 0, gradientBytes = 0;
+  };
+
   void addParts();
+  Transit transitOf(const Chain::Link &link, Phase phase) const;
   Price messagePrice(int64_t fromPart, int64_t toPart, int64_t bytes) const;
   double exposedSeconds(double laneSeconds, double hidingSeconds) const;
   int64_t savedBytesOf(int64_t stage, const SlottedTimetable &timetable) const;

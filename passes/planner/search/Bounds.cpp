@@ -235,7 +235,11 @@ void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
   for (const LeastState &state : mesh.states) {
     if (state.stage.bytes > real(limits.bytes - cluster.device.reservedBytes))
       continue;
-    for (auto [schedule, chunks] : mesh.schedules)
+    // More chunks only add messages, and more recomputation only work.
+    bool areChunksTooSlow = false;
+    for (auto [schedule, chunks] : mesh.schedules) {
+      if (chunks > 1 && areChunksTooSlow)
+        continue;
       for (Recompute recompute : recomputations) {
         Variant variant{0,          schedule,       chunks,
                         state.zero, state.replicas, recompute};
@@ -243,14 +247,16 @@ void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
             problemOf(layout, variant, mesh, state, costsOf(variant), micro,
                       limits.bytes);
         StepBound bound(problem);
-        // Recomputing more would only add to this.
-        if (bound.averageSeconds() >= limits.seconds)
+        if (bound.averageSeconds() >= limits.seconds) {
+          areChunksTooSlow = chunks > 1 && recompute == Recompute::None;
           break;
+        }
         variant.leastSeconds =
             secondsOf(bound, problem.pipeline, limits.seconds);
         if (variant.leastSeconds < limits.seconds)
           visit(variant);
       }
+    }
   }
 }
 

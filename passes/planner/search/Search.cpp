@@ -176,19 +176,25 @@ private:
     }
     std::vector<Plan> plans;
     plans.reserve(round.ranked.size());
-    for (Found &found : round.ranked)
-      plans.push_back(isLate()
-                          ? std::move(found.plan)
-                          : polishStages(*found.candidate->chain(found.chain),
-                                         std::move(found.plan), pins,
-                                         timetables, limits.bytes));
+    for (Found &found : round.ranked) {
+      Plan &plan = plans.emplace_back(std::move(found.plan));
+      if (isLate())
+        continue;
+      const PricedChain &chain = *found.candidate->chain(found.chain);
+      plan = polishChunks(chain, std::move(plan), pins, timetables, bounds,
+                          limits.bytes);
+      plan =
+          polishStages(chain, std::move(plan), pins, timetables, limits.bytes);
+    }
     std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
     return plans;
   }
 
-  void enqueue(Round &round, size_t index, size_t count, bool isRough) {
+  void enqueue(Round &round, size_t index, size_t count, bool isRough,
+               double floorSeconds = 0) {
     LeastTimes micro = leastTimes(index);
-    double least = bounds.roughSeconds(layouts[index], micro.seconds);
+    double least = std::max(floorSeconds,
+                            bounds.roughSeconds(layouts[index], micro.seconds));
     if (!isRough && least < round.limits.seconds)
       least = bounds.leastSeconds(layouts[index], micro, round.limits);
     if (least < round.limits.seconds)
@@ -205,8 +211,8 @@ private:
     const Layout &layout = layouts[index];
     if (LeastTimes micro = leastTimes(index);
         micro != entry.micro || entry.isRough)
-      return enqueue(round, index, entry.count,
-                     entry.isRough && micro != entry.micro);
+      return enqueue(round, index, entry.count, micro != entry.micro,
+                     entry.leastSeconds);
     if (!candidates[index]) {
       if (layouts.size() > 1 && relaxations.refine(layout))
         return enqueue(round, index, entry.count, /*isRough=*/false);

@@ -6,10 +6,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace kerf::planner {
 
 static constexpr int64_t kMostLayersToCutEveryWay = 8;
+/// In pieces of work played and blocks priced, so that the result does not
+/// depend on the clock.
+static constexpr int64_t kPolishBudget = 40'000;
 
 static std::vector<std::vector<int64_t>>
 listCuts(const PricedChain &priced, const Layout &layout, int64_t memoryBytes) {
@@ -63,10 +67,10 @@ VariantResult priceVariant(const PricedChain &priced, Layout layout,
                            const Pins &pins, Timetables &timetables,
                            Limits limits) {
   VariantResult result;
-  Layout keeping = layout;
-  keeping.kept = 1;
+  int64_t kept = std::exchange(layout.kept, 1);
   bool keepsSome = !pins.kept && layout.recompute != Recompute::None &&
-                   !whyCannotRun(priced.prices.program, keeping);
+                   !whyCannotRun(priced.prices.program, layout);
+  layout.kept = kept;
   for (std::vector<int64_t> &cut : listCuts(priced, layout, limits.bytes)) {
     layout.stages = std::move(cut);
     std::optional<Simulation> simulation(std::in_place, priced, layout);
@@ -124,28 +128,35 @@ Plan findSmallestVariant(const PricedChain &priced, const Pins &pins,
   return smallest->play(timetable);
 }
 
+Plan polishChunks(const PricedChain &priced, Plan plan, const Pins &pins,
+                  Timetables &timetables, Bounds &bounds, int64_t memoryBytes) {
+  Layout layout = plan.layout;
+  if (layout.chunks == 1 || pins.chunks || pins.stages)
+    return plan;
+  layout.stages.clear();
+  layout.kept = pins.kept.value_or(0);
+  for (layout.chunks = 2;
+       layout.parts() <= priced.prices.program.layers() &&
+       layout.chunks * layout.parts() * plan.microBatches <= kPolishBudget;
+       ++layout.chunks)
+    if (Variant variant{0, layout.schedule, layout.chunks, layout.zero,
+                        layout.replicas, layout.recompute};
+        !whyCannotRun(priced.prices.program, layout) &&
+        bounds.leastSeconds(layout, variant, priced.chain, memoryBytes) <
+            plan.stepSeconds)
+      plan = priceVariant(priced, layout, pins, timetables,
+                          {plan.stepSeconds, memoryBytes})
+                 .fastest.value_or(plan);
+  return plan;
+}
+
 Plan polishStages(const PricedChain &priced, Plan plan, const Pins &pins,
                   Timetables &timetables, int64_t memoryBytes) {
   if (pins.stages)
     return plan;
-  // In pieces of work played and blocks priced, so that the result does not
-  // depend on the clock.
-  constexpr int64_t kBudget = 40'000;
-  if (Layout layout = plan.layout; layout.chunks > 1 && !pins.chunks) {
-    layout.stages.clear();
-    layout.kept = pins.kept.value_or(0);
-    for (layout.chunks = 2;
-         layout.parts() <= priced.prices.program.layers() &&
-         layout.chunks * layout.parts() * plan.microBatches <= kBudget;
-         ++layout.chunks)
-      if (!whyCannotRun(priced.prices.program, layout))
-        plan = priceVariant(priced, layout, pins, timetables,
-                            {plan.stepSeconds, memoryBytes})
-                   .fastest.value_or(plan);
-  }
   int64_t parts = plan.layout.parts();
-  int64_t tries = kBudget / (parts * plan.microBatches +
-                             std::ssize(priced.chain.program.blocks));
+  int64_t tries = kPolishBudget / (parts * plan.microBatches +
+                                   std::ssize(priced.chain.program.blocks));
   const SlottedTimetable &timetable =
       timetables.of(pipelineOf(priced.prices, plan.layout));
   // The nearest parts first, until a whole round of moves has failed.
