@@ -56,6 +56,7 @@ kerf_library(KerfPasses MLIR
   lower/PackOperands.cpp
   lower/PlanArena.cpp
   lower/SummaSteps.cpp
+  lower/UsedRows.cpp
   partition/Captures.cpp
   partition/ClosePullbacks.cpp
   partition/InsertReshards.cpp

@@ -53,6 +53,7 @@ add_library(KerfRuntime STATIC
   Profile.cpp
   Rank.cpp
   Results.cpp
+  RowExchange.cpp
   RunOptions.cpp
   SharedWriter.cpp
   Weights.cpp

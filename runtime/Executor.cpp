@@ -1,6 +1,7 @@
 #include "runtime/Executor.h"
 
 #include "runtime/GroupedGemm.h"
+#include "runtime/RowExchange.h"
 #include "runtime/format/ManifestSchema.h"
 #include "runtime/format/Traffic.h"
 
@@ -244,6 +245,8 @@ private:
 
   Action translate(const Collective &op, std::span<const Command> following) {
     useToken(op.token);
+    if (op.used)
+      return translateRagged(op, *op.used);
     const Group &group = place.manifest.groups[op.group];
     // Another stage's program may wait later, and all must say the same.
     Overlap overlap = waitsAtOnce(following, op.token) && !spansStages(group)
@@ -261,6 +264,20 @@ private:
           backend.startCollective(op, frame.at(op.source), frame.at(op.target),
                                   overlap);
           frame.step.sentBytes += sent;
+        });
+  }
+
+  Action translateRagged(const Collective &op, const UsedRows &used) {
+    return timed(
+        "collective",
+        "rows " + nameOf(op.type) + " count=" + to_string(op.count) +
+            " group=" + to_string(op.group),
+        0,
+        [&op, &used, rows = RowExchange(backend, place, op, used.rows)](
+            const Frame &frame) mutable {
+          frame.step.sentBytes +=
+              rows.start(frame.at(op.source), frame.at(op.target),
+                         frame.at(used.sent), frame.at(used.received));
         });
   }
 

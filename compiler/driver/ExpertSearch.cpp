@@ -41,6 +41,9 @@ SearchResult searchEachEp(const Compilation &compilation,
        listExpertSplits(compilation.program(), cluster.devices, pins)) {
     if (!all.isComplete)
       break;
+    if (!options.wantsWholeFront && all.ranked.size() == options.count &&
+        all.ranked.back().fits)
+      options.limitSeconds = all.ranked.back().stepSeconds;
     try {
       merge(all, search(compilation.program(ep), cluster, pins, options),
             options.count);

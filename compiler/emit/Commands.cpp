@@ -108,7 +108,11 @@ private:
                              dist::bytesOf(op.getSource().getType())});
           })
           .Case([&](exec::CollectiveOp op) {
-            add(collectiveOf(op));
+            format::Collective collective = collectiveOf(op);
+            if (std::vector<format::Ref> used = refsOf(op.getUsed());
+                !used.empty())
+              collective.used = {used[0], used[1], op.getRowsAttr().getInt()};
+            add(std::move(collective));
             if (!op.getToken())
               add(format::Wait{});
           })

@@ -45,7 +45,8 @@ static int64_t lengthOf(Value buffer) {
 
 /// Whether the first operands have these numbers of elements.
 static LogicalResult verifySizes(Operation *op, ArrayRef<int64_t> sizes) {
-  for (auto [i, buffer, size] : llvm::enumerate(op->getOperands(), sizes))
+  for (auto [i, buffer, size] :
+       llvm::enumerate(op->getOperands().take_front(sizes.size()), sizes))
     if (lengthOf(buffer) != size)
       return op->emitOpError() << "needs " << size << " elements in operand "
                                << i << ", not " << lengthOf(buffer);
@@ -66,8 +67,7 @@ LogicalResult GroupedGemmOp::verify() {
   int64_t runs = getRuns();
   return verifySizes(*this,
                      {runs * m * k, (getTransposeA() ? runs : batch) * k * n,
-                      (getTransposeA() ? batch : runs) * m * n,
-                             runs * batch});
+                      (getTransposeA() ? batch : runs) * m * n, runs * batch});
 }
 
 LogicalResult AttentionOp::verify() {
@@ -107,6 +107,14 @@ LogicalResult CollectiveOp::verify() {
     return emitOpError("needs #dist.axes");
   int64_t ranks = sizeOf(axes.getValue());
   int64_t source = lengthOf(getSource()), target = lengthOf(getTarget());
+  if (!getUsed().empty() || getRows()) {
+    auto rows = static_cast<int64_t>(getRows().value_or(0));
+    if (getKind() != "all_to_all" || getToken() || getUsed().size() != 2 ||
+        rows < 1 || source % (ranks * rows) != 0)
+      return emitOpError("has `used`, so it must be an all-to-all of whole "
+                         "rows, with two counts and no token");
+    return verifySizes(*this, {source, source, ranks, ranks});
+  }
   if (getKind() == "all_gather")
     return verifySizes(*this, {source, source * ranks});
   if (getKind() == "reduce_scatter")

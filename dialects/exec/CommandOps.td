@@ -121,18 +121,24 @@ def Exec_CollectiveOp : Exec_Op<"collective", [AllElementTypesMatch<["source", "
 
     With a `token`, it runs beside the commands that follow, until an `exec.wait`. Those
     in the `background` have a lane of their own, and do not hold up the others.
+
+    An all-to-all with `used` has chunks of so many `rows`, and moves only the first of
+    each: as many as its first counts say are sent, and its second received.
   }];
   let arguments = (ins StrAttr:$kind, UnitAttr:$max, Exec_Buffer:$source,
       Exec_Buffer:$target, AnyAttr:$axes, OptionalAttr<DenseI64ArrayAttr>:$stages,
       OptionalAttr<AnyAttr>:$to, OptionalAttr<I64Attr>:$root,
-      OptionalAttr<I64Attr>:$token, UnitAttr:$background);
+      OptionalAttr<I64Attr>:$token, UnitAttr:$background,
+      Variadic<MemRefRankOf<[I32], [1]>>:$used, OptionalAttr<I64Attr>:$rows);
   let builders = [OpBuilder<(ins "::llvm::StringRef":$kind, "bool":$max,
       "::mlir::Value":$source, "::mlir::Value":$target, "::mlir::Attribute":$axes,
       CArg<"::mlir::DenseI64ArrayAttr", "{}">:$stages),
-    [{ build($_builder, $_state, kind, max, source, target, axes, stages, {}, {}, {}); }]>];
+    [{ build($_builder, $_state, kind, max, source, target, axes, stages, {}, {}, {},
+               false, {}, {}); }]>];
   let assemblyFormat = [{
     $kind (`max` $max^)? $source `into` $target (`stages` $stages^)? `over` `(` $axes `)`
     (`to` `(` $to^ `)`)? (`root` $root^)? (`token` $token^)? (`background` $background^)?
+    (`used` `(` $used^ `:` type($used) `)` `of` $rows)?
     attr-dict `:` type($source) `,` type($target)
   }];
   let hasVerifier = 1;

@@ -103,4 +103,20 @@ def Graph_GroupedEinsumOp : Graph_Op<"grouped_einsum", [
   let hasVerifier = 1;
 }
 
+def Graph_ExchangeRowsOp : Graph_Op<"exchange_rows", [
+    Pure, AllElementTypesMatch<["input", "result"]>,
+    AllElementCountsMatch<["input", "result"]>]> {
+  let summary = "One device's all-to-all of sorted rows, which moves only those that are used";
+  let description = [{
+    It has a run of `rows` rows for each device on `axes`. `sent` and `received` say how
+    many of each run hold a token.
+  }];
+  let arguments = (ins Graph_FloatTensor:$input, Graph_IndexTensor:$sent,
+      Graph_IndexTensor:$received, AnyAttr:$axes, I64Attr:$rows);
+  let results = (outs Graph_FloatTensor:$result);
+  let assemblyFormat = [{
+    operands `over` `(` $axes `)` `of` $rows attr-dict `:` functional-type(operands, results)
+  }];
+}
+
 #endif // KERF_GRAPH_EXPERT_OPS_TD

@@ -169,6 +169,14 @@ private:
         })
         .Case<dist::AllReduceOp, dist::AllGatherOp, dist::ReduceScatterOp,
               dist::AllToAllOp>([&](auto op) { collective(op); })
+        .Case([&](ExchangeRowsOp op) {
+          auto exchange = builder.create<exec::CollectiveOp>(
+              location, "all_to_all", /*max=*/false, bufferOf(op.getInput()),
+              place(op), op.getAxes());
+          exchange.getUsedMutable().assign(
+              {bufferOf(op.getSent()), bufferOf(op.getReceived())});
+          exchange.setRowsAttr(op.getRowsAttr());
+        })
         .Case([&](dist::PermuteOp op) {
           builder
               .create<exec::CollectiveOp>(location, "permute", /*max=*/false,

@@ -66,6 +66,9 @@ public:
   }
 
   Kernel writeFusion() && {
+    for (const auto &[member, map] : fusion.members)
+      if (!guard && member->hasAttr(kGuardAttr))
+        guard = evaluate(member->getOpOperand(0), map).get();
     // Every load comes before any store, since a buffer may be updated in
     // place.
     SmallVector<Scalar> values;
@@ -169,6 +172,12 @@ private:
     return isPresent ? builder.getI64IntegerAttr(value) : nullptr;
   }
 
+  Value maskOf(const Displacement &at) {
+    if (!guard || !at.mask)
+      return guard ? guard : at.mask;
+    return (Scalar(builder, guard) & Scalar(builder, at.mask)).get();
+  }
+
   Scalar load(Value input, const Shape &shape, const LoopMap &map,
               const Displacement &at = {}) {
     Value buffer = argumentFor(input);
@@ -176,14 +185,14 @@ private:
             builder.create<exec::LoadOp>(
                 location, exec::getScalarType(buffer.getType()), buffer,
                 stridesOf(shape, map, at), attributeIf(at.offset, at.offset),
-                at.row, attributeIf(bool(at.row), at.rowStride), at.mask)};
+                at.row, attributeIf(bool(at.row), at.rowStride), maskOf(at))};
   }
 
   void store(Scalar value, Value buffer, const Shape &shape, const LoopMap &map,
              const Displacement &at = {}) {
     builder.create<exec::StoreOp>(
         location, value.get(), buffer, stridesOf(shape, map, at), nullptr,
-        at.row, attributeIf(bool(at.row), at.rowStride), at.mask);
+        at.row, attributeIf(bool(at.row), at.rowStride), maskOf(at));
   }
 
   Scalar index(int loop) {
@@ -336,6 +345,8 @@ private:
   OpBuilder builder;
   Kernel kernel;
   Block *body;
+  /// Null if every point counts.
+  Value guard;
   std::map<std::pair<void *, LoopMap>, Scalar> computed;
 };
 

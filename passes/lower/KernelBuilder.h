@@ -11,6 +11,10 @@
 
 namespace kerf {
 
+/// On a `graph.select`: where its condition is false, nothing needs its result
+/// or any other that is fused with it. The kernel then touches no memory there.
+inline constexpr llvm::StringLiteral kGuardAttr = "exec.guard";
+
 /// For each dimension of a tensor, the kernel's loop that runs along it.
 using LoopMap = llvm::SmallVector<int, 4>;
 

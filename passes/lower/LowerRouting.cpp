@@ -2,6 +2,7 @@
 #include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/Formula.h"
 #include "passes/Passes.h"
+#include "passes/lower/UsedRows.h"
 
 #include <cmath>
 
@@ -201,6 +202,9 @@ LogicalResult check(RouteOp op) {
 
 struct LowerRouting : impl::LowerRoutingBase<LowerRouting> {
   void runOnOperation() override {
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (Block &body : function)
+        skipUnusedRows(body);
     SymbolTable symbols(getOperation());
     SmallVector<Operation *> ops;
     getOperation().walk([&](Operation *op) {

@@ -40,7 +40,8 @@ private:
       builder.create<exec::CollectiveOp>(
           location, kind, /*max=*/false, source, target, axes,
           /*stages=*/nullptr, /*to=*/nullptr,
-          /*root=*/builder.getI64IntegerAttr(step), tokenOf(step));
+          /*root=*/builder.getI64IntegerAttr(step), tokenOf(step),
+          /*background=*/false, /*used=*/ValueRange(), /*rows=*/nullptr);
   }
 
   OpBuilder &builder;

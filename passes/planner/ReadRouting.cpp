@@ -53,6 +53,7 @@ private:
       decision.load = static_cast<double>(typeOf(places).getNumElements()) /
                       static_cast<double>(elementsOf(
                           typeOf(sorted).getShape().take_front(leading)));
+      loads[sorted] = decision.load;
       op.isAtHand.assign(op.operands.size(), false);
     } else {
       for (auto [operand, dims] :
@@ -60,13 +61,13 @@ private:
         if (size_t leading = leadingDims.lookup(operand)) {
           keepAtBank(decision, ArrayRef(dims).take_front(leading));
           leadingDims[source->getResult(0)] = leading;
+          loads[source->getResult(0)] = decision.load =
+              loads.lookup_or(operand, 1);
           break;
         }
     }
-    if (auto grouped = dyn_cast<GroupedEinsumOp>(source)) {
-      decision.load = grouped.getLoad().convertToDouble();
+    if (auto grouped = dyn_cast<GroupedEinsumOp>(source))
       bankWeights(grouped.getRhs());
-    }
   }
 
   /// The batch's factor is the one within a source, and `cp` never splits it.
@@ -128,6 +129,7 @@ private:
   DenseMap<Operation *, Decision *> decisions;
   /// Of sorted rows and their counts: the dimensions before any width.
   DenseMap<Value, size_t> leadingDims;
+  DenseMap<Value, double> loads;
 };
 
 } // namespace

@@ -64,7 +64,8 @@ private:
       return check(symbols.lookup<func::FuncOp>(call.getCallee()));
     if (!isa_and_nonnull<GraphDialect>(op.getDialect()) ||
         isa<ShareOp, MergeOp, AccumulateOp, PullbackOp, PullOp, UpdateOp,
-            RouteOp, DispatchOp, CombineOp, GroupedEinsumOp, KeyOp>(op))
+            RouteOp, DispatchOp, CombineOp, GroupedEinsumOp, ExchangeRowsOp,
+            KeyOp>(op))
       return op.emitOpError(
           "cannot be in a model, which is made of forward graph ops and calls");
     for (Value result : op.getResults())

@@ -134,6 +134,10 @@ private:
                         frame.offset, operands);
         })
         .Case([&](exec::CollectiveOp op) {
+          // Its counts are read before it starts.
+          for (size_t i = 2; i < operands.size(); ++i)
+            if (failed(lanes.compute(op, {operands[i], false})))
+              return failure();
           return lanes.start(op, operands[0], operands[1]);
         })
         .Case([&](exec::WaitOp op) { return lanes.wait(op); })

@@ -161,6 +161,15 @@ struct Copy {
   int64_t bytes = 0;
 };
 
+/// Makes an all-to-all ragged. Each chunk holds `rows` equal rows, of which
+/// only the first travel; the target's others are left alone.
+struct UsedRows {
+  /// i32, for each index in the group. One rank's `sent` is the other's
+  /// `received`.
+  Ref sent, received;
+  int64_t rows = 1;
+};
+
 /// Starts once all earlier commands have finished, and may then run beside
 /// later ones until a `Wait` for its token. In each of the two lanes,
 /// collectives and exchanges complete in the order in which they start.
@@ -193,6 +202,7 @@ struct Collective {
   int64_t root = 0;
   /// For a permute: the index that each index in the group sends to.
   std::vector<int64_t> targets;
+  std::optional<UsedRows> used = std::nullopt;
 };
 
 /// To or from the rank of `stage` that has this rank's other coordinates.

@@ -138,6 +138,12 @@ void describe(Copy &copy, auto &field) {
   field("bytes", copy.bytes);
 }
 
+void describe(UsedRows &used, auto &field) {
+  field("sent", used.sent);
+  field("received", used.received);
+  field("rows", used.rows);
+}
+
 void describe(Collective &collective, auto &field) {
   field("kind", collective.kind);
   field("reduction", collective.reduction);
@@ -149,6 +155,7 @@ void describe(Collective &collective, auto &field) {
   field("token", collective.token);
   field("root", collective.root, 0);
   field("targets", collective.targets, Empty{});
+  field("used", collective.used);
 }
 
 void describe(Message &message, auto &field) {

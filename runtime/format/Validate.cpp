@@ -458,6 +458,15 @@ private:
       require(!taken[target], "a permute has a target twice");
       taken[target] = true;
     }
+    if (op.used) {
+      const Group &group = manifest.groups[op.group];
+      require(op.kind == AllToAll && !group.background && !spansStages(group) &&
+                  op.used->rows > 0 && op.count % op.used->rows == 0,
+              "only a stage's all-to-all of whole rows, in the foreground, can "
+              "leave some out");
+      for (const Ref &counts : {op.used->sent, op.used->received})
+        use(counts, {ranks * elementBytes(DType::I32)});
+    }
     checkToken(op.token);
     needs.groups.insert(op.group);
   }

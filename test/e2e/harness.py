@@ -65,7 +65,12 @@ def run_as_planned(arguments):
     plan = json.loads(Path("plan.json").read_text())
     assert arena_bytes("model.kerf") <= plan["peak_bytes"] - plan["memory"]["reserved_bytes"]
     steps = steps_of(f"model.kerf {arguments}")
-    assert {step["sent_bytes"] for step in steps} == {plan["communication_bytes"]}
+    sent = {step["sent_bytes"] for step in steps}
+    # How many tokens travel to their experts depends on the routing.
+    if plan["layout"]["ep"] > 1:
+        assert max(sent) <= plan["communication_bytes"]
+    else:
+        assert sent == {plan["communication_bytes"]}
     return [step.get("loss") for step in steps]
 
 

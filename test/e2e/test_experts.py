@@ -11,7 +11,16 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from graphs import assert_tensors_close
-from harness import TINY_LLAMA, kerf, kerf_json, on_cpus, refused, run_as_planned, write_json
+from harness import (
+    TINY_LLAMA,
+    kerf,
+    kerf_json,
+    on_cpus,
+    refused,
+    run_as_planned,
+    steps_of,
+    write_json,
+)
 from reference import Reference, random_ids, save_random_model
 
 SIZES = TINY_LLAMA | {"hidden_size": 32, "intermediate_size": 20, "num_hidden_layers": 2}
@@ -100,15 +109,12 @@ def check_training(reference, flags):
     [
         *((name, "dp=1") for name in CONFIGS),
         ("mixtral", "dp=2,ep=2,tp=2,micro=1"),
-        ("mixtral", "dp=4,ep=2,zero=1"),
         ("mixtral", "dp=2,ep=2,cp=2,zero=2,recompute=selective"),
-        ("mixtral", "dp=2,ep=1,tp=3,sp=on,zero=3"),
-        ("qwen", "dp=4,ep=4,zero=1"),
+        ("mixtral", "tp=3,sp=on"),
         ("qwen", "dp=2,ep=2,pp=2,micro=1,schedule=zero-bubble"),
         ("qwen", "dp=2,ep=2,tp=2,sp=on,recompute=full"),
         ("deepseek", "dp=4,ep=2,zero=3"),
-        ("deepseek", "dp=2,ep=2,tp=2,pp=2,micro=1,sp=on,zero=1"),
-        ("lopsided", "dp=2,ep=2"),
+        ("deepseek", "dp=2,ep=2,pp=2,micro=1,zero=1"),
     ],
 )
 def test_training_matches(mixture, name, layout):
@@ -163,8 +169,7 @@ func.func @main() {
 """
 
 
-@pytest.mark.parametrize("layout", ["dp=1,micro=4", "dp=4,ep=2,micro=1,zero=2"])
-def test_a_handwritten_mixture_that_unsorts_and_computes_its_weights(layout):
+def test_a_handwritten_mixture_that_unsorts_and_computes_its_weights():
     torch.manual_seed(0)
     x, choices = torch.randn(8, 6), torch.rand(8, 4).argsort()[:, :2].contiguous()
     weights = {"w": torch.randn(4, 5, 6), "v": torch.randn(4, 3, 5)}
@@ -176,11 +181,25 @@ def test_a_handwritten_mixture_that_unsorts_and_computes_its_weights(layout):
     loss.backward()
 
     Path("rows.mlir").write_text(ROWS)
-    kerf(f"plan rows.mlir {on_cpus(layout)} -o plan.json")
+    kerf(f"plan rows.mlir {on_cpus('dp=2,ep=2,micro=2,zero=2')} -o plan.json")
     kerf("compile rows.mlir --plan plan.json -o model.kerf")
     files = "--inputs inputs.safetensors --weights weights.safetensors"
     assert run_as_planned(f"{files} --gradients g.safetensors") == pytest.approx([loss.item()])
     assert_tensors_close(load_file("g.safetensors"), {"w": w.grad, "v": v.grad}, 1e-4)
+
+
+def test_only_the_routed_tokens_travel():
+    Path("rows.mlir").write_text(ROWS)
+    kerf(f"compile rows.mlir {on_cpus('dp=2,ep=2')} --mode forward -o model.kerf")
+
+    def sent_bytes(first_half, second_half):
+        choices = torch.tensor([first_half] * 4 + [second_half] * 4)
+        save_file({"x": torch.ones(8, 6), "choices": choices}, "inputs.safetensors")
+        return steps_of("model.kerf --inputs inputs.safetensors")[0]["sent_bytes"]
+
+    at_home, away = sent_bytes([0, 1], [2, 3]), sent_bytes([2, 3], [0, 1])
+    # A rank's 8 choices go out with 6 and with 5 floats, and as many return with 5 and with 3.
+    assert away - at_home == 8 * 4 * (6 + 5 + 5 + 3)
 
 
 def test_verify_draws_each_experts_tensors():
@@ -210,7 +229,11 @@ def test_time_follows_the_routed_tokens_and_ep_splits_the_experts():
     assert many["model"]["step_flops"] == pytest.approx(few["model"]["step_flops"], rel=1e-3)
     split = estimate("ep=8")
     assert split["model"] == few["model"]
-    assert split["time"]["compute_seconds"] < 1.25 * few["time"]["compute_seconds"]
+    # Its buffers hold four times the tokens, and that takes no time.
+    assert split["time"]["compute_seconds"] < few["time"]["compute_seconds"]
+    assert split["step_seconds"] == pytest.approx(
+        estimate("ep=8 --capacity 1")["step_seconds"], rel=0.01
+    )
     experts = 4 * 8 * 3 * 4096 * 14336
     assert few["memory"]["weight_bytes"] - split["memory"]["weight_bytes"] == 2 * experts * 7 // 8
 

@@ -288,9 +288,18 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
       usesAxis(without(step.axes, layout.expertAxes()), kDataAxis);
   if (price.isImpossible)
     return price;
-  price += collectivePrice(step.kind, step.axes,
-                           bufferElements(step, tensor.shape, before) *
-                               tensor.elementBytes);
+  int64_t bytes =
+      bufferElements(step, tensor.shape, before) * tensor.elementBytes;
+  price += collectivePrice(step.kind, step.axes, bytes);
+  // Between sources and banks only the used rows travel, though all of them
+  // may.
+  if (step.kind == Kind::AllToAll && tensor.op >= 0 &&
+      tensor.shape.size() > 3 && step.axes == layout.expertAxes()) {
+    double load = program.decisions[program.ops[tensor.op].decision].load;
+    price.communicationSeconds =
+        collectivePrice(step.kind, step.axes, std::llround(load * real(bytes)))
+            .communicationSeconds;
+  }
   // A reshard's price cannot depend on its pass. Where only the backward pass
   // overlaps, each collective gets half of the discount, and `Chain` settles.
   double share = overlapsBothPasses(step)             ? 1

@@ -152,3 +152,11 @@ func.func @f(%b: memref<3xf32>, %c: memref<3xi32>) {
   exec.grouped_gemm [1, 1, 1, 1] %b, %b into %b counts %c load 1.0 : memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xi32>
   return
 }
+
+// -----
+
+func.func @f(%b: memref<6xf32>, %c: memref<2xi32>) {
+  // expected-error @+1 {{must be an all-to-all of whole rows}}
+  exec.collective "all_to_all" %b into %b over(#dist.axes<dp:2>) used(%c, %c : memref<2xi32>, memref<2xi32>) of 2 : memref<6xf32>, memref<6xf32>
+  return
+}
