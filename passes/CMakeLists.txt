@@ -42,7 +42,7 @@ kerf_library(KerfPlanner
   LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
 
 kerf_tablegen(KerfPassesGenerated Passes.td Passes.h.inc "-gen-pass-decls -name Kerf")
-kerf_library(KerfPasses MLIR
+kerf_library(KerfPasses DIALECTS
   Pipelines.cpp
   autodiff/AddOptimizer.cpp
   autodiff/Differentiate.cpp

@@ -1,2 +1,2 @@
-kerf_library(KerfEmit MLIR Commands.cpp Emit.cpp Tensors.cpp
+kerf_library(KerfEmit DIALECTS Commands.cpp Emit.cpp Tensors.cpp
   LINK KerfCodegen KerfDistDialect KerfExecDialect KerfFormat KerfGraphDialect)

@@ -10,7 +10,7 @@ function(kerf_embed target path)
   target_include_directories(${target} SYSTEM PRIVATE ${folder})
 endfunction()
 
-kerf_library(KerfPlannerInputs
+kerf_library(KerfPlannerInputs UNOPTIMISED
   ${CMAKE_CURRENT_LIST_DIR}/Layout.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Cluster.cpp
   ${CMAKE_CURRENT_LIST_DIR}/cost/Device.cpp
@@ -25,5 +25,3 @@ kerf_library(KerfPlannerInputs
 kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Devices.json)
 kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Presets.json)
 kerf_embed(KerfPlannerInputs ${CMAKE_CURRENT_LIST_DIR}/cost/Frameworks.json)
-# Optimising the JSON library would take far longer than it ever runs.
-target_compile_options(KerfPlannerInputs PRIVATE -O0)

@@ -7,7 +7,7 @@ kerf_library(KerfCodegenTesting
 
 add_executable(kerf-codegen-tests CodegenTest.cpp)
 target_link_libraries(kerf-codegen-tests PRIVATE KerfCodegenTesting GTest::gtest_main)
-target_precompile_headers(kerf-codegen-tests REUSE_FROM KerfPrecompiled)
+target_precompile_headers(kerf-codegen-tests REUSE_FROM KerfPrecompiledMLIR)
 target_compile_definitions(kerf-codegen-tests PRIVATE
   KERF_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus.mlir" KERF_PTXAS="${KERF_PTXAS}")
 add_test(NAME codegen COMMAND kerf-codegen-tests)
