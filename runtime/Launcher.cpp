@@ -113,6 +113,10 @@ public:
         throughMpirun(target == format::Target::Cpu && count > 1) {
     Environment environment = {{lifeline::kVariable, listener.name()},
                                {"OMPI_COMM_WORLD_RANK", std::nullopt}};
+    // MPI's library brings in UCX, which spins for 0.3 s as it loads in order
+    // to hook mmap. These ranks never use it.
+    if (target == format::Target::Cpu)
+      environment["UCX_MEM_EVENTS"] = "no";
     if (throughMpirun) {
       std::vector<std::string> arguments = mpirunArguments(count);
       arguments.insert(arguments.end(), command.begin(), command.end());
