@@ -259,11 +259,14 @@ int verifyCommand(const Flags &flags) {
   if (verdict.isEqual())
     return 0;
   const Difference &worst = verdict.differences.front();
-  throw Failure(
-      std::isfinite(worst.relativeError)
-          ? "the cut model differs from the whole model: " + worst.name +
-                " has a relative error of " + show(worst.relativeError)
-          : worst.name + " is not finite in one of the runs, or in both");
+  if (!std::isfinite(worst.relativeError))
+    throw Failure(worst.name + " is not finite in one of the runs, or in both");
+  throw Failure("the cut model differs from the whole model: " + worst.name +
+                " has a relative error of " + show(worst.relativeError) +
+                (venue.workload.dtype == "f32"
+                     ? ""
+                     : "; bf16's rounding can do that to a ReLU or a maximum, "
+                       "and --dtype f32 checks the cut alone"));
 }
 
 } // namespace kerf::driver
