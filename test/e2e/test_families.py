@@ -12,7 +12,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from graphs import assert_matches
+from graphs import assert_matches, assert_tensors_close
 from harness import kerf, kerf_json, losses_of, on_cpus, refused, run_as_planned, write_json
 from reference import load, random_ids, save_random_model
 from tiny_models import FAMILIES, MODELS, VARIANTS
@@ -68,9 +68,22 @@ def check_step(folder, layout, padded=False):
         assert torch.equal(saved[name], tensor), name
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_one_device_matches(folder_of, name):
     check_step(folder_of(name), "dp=1")
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_same_logits(folder_of, name):
+    folder = folder_of(name)
+    model = load(folder)
+    model.set_attn_implementation("eager")
+    with torch.no_grad():
+        logits = model(**make_inputs()).logits
+    plan = kerf_json(f"compile {folder} {FLAGS} --cluster cpu:1 --mode forward -o model.kerf")
+    assert plan["model"]["parameters"] == model.num_parameters()
+    kerf(f"run model.kerf --weights {folder} --inputs inputs.safetensors --outputs outputs")
+    assert_tensors_close(load_file("outputs"), {"logits": logits}, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +172,8 @@ def test_a_quantised_checkpoint_plans_but_does_not_load(folder_of):
     shutil.copytree(folder_of("qwen3"), "model")
     config = json.loads(Path("model/config.json").read_text())
     write_json("model/config.json", config | {"quantization_config": {"quant_method": "gptq"}})
-    assert "is quantised" in kerf(f"compile model {FLAGS} --cluster cpu:1 -o model.kerf").stderr
+    flags = f"{FLAGS} --cluster cpu:1 --mode forward"
+    assert "is quantised" in kerf(f"compile model {flags} -o model.kerf").stderr
     make_inputs()
     run = "model.kerf --inputs inputs.safetensors"
     refused(f"run {run} --weights model", "config.json", "quantised")

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from graphs import assert_matches, assert_tensors_close
-from harness import kerf, on_cpus, run_as_planned
+from harness import kerf_json, on_cpus, run_as_planned, write_json
 
 TOLERANCE = 1e-4
 
@@ -27,9 +27,9 @@ def disturbed(module):
 def _prepare(folder, inputs, layout, flags, rows):
     save_file({name: x.clone() for name, x in inputs.items()}, "inputs.safetensors")
     rows = rows or len(next(iter(inputs.values())))
-    kerf(f"plan {folder} --batch {rows} {on_cpus(layout)} {flags} --top 1 -o plan.json")
-    kerf(f"compile {folder} --plan plan.json -o model.kerf")
-    return f"--weights {folder} --inputs inputs.safetensors"
+    flags = f"--batch {rows} {on_cpus(layout)} {flags} --optimizer sgd --top 1"
+    write_json("plan.json", kerf_json(f"compile {folder} {flags} -o model.kerf"))
+    return f"--weights {folder} --inputs inputs.safetensors --threads 1"
 
 
 def check_step(module, inputs, folder, *layouts, flags="", rows=None):

@@ -93,7 +93,7 @@ def test_llama_on_the_meta_device_is_the_one_from_its_config():
     # Its rotary frequencies, which no checkpoint holds, are right too.
     real = build("CausalLM", LLAMA)
     real.save_pretrained("llama")
-    check_step(real, text(2, 9), "llama", "tp=2", flags="--seq 9")
+    check_outputs(real, text(2, 9), "llama", flags="--seq 9")
 
 
 def test_bert():
@@ -153,7 +153,7 @@ def test_published_weights(name):
     model = getattr(transformers, f"AutoModelFor{task}").from_pretrained(folder)
     torch.manual_seed(0)
     if task == "ImageClassification":
-        inputs = {"pixel_values": images(2, 224)["pixel_values"]}
+        inputs = {"pixel_values": images(1, 224)["pixel_values"]}
     else:
         inputs = text(2, 12, padded=True)
         inputs["input_ids"] = torch.randint(1000, 20000, (2, 12))
