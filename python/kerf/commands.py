@@ -1,12 +1,13 @@
 """The `kerf` commands as functions. A keyword is the flag of that name: see docs/commands.md."""
 
 import json
+import numbers
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import starmap
 from pathlib import Path
@@ -16,8 +17,8 @@ from kerf.errors import DoesNotFitError, FailedError, InputError
 from kerf.results import Cluster, Executable, Plan, Step, Verification
 
 type File = str | os.PathLike[str]
-# A safetensors file, or PyTorch's tensors by name.
-type Inputs = File | Mapping[str, Any]
+# A safetensors file, or tensors by name.
+type Tensors = File | Mapping[str, Any]
 
 
 class Request(TypedDict, total=False):
@@ -34,15 +35,15 @@ class Request(TypedDict, total=False):
     dropout: Literal["off", "config"]
     padded: bool
     capacity: float
-    layout: str | Mapping[str, int | str]
+    layout: str | Mapping[str, int | str | Sequence[int]]
     framework: File
     top: int
     time_limit: str
 
 
 class RunOptions(TypedDict, total=False):
-    weights: File
-    inputs: Inputs
+    weights: Tensors
+    inputs: Tensors
     steps: int
     save: File
     outputs: File
@@ -110,8 +111,8 @@ def run(
 def verify(
     model: File,
     *,
-    weights: File | None = None,
-    inputs: Inputs | None = None,
+    weights: Tensors | None = None,
+    inputs: Tensors | None = None,
     seed: int | None = None,
     **request: Unpack[Request],
 ) -> Verification:
@@ -140,14 +141,20 @@ def _call(
     command: str, subject: File | None, flags: Mapping[str, Any], on_line: Callable[[str], object]
 ) -> tuple[int, str]:
     """Gives the exit status, and the error if there was one. Notes go to standard error."""
+    if not isinstance(subject, str | os.PathLike | None):
+        raise InputError(
+            f"kerf.{command} takes a path, not a {type(subject).__name__}; "
+            "kerf.export writes a module's folder, and kerf.compile an executable"
+        )
     program = shutil.which("kerf")
     if program is None:
         raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
     with ExitStack() as stack:
-        if isinstance(inputs := flags.get("inputs"), Mapping):
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            flags = {**flags, "inputs": _save(inputs, scratch / "inputs")}
-        given = (item for item in flags.items() if item[1] is not None and item[1] is not False)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for name in ("inputs", "weights"):
+            if isinstance(tensors := flags.get(name), Mapping):
+                flags = {**flags, name: _save(tensors, scratch / name)}
+        given = (item for item in flags.items() if _is_given(item[1]))
         words = [program, command, "--json", *starmap(_flag, given)]
         words += [] if subject is None else ["--", os.fspath(subject)]
         errors = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
@@ -164,23 +171,44 @@ def _call(
         notes, _, error = f"\n{errors.read()}".partition("\nerror: ")
     if notes.strip():
         print(notes.strip(), file=sys.stderr)
-    message = error.strip() or f"kerf {command} ended with status {status}"
+    message = (
+        error.strip().replace(f"{scratch}/", "") or f"kerf {command} ended with status {status}"
+    )
     if status == 2:
         raise InputError(message)
     return status, message
 
 
-def _save(tensors: Mapping[str, Any], path: Path) -> Path:
+def _save(values: Mapping[str, Any], path: Path) -> Path:
+    """The tensors and arrays among `values`. An example's other arguments were fixed by export."""
+    import torch
     from safetensors.torch import save_file
 
-    save_file({name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}, path)
+    tensors = {
+        name: torch.as_tensor(x).detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, x in values.items()
+        if hasattr(x, "shape")
+    }
+    save_file(tensors, path)
     return path
+
+
+def _is_given(value: Any) -> bool:
+    return bool(value) if isinstance(value, bool | Mapping | None) else True
 
 
 def _flag(name: str, value: Any) -> str:
     flag = "--" + name.replace("_", "-")
-    if isinstance(value, Mapping):
-        value = ",".join(f"{key}={pin}" for key, pin in value.items())
     if value is True:
         return flag
+    if isinstance(value, Mapping):
+        value = ",".join(f"{key}={_pin(pin)}" for key, pin in value.items())
+    if not isinstance(value, str | os.PathLike | numbers.Real):
+        raise InputError(f"{name} cannot be a {type(value).__name__}")
     return f"{flag}={os.fspath(value) if isinstance(value, os.PathLike) else value}"
+
+
+def _pin(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

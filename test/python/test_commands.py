@@ -22,8 +22,10 @@ def test_importing_it_does_not_import_torch():
 
 
 def test_a_plan_is_what_the_command_prints():
-    plan = kerf.plan(MLP, cluster="cpu:2", batch=8, layout={"tp": 2, "zero": 0}, output="plan.json")
-    assert plan.json == kerf_json(f"plan {MLP} --cluster cpu:2 --batch 8 --layout tp=2,zero=0")
+    pins = {"tp": 2, "zero": 0, "sp": False}
+    plan = kerf.plan(MLP, cluster="cpu:2", batch=8, layout=pins, output="plan.json")
+    flags = "--cluster cpu:2 --batch 8 --layout tp=2,zero=0,sp=off"
+    assert plan.json == kerf_json(f"plan {MLP} {flags}")
     assert plan.json == json.loads(Path("plan.json").read_text())
     assert plan.parameter_count == 2 * 256 * 1024 + 1024 + 256
     assert plan.parameters["w1"].local_shape == (256, 512)
@@ -60,6 +62,10 @@ def test_a_calibrated_cluster_serves_a_plan():
 def test_errors_have_types(monkeypatch):
     with pytest.raises(kerf.InputError, match=r"^'--help' is not a file"):
         kerf.plan("--help", cluster="cpu:1")
+    with pytest.raises(kerf.InputError, match="takes a path, not a dict"):
+        kerf.plan({}, cluster="cpu:1")
+    with pytest.raises(kerf.InputError, match="batch cannot be a list"):
+        kerf.plan(MLP, cluster="cpu:1", batch=[4])
     with pytest.raises(kerf.DoesNotFitError) as caught:
         kerf.plan(MLP, cluster="cpu:1", memory="1MiB")
     assert caught.value.plan.peak_bytes > 2**20

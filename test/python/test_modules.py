@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import kerf
 
@@ -176,24 +177,23 @@ def test_features_are_no_sequence_and_unused_parameters_stay():
     assert load_file("saved/model.safetensors").keys() == module.state_dict().keys()
 
 
-def test_a_buffer_that_is_given_a_new_value_and_a_size_that_is_tested():
+def test_a_buffer_that_is_given_a_new_value():
     def body(self, x, y):
         hidden = self.layer(x)
         self.average = 0.5 * self.average + hidden.detach().mean(0)
-        return (hidden - self.average).square().mean() * (2 if len(x) == 7 else 1)
+        return (hidden - self.average).square().mean()
 
     module = Function(body, layer=nn.Linear(2, 3))
     module.register_buffer("average", torch.ones(3))
     kerf.export(module, {"x": torch.randn(2, 2)}, "model")
     assert module.average.tolist() == [1, 1, 1]
     check_step(module, {"x": torch.randn(6, 2)}, "model", "dp=2")
-    refused("plan model --cluster cpu:1 --batch 7", "--batch cannot be 7")
 
 
 def test_a_batch_that_the_model_fixes_stays_fixed():
     module = Function(lambda self, x, y: self.layer(x).view(1, 3).sum(), layer=nn.Linear(2, 3))
     kerf.export(module, {"x": torch.randn(1, 2)}, "model")
-    check_step(module, {"x": torch.randn(1, 2)}, "model", "tp=2")
+    check_step(module, {"x": torch.randn(1, 2)}, "model", "dp=1")
     refused("plan model --cluster cpu:1 --batch 2", "--batch cannot be 2", "only for 1;")
 
 
@@ -243,13 +243,83 @@ def test_all_unsupported_ops_are_in_one_error():
     assert not Path("m").exists()
 
 
-def test_a_custom_backward_is_not_dropped_in_silence():
+def test_code_that_goes_around_autograd():
+    def body(self, x, y):
+        hidden = checkpoint(self.second, self.first(x), use_reentrant=True)
+        # Neither write is in the history, so the gradient passes straight through.
+        hidden = hidden + 1
+        hidden.data.mul_(3)
+        with torch.no_grad():
+            hidden[:, 1:].clamp_(-1, 1)
+        self.seen.data = self.seen + hidden.data.mean(0)
+        return {"loss": (hidden * hidden.data).sin().mean()}
+
+    first = nn.utils.parametrizations.spectral_norm(nn.Linear(2, 4))
+    module = Function(body, first=first, second=nn.Linear(4, 3), seen=nn.Buffer(torch.ones(3)))
+    kerf.export(module, {"x": torch.randn(4, 2)}, "model")
+    check_step(module, {"x": torch.randn(4, 2)}, "model", "dp=1")
+
+
+def test_the_loss_of_a_tuple_is_the_scalar_that_has_a_gradient():
+    module = Function(lambda self, x, y: (x.mean(), self.layer(x).sum()), layer=nn.Linear(2, 1))
+    kerf.export(module, {"x": torch.ones(2, 2)}, "model")
+    assert re.findall(r'graph.output "(.*?)"', text_of("model")) == ["output.0"]
+
+
+def test_what_the_model_loses_is_not_lost_in_silence():
     class Straight(torch.autograd.Function):
         forward = staticmethod(lambda context, x: x.sign())
         backward = staticmethod(lambda context, gradient: gradient)
 
-    with pytest.warns(kerf.ExportWarning, match="forward of Straight"):
-        kerf.export(Function(lambda self, x, y: Straight.apply(x)), {"x": torch.ones(2)}, "model")
+    def body(self, x, y):
+        hidden = self.first(x)
+        hidden.register_hook(torch.neg)
+        return Straight.apply(self.second(hidden))
+
+    module = Function(body, first=nn.Linear(2, 3), second=nn.Linear(3, 2))
+    module.second.weight = nn.Parameter(module.first.weight.T)
+    module.second.register_full_backward_hook(lambda *_: None)
+    with pytest.warns(kerf.ExportWarning) as caught:
+        kerf.export(module, {"x": torch.ones(2, 2)}, "model")
+    assert [str(warning.message).partition(": ")[2] for warning in caught] == [
+        "Straight, a hook on a tensor, a hook on second",
+        "first.weight, second.weight",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows", "allowed"),
+    [
+        (lambda rows: rows % 8, 10, "9, 15"),
+        (lambda rows: rows == 7, 2, "1, 6"),
+        (lambda rows: rows > 1, 3, f"2, {2**31 - 1}"),
+        (lambda rows: rows > 1, 1, "1, 1"),
+    ],
+)
+def test_a_model_holds_for_the_batches_that_take_its_branch(condition, rows, allowed):
+    module = Function(lambda self, x, y: x if condition(x.shape[0]) else -x)
+    kerf.export(module, {"x": torch.ones(rows, 2)}, "model")
+    assert f"graph.batch_range = array<i64: {allowed}>" in text_of("model")
+
+
+def test_a_finite_bias_hides_nothing_in_a_row_that_is_all_padding():
+    def body(self, x, y):
+        return F.scaled_dot_product_attention(x, x, x, torch.where(y, -1e30, 0.0)[:, None])
+
+    inputs = {"x": torch.randn(2, 3, 4), "y": torch.tensor([[1, 1, 1], [0, 0, 1]]).bool()}
+    kerf.export(Function(body), inputs, "model")
+    check_outputs(Function(body), inputs, "model")
+
+
+def test_a_run_takes_the_example_and_a_state_dict_as_they_are():
+    module = Function(lambda self, x, y: self.layer(x).sum() * y, layer=nn.Linear(2, 3))
+    example = {"x": torch.randn(2, 4).T, "y": 2}
+    kerf.export(module, example, "model")
+    executable = kerf.compile("model", "model.kerf", cluster="cpu:1")
+    (step,) = kerf.run(executable, weights=disturbed(module).state_dict(), inputs=example)
+    assert step.loss == pytest.approx(module(**example).item(), rel=1e-5)
+    with pytest.raises(kerf.InputError, match=r"^inputs: 'z' is not an input"):
+        kerf.run(executable, inputs=example | {"z": example["x"].numpy()})
 
 
 @pytest.mark.parametrize(
@@ -260,6 +330,9 @@ def test_a_custom_backward_is_not_dropped_in_silence():
         (None, {"x": [torch.ones(2)]}, {}, "'x' holds tensors"),
         (None, {"x": torch.ones(2)}, {"batch": {"z": 0}}, "batch names 'z'"),
         (None, {"x": torch.ones(2)}, {"sequence": {"x": 1}}, "which has rank 1"),
+        (None, {"x": torch.ones(2)}, {"batch": 1}, "batch must be a dict"),
+        (lambda self, x, y: x * 2654435761, {"x": torch.arange(2)}, {}, "have 32 bits"),
+        (lambda self, x, y: x @ x[0, :2], {"x": torch.ones(2, 3)}, {}, "cannot trace Function"),
         (lambda self, x, y: None, {"x": torch.ones(2)}, {}, "no tensor"),
         (lambda self, x, y: {"loss": x}, {"x": torch.ones(2)}, {}, "must be a scalar"),
         (
@@ -270,6 +343,7 @@ def test_a_custom_backward_is_not_dropped_in_silence():
         ),
     ],
 )
-def test_bad_requests(body, inputs, options, message):
+def test_bad_requests(body, inputs, options, message, capfd):
     with pytest.raises(kerf.ExportError, match=message):
         kerf.export(Function(body), inputs, "model", **options)
+    assert capfd.readouterr() == ("", "")

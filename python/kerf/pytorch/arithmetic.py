@@ -10,7 +10,7 @@ import torch
 
 from kerf.pytorch.alignment import Alignment, Label
 from kerf.pytorch.evaluation import ELEMENTWISE, evaluate
-from kerf.pytorch.graph import Element, Graph, Node, Source
+from kerf.pytorch.graph import Element, Graph, Node, NotExpressibleError, Source
 from kerf.pytorch.sizes import NeedsFixedSizeError, Size, is_fixed, plain, product
 from kerf.pytorch.view import View
 
@@ -19,6 +19,7 @@ type Operand = Any
 
 FLOAT_MAX = float(torch.finfo(torch.float32).max)
 INT_MAX = 2**31 - 1
+TOO_WIDE = "Kerf's integers have 32 bits"
 
 
 def number(graph: Graph, value: Operand, element: Element | None = None) -> View:
@@ -119,7 +120,12 @@ def convert(x: View, element: Element) -> View:
 
 def arithmetic(op: str, *operands: Operand, least: Element = "i32") -> View:
     element = _widest(operands, least)
-    return elementwise(op, _views(operands, element), element)
+    views = _views(operands, element)
+    # A larger integer was clamped, which keeps its order but not its sums and products.
+    is_clamped = element == "i32" and any(abs(x.node.number or 0) >= INT_MAX for x in views)
+    if is_clamped and op not in ("max", "min"):
+        raise NotExpressibleError(TOO_WIDE)
+    return elementwise(op, views, element)
 
 
 function = partial(arithmetic, least="f32")
@@ -159,6 +165,13 @@ def floor_divide(a: Operand, b: Operand) -> View:
 
 def detach(x: View) -> View:
     return elementwise("detach", [x], "f32") if Source.TRAINED_WEIGHT in x.node.source else x
+
+
+def straight_through(x: View, value: View) -> View:
+    """`value`, whose gradient goes to `x`."""
+    if Source.TRAINED_WEIGHT not in x.node.source:
+        return detach(value)
+    return add(detach(value), sub(x, detach(x)))
 
 
 def reduce(kind: str, x: View, dims: Collection[int]) -> View:

@@ -32,15 +32,16 @@ def written_arguments(op: Any, arguments: Sequence[Any]) -> list[Any]:
 
 @cache
 def functional_form(op: Any) -> Any:
-    """`relu` for `relu_`, and `op` itself if it changes no argument."""
-    schema = getattr(op, "_schema", None)
-    if schema is None or not schema.arguments or not schema.arguments[0].is_write:
+    """`relu` for `relu_` and `div` for `div.out`; `op` itself unless it changes one argument."""
+    declared = op._schema.arguments if hasattr(op, "_schema") else []
+    written = [argument for argument in declared if argument.is_write]
+    if len(written) != 1 or not (written[0].is_out or written[0].name == declared[0].name):
         return op
-    name = schema.name.removeprefix("aten::")
+    name = op._schema.name.removeprefix("aten::")
     name = name.replace("__i", "__") if name.startswith("__") else name.removesuffix("_")
     packet = getattr(torch.ops.aten, name, None)
     overloads = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
-    types = [str(argument.type) for argument in schema.arguments]
+    types = [str(argument.type) for argument in declared if not argument.is_out]
     return next(
         (other for other in overloads if [str(a.type) for a in other._schema.arguments] == types),
         op,

@@ -29,11 +29,15 @@ def export_module(
     if folder.exists() and not folder.is_dir():
         raise ExportError(f"{folder}: is a file, where the export needs a folder")
     model = _build(module, examples, batch, sequence)
-    if model.unknown:
-        names = ", ".join(model.unknown)
-        message = f"constants on the meta device have no values, so these are inputs: {names}"
+    for message in model.warnings:
         warnings.warn(message, ExportWarning, stacklevel=3)
+    try:
+        _write(model, folder)
+    except OSError as error:
+        raise ExportError(f"cannot write {folder}: {error.strerror}") from error
 
+
+def _write(model: Model, folder: Path) -> None:
     text = write_module(model.roots, model.graph.written)
     folder.mkdir(parents=True, exist_ok=True)
     if not any(tensor.is_meta for tensor in model.tensors.values()):
@@ -54,7 +58,8 @@ def _build(
         except ExportError:
             pass
         else:
-            if (model := translate(module, traced)).follows(BATCH):
+            model = translate(module, traced)
+            if model.holds_for(BATCH, 1) and model.holds_for(BATCH, 3):
                 return model
     return translate(module, trace(module, inputs, options))
 

@@ -8,7 +8,7 @@ import torch
 from kerf.pytorch import arithmetic as f
 from kerf.pytorch.alignment import Alignment
 from kerf.pytorch.evaluation import ELEMENTWISE, UnknownValueError, evaluate
-from kerf.pytorch.graph import Element, Graph, Node
+from kerf.pytorch.graph import Element, Graph, Node, NotExpressibleError
 from kerf.pytorch.sizes import Binding, Size, bind, is_fixed, quotient
 from kerf.pytorch.view import Axis, View, broadcast_dimension
 
@@ -40,7 +40,9 @@ def _compact_constant(graph: Graph, values: torch.Tensor) -> View:
         values = values.double().clamp(-f.FLOAT_MAX, f.FLOAT_MAX).where(values.isfinite(), values)
         stored = values.float()
     else:
-        stored = values.long().clamp(-f.INT_MAX - 1, f.INT_MAX).int()
+        stored = values.int()
+        if not torch.equal(stored.long(), values.long()):
+            raise NotExpressibleError(f.TOO_WIDE)
     data = stored.contiguous().numpy().tobytes()
     node = graph.add("constant", [], values.shape, element_of(stored.dtype), data=data)
     return f.convert(View.of(node), element)

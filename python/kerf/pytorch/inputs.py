@@ -78,6 +78,10 @@ def _choose(
     what: str, tensors: Mapping[str, torch.Tensor], told: Dimensions, guesses: Mapping[str, int]
 ) -> dict[str, int]:
     """The dimensions that the user named, and the guesses that have the same size."""
+    if not isinstance(told, Mapping):
+        raise ExportError(
+            f"{what} must be a dict that gives inputs' dimensions, such as {{'x': 1}}, not {told!r}"
+        )
     chosen = {}
     for name, dim in told.items():
         if name not in tensors:

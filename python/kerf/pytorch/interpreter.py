@@ -151,8 +151,10 @@ class Interpreter:
         functional = functional_form(op)
         arguments = positional(op, args, kwargs)
         if functional is not op and torch.Tag.inplace_view not in op.tags:
-            self._write(args[0], self._compute(functional, arguments, examples)[0])
-            return args[0]
+            (target,) = written_arguments(op, arguments)
+            operands = arguments[: len(functional._schema.arguments)]
+            self._write(target, self._compute(functional, operands, examples)[0])
+            return target
         values = self._compute(functional, arguments, examples)
         slots = [Slot(*pair) for pair in zip(_tensors(examples), values, strict=True)]
         for index, slot in enumerate(slots):
@@ -167,7 +169,7 @@ class Interpreter:
 
     def _write(self, slot: Slot, value: Value) -> None:
         if not slot.alias:
-            slot.value = value
+            slot.value = value if self._with_gradients else _unseen_by_autograd(slot.value, value)
             return
         op, (base, *rest) = slot.alias.op, slot.alias.arguments
         name, part = name_of(op), Slot(slot.example, value)
@@ -180,7 +182,9 @@ class Interpreter:
             arguments = [part, [order.index(dim) for dim in range(len(order))]]
         elif name in ("t", "transpose.int"):
             arguments = [part, *rest]
-        elif name in ("detach", "dropout", *SAME_ELEMENTS.split()):
+        elif name == "detach":
+            return self._write(base, _unseen_by_autograd(self.read(base), value))
+        elif name in ("dropout", *SAME_ELEMENTS.split()):
             op, arguments = aten.reshape.default, [part, list(base.example.shape)]
         else:
             return self._write(base, self._missing(op, "its result is written to in place"))
@@ -293,6 +297,13 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
     if isinstance(tree, torch.Tensor):
         return [tree]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _unseen_by_autograd(old: Value, new: Value) -> Value:
+    """A write under `no_grad`, or to `x.detach()`, changes the values but not their history."""
+    if not isinstance(old, View) or isinstance(new, Missing):
+        return new
+    return f.straight_through(old, new if isinstance(new, View) else constant(old.graph, new))
 
 
 def _share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -102,8 +102,8 @@ class _Prover:
             visible = bounds(flag, first, last)
         except UnknownValueError:
             return False
-        # Flags can hide all of a causal query's keys, and a finite bias would then hide none.
-        most = -math.inf if self.flags and pattern.causal else HIDING_BIAS
+        # Flags can hide all of a query's keys, and a finite bias would then hide none.
+        most = -math.inf if self.flags else HIDING_BIAS
         most = 0 if self.mask.element == "i1" else most
         return bool(self._is_visible(visible).all()) and all(
             bool((interval.high <= most).all()) for interval in hidden

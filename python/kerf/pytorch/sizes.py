@@ -86,6 +86,15 @@ class Range:
         most = _farthest(known, max(known, self.most or LARGEST), holds)
         return Range(self.least if least <= 2 else least, most)
 
+    def unbroken(self, known: int, reach: int, holds: Callable[[int], bool]) -> "Range":
+        """Stops before the nearest size on either side, within `reach`, for which `holds` fails."""
+        below = range(known - 1, max(known - reach, self.least - 1), -1)
+        above = range(known + 1, min(known + reach, (self.most or LARGEST) + 1))
+        return Range(
+            next((size + 1 for size in below if not holds(size)), self.least),
+            next((size - 1 for size in above if not holds(size)), self.most),
+        )
+
 
 def _farthest(good: int, goal: int, holds: Callable[[int], bool]) -> int:
     if good == goal:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -55,6 +56,16 @@ def find_stored(module: torch.nn.Module) -> dict[str, Stored]:
         by_name[name] = by_place.setdefault(place, stored)
         by_name[name].names.append(name)
     return by_name
+
+
+def find_untied(stored: Iterable[Stored]) -> list[str]:
+    """Trained parameters that start at one place but are not one, as with `Parameter(w.T)`."""
+    by_start: dict[object, list[str]] = {}
+    for each in stored:
+        if each.kind == "trained" and (x := each.tensor).numel():
+            start = x.untyped_storage()._cdata, x.storage_offset()
+            by_start.setdefault(start, []).append(each.name)
+    return [name for names in by_start.values() if len(names) > 1 for name in names]
 
 
 def initial_values(module: torch.nn.Module, name: str) -> torch.Tensor | None:

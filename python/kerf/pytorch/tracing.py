@@ -2,25 +2,26 @@
 
 import inspect
 import io
+import logging
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from kerf.errors import ExportError, ExportWarning
+from kerf.errors import ExportError
 from kerf.pytorch.inputs import Input
+from kerf.pytorch.outputs import name_results
 from kerf.pytorch.sizes import BATCH, SEQUENCE
+from kerf.pytorch.watching import Unseen, watched
 
 # The traced module holds the user's under this name.
 PREFIX = "module."
-LOSS = "loss"
 
 
 @dataclass(frozen=True)
@@ -29,30 +30,15 @@ class Trace:
     inputs: list[Input]
     # The name of each result of the program.
     results: list[str]
+    unseen: Unseen
 
 
 class _Wrapper(torch.nn.Module):  # type: ignore[misc]
     """Takes tensors and gives tensors, whatever types the module uses."""
 
-    def __init__(self, module: torch.nn.Module, names: list[str], options: dict[str, Any]) -> None:
+    def __init__(self, module: torch.nn.Module, call: Callable[..., Any]) -> None:
         super().__init__()
-        self.module = module
-        # A closure, since torch.export undoes a forward's changes to attributes.
-        results: list[str] = []
-        self.results: Callable[[], list[str]] = lambda: results
-
-        def call(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-            buffers = dict(module.named_buffers())
-            named = _name_results(module(**dict(zip(names, tensors, strict=True)), **options))
-            results[:] = named
-            # torch.export would forget `self.buffer = value`, but keeps a write in place.
-            for name, old in buffers.items():
-                new = module.get_buffer(name)
-                if new is not old and new is not None and new.shape == old.shape:
-                    old.copy_(new.detach())
-            return tuple(named.values())
-
-        self.call = call
+        self.module, self.call = module, call
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         return self.call(tensors)
@@ -63,11 +49,10 @@ def trace(module: torch.nn.Module, inputs: list[Input], options: Mapping[str, An
     # A cache of keys serves generation, and would only add results.
     if "use_cache" in inspect.signature(module.forward).parameters:
         options.setdefault("use_cache", False)
-    wrapper = _Wrapper(module, [each.name for each in inputs], options)
     # Some code cannot take a symbol for a size, as when it is the key of a dict.
     for symbolic in ((BATCH, SEQUENCE), (BATCH,), ()):
         try:
-            return Trace(_export(wrapper, inputs, symbolic), inputs, wrapper.results())
+            return _export(module, inputs, options, symbolic)
         except ExportError:
             raise
         except GuardOnDataDependentSymNode as error:
@@ -85,102 +70,53 @@ def trace(module: torch.nn.Module, inputs: list[Input], options: Mapping[str, An
     ) from failure
 
 
-def _export(wrapper: _Wrapper, inputs: list[Input], symbolic: Collection[Any]) -> Any:
+def _export(
+    module: torch.nn.Module,
+    inputs: list[Input],
+    options: Mapping[str, Any],
+    symbolic: Collection[Any],
+) -> Trace:
+    results: list[str] = []
+    unseen = Unseen()
+
+    def call(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        buffers = dict(module.named_buffers())
+        arguments = {each.name: x for each, x in zip(inputs, tensors, strict=True)}
+        with watched(module, unseen):
+            named = name_results(module(**arguments, **options))
+        results[:] = named
+        # torch.export would forget `self.buffer = value`, but keeps a write in place.
+        for name, old in buffers.items():
+            new = module.get_buffer(name)
+            if new is not old and new is not None and new.shape == old.shape:
+                old.copy_(new.detach())
+        return tuple(named.values())
+
     dynamic = tuple(
         {dim: torch.export.Dim.AUTO for tag, dim in each.tags.items() if tag in symbolic}
         for each in inputs
     )
-    # When it fails, torch.export prints the graph so far, which would bury the error.
-    with redirect_stderr(io.StringIO()) as notes, _traceable(), _symbolic_lengths(wrapper.module):
+    with _quietly(), torch.enable_grad():
         program = torch.export.export(
-            wrapper,
+            _Wrapper(module, call),
             # Two inputs that are one tensor would become one input.
             tuple(each.example.clone() for each in inputs),
             dynamic_shapes={"tensors": dynamic} if inputs else None,
             strict=False,
         )
+    return Trace(program, inputs, results, unseen)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """When it fails, torch.export prints the graph and logs tracebacks, which bury the error."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with redirect_stderr(io.StringIO()) as notes, warnings.catch_warnings():
+            # An nn.LSTM notes its own weights in a list, which the export then puts back.
+            warnings.filterwarnings("ignore", ".*_flat_weights")
+            yield
+    finally:
+        logging.disable(disabled)
     sys.stderr.write(notes.getvalue())
-    return program
-
-
-def _name_results(result: Any) -> dict[str, torch.Tensor]:
-    """The tensors in what `forward` returned. The loss is called that, or is the first scalar."""
-    named = dict(_tensors_in(result, ""))
-    if not named:
-        raise ExportError(f"forward returned {type(result).__name__}, with no tensor in it")
-    if LOSS in named:
-        if named[LOSS].numel() != 1:
-            raise ExportError(f"the loss must be a scalar, but has rank {named[LOSS].dim()}")
-        return named
-    unnamed = [name for name in named if not name or name.isdigit()]
-    scalars = (
-        name for name in unnamed if not named[name].dim() and named[name].is_floating_point()
-    )
-    names = {name: f"output.{name}".rstrip(".") for name in unnamed} | {next(scalars, None): LOSS}
-    return {names.get(name, name): tensor for name, tensor in named.items()}
-
-
-def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if isinstance(value, torch.Tensor):
-        yield name, value
-        return
-    if isinstance(value, tuple | list):
-        value = dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
-    elif not name and not isinstance(value, Mapping):
-        fields = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ()), LOSS]
-        value = {field: getattr(value, field, None) for field in fields}
-    if isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from _tensors_in(part, f"{name}.{key}" if name else str(key))
-
-
-@contextmanager
-def _traceable() -> Iterator[None]:
-    """Switches off PyTorch's shortcuts that read values or call kernels of their own."""
-    functions: set[str] = set()
-    apply = torch.autograd.Function.apply.__func__
-
-    def note_and_apply(function: type, *arguments: Any, **keywords: Any) -> Any:
-        if not function.__module__.startswith("torch."):
-            functions.add(function.__name__)
-        return apply(function, *arguments, **keywords)
-
-    with ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
-        # An nn.LSTM notes its own weights in a list, which the export then puts back.
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", ".*_flat_weights")
-        stack.callback(
-            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
-        )
-        torch.backends.mha.set_fastpath_enabled(False)
-        for owner, name, replacement in (
-            # It only looks for a hint, which the exporter finds for itself.
-            (torch.nn.modules.transformer, "_detect_is_causal_mask", _causal_only_if_told),
-            (torch.autograd.Function, "apply", classmethod(note_and_apply)),
-        ):
-            stack.enter_context(mock.patch.object(owner, name, replacement))
-        yield
-    if functions:
-        message = "torch.export drops a custom backward, so Kerf differentiates the forward of "
-        warnings.warn(message + ", ".join(sorted(functions)), ExportWarning, stacklevel=1)
-
-
-def _causal_only_if_told(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
-    return is_causal is True
-
-
-@contextmanager
-def _symbolic_lengths(module: torch.nn.Module) -> Iterator[None]:
-    """Python's `len` must give an int, so `len(x)` would fix the batch. This shadows it."""
-
-    def length(value: Any) -> Any:
-        return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
-
-    with ExitStack() as stack:
-        for part in module.modules():
-            names = getattr(inspect.unwrap(part.forward), "__globals__", {"len": len})
-            if "len" not in names and not names.get("__name__", "").startswith("torch."):
-                names["len"] = length
-                stack.callback(names.pop, "len")
-        yield

@@ -12,11 +12,13 @@ from kerf.pytorch import arithmetic as f
 from kerf.pytorch.declarations import Declarations, Held
 from kerf.pytorch.graph import Graph, Node, NotExpressibleError, Source, in_order
 from kerf.pytorch.interpreter import Interpreter, Missing
+from kerf.pytorch.outputs import LOSS
 from kerf.pytorch.parameter_views import absorb_views
 from kerf.pytorch.resizing import can_resize
 from kerf.pytorch.sizes import BATCH, SEQUENCE, NeedsFixedSizeError, Size
+from kerf.pytorch.state import find_untied
 from kerf.pytorch.tags import Tags
-from kerf.pytorch.tracing import LOSS, Trace
+from kerf.pytorch.tracing import Trace
 from kerf.pytorch.view import View
 
 
@@ -27,12 +29,12 @@ class Model:
     roots: list[Node]
     # What the weights' file holds.
     tensors: dict[str, torch.Tensor]
-    # Constants that have no values on the meta device, and so are inputs.
-    unknown: list[str]
+    # Where the model is not quite the module.
+    warnings: list[str]
 
-    def follows(self, tag: Any) -> bool:
+    def holds_for(self, tag: Any, size: int) -> bool:
         allowed = self.graph.ranges.get(tag)
-        return allowed is not None and allowed.most != self.graph.written[tag]
+        return allowed is not None and allowed.least <= size <= (allowed.most or size)
 
 
 def translate(module: torch.nn.Module, trace: Trace) -> Model:
@@ -87,7 +89,19 @@ def _translate(
     absorb_views(roots)
     # What the model never reads is still counted, loaded and saved.
     roots += [held.node for held in declared.held.values() if held.node and held.node not in nodes]
-    return Model(graph, roots, declared.saved_tensors(), [x.attributes["name"] for x in unknown])
+    caveats = {
+        "constants on the meta device have no values, so these are inputs": [
+            node.attributes["name"] for node in unknown
+        ],
+        "torch.export keeps only the forward pass, so gradients ignore the backward of": sorted(
+            trace.unseen.backwards
+        ),
+        "these share memory but read it differently, and will be trained apart": find_untied(
+            held.stored for held in declared.held.values()
+        ),
+    }
+    warnings = [f"{text}: {', '.join(names)}" for text, names in caveats.items() if names]
+    return Model(graph, roots, declared.saved_tensors(), warnings)
 
 
 def _has_tokens(nodes: Collection[Node], length: Size) -> bool:
