@@ -91,9 +91,6 @@ private:
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
     /// What is left to price of each layout that is placed, the best last.
     std::map<size_t, std::vector<Pending>> variants = {};
-    /// Layouts that are priced at the close, if their mesh is then ranked.
-    std::vector<size_t> deferred = {};
-    bool isClosing = false;
   };
 
   bool isLate() {
@@ -161,31 +158,18 @@ private:
         listMore();
         continue;
       }
-      if (!priced.empty() && isLate())
+      if (next >= round.limits.seconds || (!priced.empty() && isLate()))
         break;
-      if (next < round.limits.seconds) {
-        advance(round);
-        continue;
-      }
-      if (std::exchange(round.isClosing, true))
-        break;
-      for (size_t index : round.deferred)
-        if (round.ranked.size() < count ||
-            rivalOf(round, layouts[index]) != round.ranked.end())
-          enqueue(round, index, 1, /*isRough=*/false);
+      advance(round);
     }
     std::vector<Plan> plans;
     plans.reserve(round.ranked.size());
-    for (Found &found : round.ranked) {
-      Plan &plan = plans.emplace_back(std::move(found.plan));
-      if (isLate())
-        continue;
-      const PricedChain &chain = *found.candidate->chain(found.chain);
-      plan = polishChunks(chain, std::move(plan), pins, timetables, bounds,
-                          limits.bytes);
-      plan =
-          polishStages(chain, std::move(plan), pins, timetables, limits.bytes);
-    }
+    for (Found &found : round.ranked)
+      plans.push_back(isLate()
+                          ? std::move(found.plan)
+                          : polishStages(*found.candidate->chain(found.chain),
+                                         std::move(found.plan), pins,
+                                         timetables, limits.bytes));
     std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
     return plans;
   }
@@ -219,8 +203,7 @@ private:
       if (entry.count > 1)
         round.queue.push({entry.leastSeconds, index + 1, entry.count - 1,
                           entry.micro, false});
-      if (!round.isClosing && isNearlyOneD(layout, entry.micro))
-        return round.deferred.push_back(index);
+
       candidateOf(index);
       return enqueue(round, index, 1, /*isRough=*/false);
     }
@@ -268,18 +251,6 @@ private:
         std::ranges::min(left, {}, &Variant::leastSeconds).leastSeconds;
     if (entry.leastSeconds < limitsFor(round, layout).seconds)
       round.queue.push(entry);
-  }
-
-  /// Whether `auto`, which takes at `least` so long, can gain little
-  /// over `1d`. It mostly cannot, and pricing both would double the search.
-  bool isNearlyOneD(Layout layout, LeastTimes least) {
-    constexpr double kSlightGain = 0.03;
-    if (layout.scheme != Scheme::Auto || pins.scheme)
-      return false;
-    layout.scheme = Scheme::OneD;
-    layout.sp = pins.sp.value_or(program.sequence > 1);
-    return placements.of(PriceList(program, cluster, layout)).least.seconds <
-           (1 + kSlightGain) * least.seconds;
   }
 
   /// The plan that a layout must beat to be ranked: one with its mesh and

@@ -37,33 +37,51 @@ std::vector<std::vector<int64_t>> allCuts(int64_t layers, int64_t parts) {
   return cuts;
 }
 
-class SearchTest : public testing::TestWithParam<unsigned> {
+enum class Model : uint8_t {
+  Shallow,
+  /// With more layers and micro-batches, under fewer meshes.
+  Deep,
+  Experts,
+};
+
+class SearchTest : public testing::TestWithParam<std::tuple<Model, unsigned>> {
 protected:
   void SetUp() override {
+    Model model = std::get<Model>(GetParam());
+    bool isDeep = model == Model::Deep;
     int64_t heads = pick({2, 4, 6});
     std::string config = folder.file("config.json");
     std::ofstream(config) << std::format(
-        R"({{"model_type": "llama", "num_hidden_layers": {}, "vocab_size": {},
+        R"({{"model_type": {}, "num_hidden_layers": {}, "vocab_size": {},
             "hidden_size": {}, "intermediate_size": {}, "num_attention_heads": {},
             "num_key_value_heads": 2, "tie_word_embeddings": {}}})",
-        pick({3, 4}), pick({999, 32000}), heads * pick({128, 512}),
-        pick({1000, 8192}), heads, pick({false, true}));
+        model == Model::Experts ? R"("mixtral", "num_local_experts": 4)"
+                                : R"("llama")",
+        isDeep ? pick({7, 8}) : pick({3, 4}), pick({999, 32000}),
+        heads * pick({128, 512}), pick({1000, 8192}), heads,
+        pick({false, true}));
     Workload workload;
-    workload.batch = pick({4, 6, 8});
+    workload.batch = pick({4, 6, 8}) * (isDeep ? 2 : 1);
     workload.sequence = pick({512, 4096});
     workload.dtype = "bf16";
     workload.mode = pick({"train", "train", "train", "forward"});
     workload.framework =
         pick({"kerf", "kerf", "kerf", "megatron", "nanotron", "fsdp"});
-    program =
-        driver::Compilation(import::findModel(config), workload).program();
+    if (isDeep)
+      pins = parsePins("tp=1,cp=1,idle=0");
+    if (model == Model::Experts) {
+      workload.framework = "kerf";
+      pins.ep = 2;
+    }
+    program = driver::Compilation(import::findModel(config), workload)
+                  .program(pins.ep.value_or(1));
 
     cluster = readCluster(
         std::format("{}:{}", pick({"h100", "l40s"}), pick({4, 4, 5, 6})));
     cluster.devicesPerNode = pick({2, 3, 8});
     // From roomy to tight.
     int64_t reserved = cluster.device.reservedBytes;
-    Plan roomy = search(program, cluster, {}).ranked.front();
+    Plan roomy = search(program, cluster, pins).ranked.front();
     cluster.device.memoryBytes =
         reserved + (roomy.peakBytes() - reserved) * pick({20, 9, 7, 5}) / 10;
   }
@@ -95,15 +113,15 @@ protected:
     return least;
   }
 
-  std::mt19937 random{GetParam()};
+  std::mt19937 random{std::get<unsigned>(GetParam())};
   driver::ScratchFolder folder;
   Program program;
   Cluster cluster;
+  Pins pins;
   Timetables timetables;
 };
 
 TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
-  Pins pins;
   Placements placements(program);
   Relaxations relaxations(program, cluster, pins, placements);
   Bounds bounds(program, cluster, pins, placements);
@@ -161,8 +179,8 @@ TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
 
 TEST_P(SearchTest, TheFrontTradesTimeForMemoryAndIsTheSameEachTime) {
   SearchOptions options{.wantsWholeFront = true};
-  SearchResult first = search(program, cluster, {}, options);
-  SearchResult again = search(program, cluster, {}, options);
+  SearchResult first = search(program, cluster, pins, options);
+  SearchResult again = search(program, cluster, pins, options);
   ASSERT_EQ(first.front.size(), again.front.size());
   ASSERT_EQ(first.front.empty(), !first.ranked.front().fits);
   for (size_t i = 0; i < first.front.size(); ++i) {
@@ -175,8 +193,16 @@ TEST_P(SearchTest, TheFrontTradesTimeForMemoryAndIsTheSameEachTime) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest, testing::Range(0U, 10U));
+INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest,
+                         testing::Combine(testing::Values(Model::Shallow),
+                                          testing::Range(0U, 10U)));
 // Cards that outrun a node's links, and a host that sets the pace.
-INSTANTIATE_TEST_SUITE_P(Odd, SearchTest, testing::Values(21U, 24U, 37U));
+INSTANTIATE_TEST_SUITE_P(Odd, SearchTest,
+                         testing::Combine(testing::Values(Model::Shallow),
+                                          testing::Values(21U, 24U, 37U)));
+INSTANTIATE_TEST_SUITE_P(Other, SearchTest,
+                         testing::Combine(testing::Values(Model::Deep,
+                                                          Model::Experts),
+                                          testing::Range(0U, 4U)));
 
 } // namespace
