@@ -45,7 +45,8 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
     for (Recompute recompute :
          {Recompute::None, Recompute::Selective, Recompute::Full})
       rowCosts[defers][indexOf(recompute)] =
-          leastCostsOf(priced->chain, recompute, defers) *
+          leastCostsOf(priced->chain, recompute, defers,
+                       !cardsRivalNodeLinks(cluster)) *
           (1 / real(whole.micro));
   addHoldings(priced->chain);
 }

@@ -123,6 +123,11 @@ Layout leastCutLayout(const Program &program) {
       .dp = program.ep, .micro = program.batch / program.ep, .ep = program.ep};
 }
 
+bool cardsRivalNodeLinks(const Cluster &cluster) {
+  return cluster.devices > cluster.devicesPerNode &&
+         cluster.network.bytesPerSecond >= cluster.nodeLink.bytesPerSecond / 2;
+}
+
 bool givesEachPinEffect(const Layout &layout, const Pins &pins,
                         int64_t layers) {
   bool isIdleSchedule =
@@ -169,10 +174,16 @@ listSchedules(const Program &program, const Layout &layout, const Pins &pins) {
     kinds = {OneFOneB, GPipe, ZeroBubble};
   if (layout.pp > 1 && pins.chunks != 1)
     kinds.push_back(Interleaved);
+  // The fewest chunks for each size of the largest, and the most of all.
   std::vector<int64_t> counts;
-  for (int64_t chunks = 2;
-       layout.pp > 1 && chunks * layout.pp <= program.layers(); ++chunks)
-    counts.push_back(chunks);
+  int64_t layers = program.layers(),
+          most = layout.pp == 1 ? 1 : layers / layout.pp;
+  auto largest = [&](int64_t chunks) {
+    return ceilDiv(layers, layout.pp * chunks);
+  };
+  for (int64_t chunks = 2; chunks <= most; ++chunks)
+    if (chunks == most || largest(chunks) < largest(chunks - 1))
+      counts.push_back(chunks);
   if (counts.empty() && pins.schedule)
     counts = {1};
 

@@ -33,6 +33,10 @@ std::vector<Layout> listLayouts(const Program &program, const Cluster &cluster,
 /// The whole batch at once, on the fewest devices that the program can have.
 Layout leastCutLayout(const Program &program);
 
+/// Whether a group may be the faster for being spread over more nodes than it
+/// need be.
+bool cardsRivalNodeLinks(const Cluster &cluster);
+
 /// False if, say, `zero=3` is pinned and there is nothing for it to split over.
 bool givesEachPinEffect(const Layout &layout, const Pins &pins, int64_t layers);
 

@@ -34,12 +34,16 @@ LeastCosts LeastCosts::operator*(double scale) const {
 }
 
 LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
-                        bool defersWeights) {
+                        bool defersWeights, bool countsCommunication) {
   const Program &program = chain.program;
   const std::vector<Chain::Link> &kept = chain.links(Recompute::None,
                                                      defersWeights),
                                  &replayed =
                                      chain.links(recompute, defersWeights);
+  auto secondsOf = [&](const BlockCost &cost, Phase phase) {
+    return countsCommunication ? cost.prices[phase].seconds()
+                               : cost.prices[phase].computeSeconds;
+  };
   LeastCosts costs;
   costs.layerSeconds.values.fill(kNone);
   costs.kept = costs.replayed = {kNone, kNone, kNone};
@@ -48,8 +52,7 @@ LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
     const BlockKind &kind = program.kinds[i];
     const BlockCost &plain = kept[i].cost, &again = replayed[i].cost;
     for (Phase phase : kPhases)
-      costs.modelSeconds[phase] +=
-          real(kind.count) * plain.prices[phase].seconds();
+      costs.modelSeconds[phase] += real(kind.count) * secondsOf(plain, phase);
 
     if (const Boundary &after = chain.boundaries[i];
         kind.block + 1 < std::ssize(program.blocks))
@@ -64,17 +67,18 @@ LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
       continue;
     }
     for (Phase phase : kPhases)
-      lower(costs.layerSeconds[phase], plain.prices[phase].seconds());
+      lower(costs.layerSeconds[phase], secondsOf(plain, phase));
     lower(costs.replaySeconds,
-          std::max(0.0, again.prices[Phase::Backward].seconds() -
-                            plain.prices[Phase::Backward].seconds()));
+          std::max(0.0, secondsOf(again, Phase::Backward) -
+                            secondsOf(plain, Phase::Backward)));
     lower(costs.temporaryBytes,
           real(std::min(plain.temporaryBytes, again.temporaryBytes)));
     lower(costs.kept, plain);
     lower(costs.replayed, again);
   }
   for (auto block = program.blocks.rbegin(); !block->isLayer; ++block)
-    costs.headSeconds += kept[block->kind].cost.seconds();
+    for (Phase phase : kPhases)
+      costs.headSeconds += secondsOf(kept[block->kind].cost, phase);
   if (costs.messageBytes == kNone)
     costs.messageBytes = 0;
   return costs;

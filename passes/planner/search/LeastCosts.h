@@ -31,7 +31,7 @@ struct LeastCosts {
 };
 
 LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
-                        bool defersWeights);
+                        bool defersWeights, bool countsCommunication = true);
 
 } // namespace kerf::planner
 

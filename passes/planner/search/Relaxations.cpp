@@ -37,12 +37,11 @@ bool Relaxations::areAlike(const Layout &one, const Layout &other) const {
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
-  // Where cards rival the links inside a node, a group that is spread over more
-  // nodes than it need be may be the faster for it.
+
   int64_t span = layout.tp * layout.cp, perNode = cluster.devicesPerNode;
   if ((layout.order != Layout().order ||
        (perNode % span != 0 && span % perNode != 0)) &&
-      cluster.network.bytesPerSecond >= cluster.nodeLink.bytesPerSecond / 2)
+      cardsRivalNodeLinks(cluster))
     return {.micro = layout.micro};
   // In another order, `ep` may have faster links than `cp` leaves it.
   if (layout.ep > 1 && layout.cp > 1 && layout.order != Layout().order) {
@@ -106,7 +105,10 @@ std::array<Relaxations::Node *, 2> Relaxations::nodesOf(const Layout &layout) {
 void Relaxations::place(Node &node, int64_t tp) {
   node.rowSeconds = node.parent ? node.parent->rowSeconds : LeastTimes();
   const Size &size = node.size;
-  if (!program.mesh.empty() && size.tp > 1 && size.tp != tp)
+  // No size is without the experts' all-to-alls, which another mesh may make
+  // quicker.
+  if ((!program.mesh.empty() && size.tp > 1 && size.tp != tp) ||
+      (program.ep > 1 && cardsRivalNodeLinks(cluster)))
     return;
   Layout layout = whole;
   layout.scheme = size.scheme;

@@ -91,6 +91,10 @@ private:
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
     /// What is left to price of each layout that is placed, the best last.
     std::map<size_t, std::vector<Pending>> variants = {};
+    /// Layouts under `auto` that wait for the close, with the most that each
+    /// can save over `1d` in a step.
+    std::vector<std::pair<size_t, double>> deferred = {};
+    bool isClosing = false;
   };
 
   bool isLate() {
@@ -158,18 +162,35 @@ private:
         listMore();
         continue;
       }
-      if (next >= round.limits.seconds || (!priced.empty() && isLate()))
+      if (!priced.empty() && isLate())
         break;
-      advance(round);
+      if (next < round.limits.seconds) {
+        advance(round);
+        continue;
+      }
+      if (std::exchange(round.isClosing, true))
+        break;
+      // Where `1d` is not ranked, it takes at least as long as the last that
+      // is.
+      for (auto [index, gainSeconds] : round.deferred)
+        if (round.ranked.size() < count ||
+            round.limits.seconds - gainSeconds <
+                round.ranked.front().plan.stepSeconds ||
+            rivalOf(round, layouts[index]) != round.ranked.end())
+          enqueue(round, index, 1, /*isRough=*/false);
     }
     std::vector<Plan> plans;
     plans.reserve(round.ranked.size());
-    for (Found &found : round.ranked)
-      plans.push_back(isLate()
-                          ? std::move(found.plan)
-                          : polishStages(*found.candidate->chain(found.chain),
-                                         std::move(found.plan), pins,
-                                         timetables, limits.bytes));
+    for (Found &found : round.ranked) {
+      Plan &plan = plans.emplace_back(std::move(found.plan));
+      if (isLate())
+        continue;
+      const PricedChain &chain = *found.candidate->chain(found.chain);
+      plan = polishChunks(chain, std::move(plan), pins, timetables, bounds,
+                          limits.bytes);
+      plan =
+          polishStages(chain, std::move(plan), pins, timetables, limits.bytes);
+    }
     std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
     return plans;
   }
@@ -203,7 +224,10 @@ private:
       if (entry.count > 1)
         round.queue.push({entry.leastSeconds, index + 1, entry.count - 1,
                           entry.micro, false});
-
+      if (std::optional<double> gain = round.isClosing
+                                           ? std::nullopt
+                                           : slightGainOf(layout, entry.micro))
+        return round.deferred.push_back({index, *gain});
       candidateOf(index);
       return enqueue(round, index, 1, /*isRough=*/false);
     }
@@ -251,6 +275,28 @@ private:
         std::ranges::min(left, {}, &Variant::leastSeconds).leastSeconds;
     if (entry.leastSeconds < limitsFor(round, layout).seconds)
       round.queue.push(entry);
+  }
+
+  /// What `auto`, which takes at `least` so long, can save over `1d` in a step,
+  /// if that is little. It mostly is, and pricing both would double the search.
+  std::optional<double> slightGainOf(Layout layout, LeastTimes least) {
+    constexpr double kSlightShare = 0.03;
+    if (layout.scheme != Scheme::Auto || pins.scheme)
+      return std::nullopt;
+    layout.scheme = Scheme::OneD;
+    layout.sp = pins.sp.value_or(program.sequence > 1);
+    PriceList prices(program, cluster, layout);
+    LeastTimes plain = placements.of(prices).least;
+    double gain = plain.seconds - least.seconds;
+    if (gain >= kSlightShare * least.seconds)
+      return std::nullopt;
+    // The layers' part is spread over the stages, and the rest may all be on
+    // the slowest.
+    double inLayers = std::clamp((plain.layerSeconds - least.layerSeconds) *
+                                     real(program.layers()),
+                                 0.0, std::max(gain, 0.0));
+    return real(prices.microBatches + layout.pp - 1) *
+           (gain - inLayers + inLayers / real(layout.pp));
   }
 
   /// The plan that a layout must beat to be ranked: one with its mesh and

@@ -128,6 +128,28 @@ Plan findSmallestVariant(const PricedChain &priced, const Pins &pins,
   return smallest->play(timetable);
 }
 
+Plan polishChunks(const PricedChain &priced, Plan plan, const Pins &pins,
+                  Timetables &timetables, Bounds &bounds, int64_t memoryBytes) {
+  Layout layout = plan.layout;
+  if (layout.chunks == 1 || pins.chunks || pins.stages)
+    return plan;
+  layout.stages.clear();
+  layout.kept = pins.kept.value_or(0);
+  for (layout.chunks = 2;
+       layout.parts() <= priced.prices.program.layers() &&
+       layout.chunks * layout.parts() * plan.microBatches <= kPolishBudget;
+       ++layout.chunks)
+    if (Variant variant{0, layout.schedule, layout.chunks, layout.zero,
+                        layout.replicas, layout.recompute};
+        !whyCannotRun(priced.prices.program, layout) &&
+        bounds.leastSeconds(layout, variant, priced.chain, memoryBytes) <
+            plan.stepSeconds)
+      plan = priceVariant(priced, layout, pins, timetables,
+                          {plan.stepSeconds, memoryBytes})
+                 .fastest.value_or(plan);
+  return plan;
+}
+
 Plan polishStages(const PricedChain &priced, Plan plan, const Pins &pins,
                   Timetables &timetables, int64_t memoryBytes) {
   if (pins.stages)

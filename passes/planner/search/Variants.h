@@ -26,6 +26,10 @@ VariantResult priceVariant(const PricedChain &priced, Layout layout,
 Plan findSmallestVariant(const PricedChain &priced, const Pins &pins,
                          Timetables &timetables);
 
+/// Tries the numbers of chunks that the search passes over.
+Plan polishChunks(const PricedChain &priced, Plan plan, const Pins &pins,
+                  Timetables &timetables, Bounds &bounds, int64_t memoryBytes);
+
 /// Moves single layers between the stages
 /// for as long as that makes the plan faster. The first cuts see only the
 /// slowest stage, and not the bubbles.

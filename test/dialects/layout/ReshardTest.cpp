@@ -42,7 +42,7 @@ Axes digitsOf(const Sharding &a, const Sharding &b) {
   for (const Axes &axes :
        {a.dims[0], a.dims[1], a.partial, b.dims[0], b.dims[1], b.partial})
     used.insert(used.end(), axes.begin(), axes.end());
-  std::map<std::string, std::set<int64_t>> places;
+  std::map<AxisName, std::set<int64_t>> places;
   for (const AxisPart &part : used)
     places[part.axis].insert({part.major, part.major * part.size});
   for (const auto &[axis, ends] : places)
