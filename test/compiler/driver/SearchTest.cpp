@@ -68,7 +68,7 @@ protected:
     workload.framework =
         pick({"kerf", "kerf", "kerf", "megatron", "nanotron", "fsdp"});
     if (isDeep)
-      pins = parsePins("tp=1,cp=1,idle=0");
+      pins = parsePins("tp=1,cp=1");
     if (model == Model::Experts) {
       workload.framework = "kerf";
       pins.ep = 2;
