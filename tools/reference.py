@@ -30,8 +30,9 @@ def read_records(definitions: str, kind: str) -> list[Record]:
     command = ["llvm-tblgen", "--dump-json", *includes, str(ROOT / definitions)]
     everything = json.loads(subprocess.check_output(command))
     records = [everything[name] for name in everything["!instanceof"].get(kind, [])]
-    for record in records:
-        record["options"] = [everything[option["def"]] for option in record.get("options", [])]
+    if kind == "Pass":
+        for record in records:
+            record["options"] = [everything[option["def"]] for option in record["options"]]
 
     def position(record: Record) -> tuple[str, int]:
         file, line = record["!locs"][0].rsplit(":", 1)
