@@ -3,6 +3,8 @@
 
 #include "llvm/Support/CheckedArithmetic.h"
 
+#include <limits>
+
 using namespace mlir;
 
 namespace kerf {
@@ -48,7 +50,9 @@ struct Resize {
     InFlightDiagnostic error = emitError(input.getLoc());
     error << flag << " cannot be " << wanted << ": the model holds only for "
           << range[0];
-    if (range[0] != range[1])
+    if (range[1] >= std::numeric_limits<int32_t>::max())
+      error << " or more";
+    else if (range[0] != range[1])
       error << " to " << range[1];
     return error << "; export it with an example of the size that you need";
   }

@@ -103,6 +103,14 @@ func.func @main() {
 // -----
 
 func.func @main() {
+  // expected-error @+1 {{--batch cannot be 6: the model holds only for 8 or more;}}
+  %x = graph.input "x" batch 0 sequence 1 {graph.batch_range = array<i64: 8, 2147483647>} : tensor<8x3xf32>
+  return
+}
+
+// -----
+
+func.func @main() {
   // expected-error @+1 {{needs array<i64: least, most> as its graph.batch_range}}
   %x = graph.input "x" batch 0 sequence 1 {graph.batch_range = 4} : tensor<2x3xf32>
   return
