@@ -238,7 +238,7 @@ def test_all_unsupported_ops_are_in_one_error():
         ("index", ""),
         ("rand_like", ""),
     ]
-    line = Function.forward.__code__.co_firstlineno + 1
+    line = inner.body.__code__.co_firstlineno
     assert f"in second ({__file__}:{line}), and in 1 more like it" in str(caught.value)
     assert not Path("m").exists()
 
@@ -258,6 +258,14 @@ def test_code_that_goes_around_autograd():
     module = Function(body, first=first, second=nn.Linear(4, 3), seen=nn.Buffer(torch.ones(3)))
     kerf.export(module, {"x": torch.randn(4, 2)}, "model")
     check_step(module, {"x": torch.randn(4, 2)}, "model", "dp=1")
+
+
+def test_a_layer_is_skipped_at_random_only_at_a_rate_of_zero():
+    module = Function(lambda self, x, y: x if torch.rand([]) < y else x.sin())
+    kerf.export(module, {"x": torch.ones(2), "y": 0.0}, "model")
+    assert "graph.sin" in text_of("model")
+    with pytest.raises(kerf.ExportError, match="a branch"):
+        kerf.export(module, {"x": torch.ones(2), "y": 0.1}, "model")
 
 
 def test_the_loss_of_a_tuple_is_the_scalar_that_has_a_gradient():

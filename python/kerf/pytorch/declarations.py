@@ -13,9 +13,10 @@ from kerf.pytorch.graph import Element, Node, Source
 from kerf.pytorch.indexing import element_of, find_diagonal
 from kerf.pytorch.inputs import Input
 from kerf.pytorch.interpreter import Interpreter, Slot, Value
+from kerf.pytorch.origins import PREFIX
 from kerf.pytorch.state import Stored, find_stored, initial_values
 from kerf.pytorch.tags import Tags
-from kerf.pytorch.tracing import PREFIX, Trace
+from kerf.pytorch.tracing import Trace
 from kerf.pytorch.view import View
 
 

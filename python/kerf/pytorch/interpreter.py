@@ -5,17 +5,15 @@ replaced by PyTorch's decomposition of it. Writes in place become new values.
 """
 
 import operator
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import sympy
 import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from kerf.errors import Origin, UnsupportedOp
+from kerf.errors import UnsupportedOp
 from kerf.pytorch import arithmetic as f
 from kerf.pytorch.aten import TABLE, Call
 from kerf.pytorch.aten.shapes import SAME_ELEMENTS
@@ -28,8 +26,8 @@ from kerf.pytorch.decomposition import (
 )
 from kerf.pytorch.graph import Graph, NotExpressibleError
 from kerf.pytorch.indexing import constant, element_of
+from kerf.pytorch.origins import origin_of
 from kerf.pytorch.sizes import Size, is_fixed, plain, product
-from kerf.pytorch.tracing import PREFIX
 from kerf.pytorch.view import View
 
 aten = torch.ops.aten
@@ -40,8 +38,6 @@ MOST_FOLDED_ELEMENTS = 2**16
 DEEPEST = 12
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
-_NOT_THE_USERS = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
 
 
 @dataclass(frozen=True)
@@ -101,7 +97,7 @@ class Interpreter:
             elif node.target is operator.getitem:
                 values[node] = args[0][args[1]]
             else:
-                self.graph.origin = _origin_of(node)
+                self.graph.origin = origin_of(node)
                 values[node] = self._call(node.target, args, kwargs, node.meta.get("val"))
         raise AssertionError("an FX graph ends with its output")
 
@@ -330,12 +326,3 @@ def _fold(op: Any, values: list[Any]) -> list[Value]:
     keywords = {argument.name: value for argument, value in pairs if argument.kwarg_only}
     with torch.device("cpu"):
         return _tensors(op(*values[: len(pairs) - len(keywords)], **keywords))
-
-
-def _origin_of(node: Any) -> Origin:
-    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-    module = paths[-1].removeprefix(PREFIX) if paths and paths[-1].startswith(PREFIX) else ""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_USERS)]
-    file, line = (own or frames or [("", 0)])[-1]
-    return Origin(module, file, int(line))

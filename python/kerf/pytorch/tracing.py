@@ -20,9 +20,6 @@ from kerf.pytorch.outputs import name_results
 from kerf.pytorch.sizes import BATCH, SEQUENCE
 from kerf.pytorch.watching import Unseen, watched
 
-# The traced module holds the user's under this name.
-PREFIX = "module."
-
 
 @dataclass(frozen=True)
 class Trace:
@@ -38,6 +35,7 @@ class _Wrapper(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, module: torch.nn.Module, call: Callable[..., Any]) -> None:
         super().__init__()
+        # Its name here is origins.PREFIX.
         self.module, self.call = module, call
 
     def forward(self, *tensors: torch.Tensor) -> Any:

@@ -14,6 +14,8 @@ import sympy
 import torch
 from torch.utils.checkpoint import CheckpointFunction
 
+from kerf.pytorch.origins import note_origin
+
 _TORCH, _LIBRARIES = (f"{folder}/" for folder in Path(torch.__file__).parents[:2])
 
 
@@ -65,20 +67,23 @@ def watched(module: torch.nn.Module, unseen: Unseen) -> Iterator[None]:
         ):
             stack.enter_context(mock.patch.object(owner, name, replacement))
         stack.enter_context(_symbolic_lengths(module))
+        stack.enter_context(torch.fx.traceback.preserve_node_meta())
         stack.enter_context(_TensorMethods(unseen))
         yield
 
 
 class _TensorMethods(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """The methods that go around autograd, and so around the trace."""
+    """Sees each call first. Some go around autograd or need a value, and would escape the trace."""
 
     def __init__(self, unseen: Unseen) -> None:
         super().__init__()
         self.unseen = unseen
+        self._drawn: torch.Tensor | None = None
 
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        note_origin()
         if function is torch.Tensor.register_hook:
             self.unseen.backwards.add("a hook on a tensor")
         elif function == torch.Tensor.data.__get__:
@@ -86,7 +91,17 @@ class _TensorMethods(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         elif function == torch.Tensor.data.__set__:
             args[0].detach().copy_(args[1].detach())
             return None
-        return function(*args, **(kwargs or {}))
+        elif function is torch.Tensor.lt and args[0] is self._drawn and _is_zero(args[1]):
+            # `if torch.rand([]) < rate` skips a layer, and at the usual rate of 0 never does.
+            return torch.tensor(False)
+        result = function(*args, **(kwargs or {}))
+        if function is torch.rand and not result.dim():
+            self._drawn = result
+        return result
+
+
+def _is_zero(rate: object) -> bool:
+    return isinstance(rate, int | float) and rate == 0
 
 
 def _causal_only_if_told(mask: object, is_causal: bool | None = None, size: object = None) -> bool:
