@@ -4,6 +4,7 @@
 #include "runtime/format/Error.h"
 
 #include <algorithm>
+#include <limits>
 
 namespace kerf::driver {
 
@@ -36,23 +37,32 @@ SearchResult searchEachEp(const Compilation &compilation,
                           const planner::Cluster &cluster,
                           const planner::Pins &pins,
                           planner::SearchOptions options) {
+  // Each search need only beat those before it, so the likeliest comes first:
+  // the largest within a node, then the smaller, and then the larger.
+  std::vector<int64_t> splits =
+      listExpertSplits(compilation.program(), cluster.devices, pins);
+  std::reverse(splits.begin(),
+               std::ranges::upper_bound(splits, cluster.devicesPerNode));
+
   SearchResult all;
-  for (int64_t ep :
-       listExpertSplits(compilation.program(), cluster.devices, pins)) {
+  std::map<int64_t, InputError> refusals;
+  for (int64_t ep : splits) {
     if (!all.isComplete)
       break;
-    if (!options.wantsWholeFront && all.ranked.size() == options.count &&
-        all.ranked.back().fits)
-      options.limitSeconds = all.ranked.back().stepSeconds;
+    if (!options.wantsWholeFront && !all.ranked.empty() && all.ranked[0].fits)
+      options.limitSeconds = all.ranked.size() == options.count
+                                 ? all.ranked.back().stepSeconds
+                                 : std::numeric_limits<double>::infinity();
     try {
       merge(all, search(compilation.program(ep), cluster, pins, options),
             options.count);
-    } catch (const InputError &) {
-      // What is wrong with the pins themselves shows in the first search.
-      if (all.ranked.empty())
-        throw;
+    } catch (const InputError &error) {
+      refusals.emplace(ep, error);
     }
   }
+  // The least `ep` asks the least of the pins.
+  if (all.ranked.empty())
+    throw InputError(refusals.begin()->second.what());
   return all;
 }
 

@@ -18,6 +18,7 @@ kerf_library(KerfPlannerInputs UNOPTIMISED
   ${CMAKE_CURRENT_LIST_DIR}/cost/Link.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Host.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/JsonObject.cpp
+  ${CMAKE_CURRENT_LIST_DIR}/input/JsonText.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Presets.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Quantity.cpp
   ${CMAKE_CURRENT_LIST_DIR}/input/Words.cpp

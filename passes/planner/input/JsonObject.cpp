@@ -1,12 +1,12 @@
 #include "passes/planner/input/JsonObject.h"
 
+#include "passes/planner/input/JsonText.h"
 #include "runtime/format/Error.h"
 
 #include <nlohmann/json.hpp>
 
 #include <cstring>
 #include <fstream>
-#include <set>
 
 namespace kerf {
 
@@ -26,12 +26,6 @@ std::string readTextFile(const std::string &path) {
   return text;
 }
 
-/// A value, short enough for one line of an error.
-static std::string show(const Json &value) {
-  std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() > 60 ? text.substr(0, 57) + "..." : text;
-}
-
 JsonObject::JsonObject(const Json &json, std::string source)
     : value(std::make_shared<Json>(json)), name(std::move(source)) {
   if (!json.is_object())
@@ -41,33 +35,7 @@ JsonObject::JsonObject(const Json &json, std::string source)
 
 JsonObject JsonObject::parse(const std::string &text,
                              const std::string &source) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    throw InputError(source + ": is UTF-16 text; save it as UTF-8");
-  std::vector<std::set<std::string>> open;
-  auto check = [&](int depth, Json::parse_event_t event, Json &parsed) {
-    if (depth > 64)
-      throw InputError(source + ": is nested more than 64 levels deep");
-    if (event == Json::parse_event_t::object_start)
-      open.emplace_back();
-    else if (event == Json::parse_event_t::object_end)
-      open.pop_back();
-    else if (event == Json::parse_event_t::key &&
-             !open.back().insert(parsed.get<std::string>()).second)
-      throw InputError(source + ": has the key " + show(parsed) +
-                       " twice; keep one");
-    return true;
-  };
-  try {
-    return {Json::parse(text, check, /*allow_exceptions=*/true,
-                        /*ignore_comments=*/true),
-            source};
-  } catch (const Json::exception &error) {
-    // Without the library's own error code, or the bytes that it read last.
-    std::string why = error.what();
-    why = why.substr(why.find("] ") + 2);
-    throw InputError(
-        source + ": is not JSON: " + why.substr(0, why.find("; last read")));
-  }
+  return {parseJson(text, source), source};
 }
 
 JsonObject JsonObject::readFile(const std::string &path) {
