@@ -25,12 +25,11 @@ constexpr int64_t kRuns = 4, kGroups = 3, kRows = 1700, kIn = 5, kOut = 3;
 const std::vector<int32_t> kCounts = {7, 0, 600, 1100, 0, 600,
                                       0, 0, 500, 3,    0, 1};
 
-class GroupedGemmTest
-    : public testing::TestWithParam<std::tuple<Target, DType>> {
+class GroupedGemmTest : public testing::TestWithParam<Target> {
 protected:
   void SetUp() override {
     try {
-      backend = createBackend(std::get<Target>(GetParam()), {World{}, 1});
+      backend = createBackend(GetParam(), {World{}, 1});
     } catch (const Failure &failure) {
       GTEST_SKIP() << failure.what();
     }
@@ -86,9 +85,9 @@ protected:
               visit(row, group, out, in);
   }
 
-  Gemm grouped(int64_t m, int64_t n, int64_t k) const {
+  static Gemm grouped(DType type, int64_t m, int64_t n, int64_t k) {
     Gemm gemm;
-    gemm.inputType = gemm.outputType = std::get<DType>(GetParam());
+    gemm.inputType = gemm.outputType = type;
     gemm.batch = kGroups;
     std::tie(gemm.m, gemm.n, gemm.k) = std::tuple(m, n, k);
     gemm.groups = {{}, kRuns, 0.5};
@@ -100,44 +99,47 @@ protected:
 };
 
 TEST_P(GroupedGemmTest, MultipliesTheUsedRowsAndLeavesTheOthers) {
-  for (bool isTransposed : {false, true}) {
-    Gemm gemm = grouped(kRows, kOut, kIn);
-    gemm.transposeB = isTransposed;
-    Values x = draw(kRuns * kRows * kIn), w = draw(kGroups * kOut * kIn),
-           y = draw(kRuns * kRows * kOut), want = y;
-    forEachTerm([&](int64_t row, int64_t group, int64_t out, int64_t in) {
-      float &sum = want[row * kOut + out];
-      sum = (in == 0 ? 0 : sum) +
-            x[row * kIn + in] *
-                w[group * kOut * kIn +
-                  (isTransposed ? out * kIn + in : in * kOut + out)];
-    });
-    EXPECT_EQ(run(gemm, x, w, y), want);
-  }
+  for (DType type : {DType::F32, DType::BF16})
+    for (bool isTransposed : {false, true}) {
+      Gemm gemm = grouped(type, kRows, kOut, kIn);
+      gemm.transposeB = isTransposed;
+      Values x = draw(kRuns * kRows * kIn), w = draw(kGroups * kOut * kIn),
+             y = draw(kRuns * kRows * kOut), want = y;
+      forEachTerm([&](int64_t row, int64_t group, int64_t out, int64_t in) {
+        float &sum = want[row * kOut + out];
+        sum = (in == 0 ? 0 : sum) +
+              x[row * kIn + in] *
+                  w[group * kOut * kIn +
+                    (isTransposed ? out * kIn + in : in * kOut + out)];
+      });
+      EXPECT_EQ(run(gemm, x, w, y), want);
+    }
 }
 
 TEST_P(GroupedGemmTest, SumsEachGroupsRows) {
-  for (bool accumulate : {false, true}) {
-    Gemm gemm = grouped(kOut, kIn, kRows);
-    gemm.outputType = DType::F32;
-    gemm.transposeA = true;
-    gemm.accumulate = accumulate;
-    Values dy = draw(kRuns * kRows * kOut), x = draw(kRuns * kRows * kIn),
-           dw = draw(kGroups * kOut * kIn),
-           want = accumulate ? dw : Values(dw.size());
-    forEachTerm([&](int64_t row, int64_t group, int64_t out, int64_t in) {
-      want[(group * kOut + out) * kIn + in] +=
-          dy[row * kOut + out] * x[row * kIn + in];
-    });
-    EXPECT_EQ(run(gemm, dy, x, dw), want);
-  }
+  for (DType type : {DType::F32, DType::BF16})
+    for (bool accumulate : {false, true}) {
+      Gemm gemm = grouped(type, kOut, kIn, kRows);
+      gemm.outputType = DType::F32;
+      gemm.transposeA = true;
+      gemm.accumulate = accumulate;
+      Values dy = draw(kRuns * kRows * kOut), x = draw(kRuns * kRows * kIn),
+             dw = draw(kGroups * kOut * kIn),
+             want = accumulate ? dw : Values(dw.size());
+      forEachTerm([&](int64_t row, int64_t group, int64_t out, int64_t in) {
+        want[(group * kOut + out) * kIn + in] +=
+            dy[row * kOut + out] * x[row * kIn + in];
+      });
+      EXPECT_EQ(run(gemm, dy, x, dw), want);
+    }
 }
 
 TEST_P(GroupedGemmTest, RefusesMoreRowsThanARunHolds) {
   std::vector<int32_t> counts = kCounts;
   ++counts[4];
   try {
-    run(grouped(kRows, kOut, kIn), draw(1), draw(1), draw(1), counts);
+    run(grouped(DType::F32, kRows, kOut, kIn), draw(1), draw(1), draw(1),
+        counts);
     FAIL() << "1701 rows fitted into 1700";
   } catch (const Failure &failure) {
     EXPECT_NE(std::string(failure.what()).find("--capacity 2.01;"),
@@ -145,9 +147,10 @@ TEST_P(GroupedGemmTest, RefusesMoreRowsThanARunHolds) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Backends, GroupedGemmTest,
-    testing::Combine(testing::Values(Target::Cpu, Target::Cuda),
-                     testing::Values(DType::F32, DType::BF16)));
+INSTANTIATE_TEST_SUITE_P(Backends, GroupedGemmTest,
+                         testing::Values(Target::Cpu, Target::Cuda),
+                         [](const auto &info) {
+                           return info.param == Target::Cpu ? "cpu" : "cuda";
+                         });
 
 } // namespace

@@ -39,6 +39,8 @@ Placements::Setting Placements::settingOf(const PriceList &prices,
       setting.cpStride % perNode == 0 &&
       setting.tpStride * layout.tp <= perNode)
     setting.cpStride = perNode;
+  if (!cluster.pod && setting.dpStride % perNode == 0)
+    setting.dpStride = std::min(setting.dpStride, perNode);
   return setting;
 }
 

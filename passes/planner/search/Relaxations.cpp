@@ -37,14 +37,15 @@ bool Relaxations::areAlike(const Layout &one, const Layout &other) const {
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
-
   int64_t span = layout.tp * layout.cp, perNode = cluster.devicesPerNode;
   if ((layout.order != Layout().order ||
        (perNode % span != 0 && span % perNode != 0)) &&
       cardsRivalNodeLinks(cluster))
     return {.micro = layout.micro};
-  // In another order, `ep` may have faster links than `cp` leaves it.
-  if (layout.ep > 1 && layout.cp > 1 && layout.order != Layout().order) {
+  // After `cp` in the order, `ep` has faster links than `cp` would leave it.
+  if (layout.ep > 1 && layout.cp > 1 &&
+      std::ranges::find(layout.order, Axis::Data) >
+          std::ranges::find(layout.order, Axis::Context)) {
     Layout uncut = layout;
     uncut.cp = 1;
     return sizeOf(uncut);
