@@ -32,6 +32,9 @@ LLAMA_70B = "llama3-70b --cluster h100:64 --batch 128 --seq 4096"
         ("phi3-mini", 3_821_079_552),
         ("pythia-12b", 11_846_072_320),
         ("opt-1.3b", 1_315_758_080),
+        ("mixtral-8x7b", 46_702_792_704),
+        ("qwen3-30b-a3b", 30_532_122_624),
+        ("deepseek-v3", 671_026_404_352),
     ],
 )
 def test_parameter_counts_are_exact(name, count):
