@@ -117,9 +117,6 @@ public:
     // to hook mmap. These ranks never use it.
     if (target == format::Target::Cpu)
       environment["UCX_MEM_EVENTS"] = "no";
-    // Open MPI brings UCX, which spins for 0.3 s as it loads to hook `mmap`.
-    // Ranks on one host never use it.
-    environment["UCX_MEM_EVENTS"] = "no";
     if (throughMpirun) {
       std::vector<std::string> arguments = mpirunArguments(count);
       arguments.insert(arguments.end(), command.begin(), command.end());

@@ -1,5 +1,7 @@
 import functools
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,22 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def emulated_cuda(tmp_path_factory, monkeypatch):
+    """Makes `on_cpus` and `check` compile for GPUs, and runs those in test/emulator."""
+    tool = shutil.which("kerf-emulated")
+    if not tool:
+        pytest.skip("kerf-emulated is not built; it needs a CUDA toolkit")
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "kerf").symlink_to(tool)
+    libraries = Path(tool).parents[1] / "test" / "emulator"
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries), prepend=os.pathsep)
+    monkeypatch.setenv("LD_PRELOAD", "libcuda.so.1")
+    monkeypatch.setenv("UCX_MEM_EVENTS", "no")
+    monkeypatch.setenv("KERF_TEST_PRESET", "a100")
 
 
 # Importing transformers takes seconds, which only the files that use these fixtures should pay.

@@ -4,7 +4,7 @@ import pytest
 from safetensors.torch import load_file
 
 from graphs import assert_matches
-from harness import kerf, run_as_planned, write_json
+from harness import kerf, preset, run_as_planned, write_json
 from op_cases import TOLERANCE
 
 # Beside these links the devices are so slow that the planner splits whatever it can, or so fast
@@ -15,7 +15,7 @@ FAST_LINKS, SLOW_LINKS = 1e13, 1e6
 def write_cluster(devices, bandwidth):
     slow = {"f32_rate": 1e9, "memory_bandwidth": 1e8, "launch_time": 0}
     link = {"bandwidth": bandwidth, "start_time": 0, "hop_time": 0}
-    cluster = {"format": "kerf-cluster", "version": 1, "preset": "cpu", "devices": devices}
+    cluster = {"format": "kerf-cluster", "version": 1, "preset": preset(), "devices": devices}
     return write_json("cluster.json", cluster | {"device": slow, "node_link": link})
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -33,6 +34,9 @@ TINY_LLAMA = {
 
 
 def kerf(arguments, status=0):
+    # A GPU's default is bf16, and the tests are written for a CPU's.
+    if "--cluster" in arguments and "--dtype" not in arguments and preset() != "cpu":
+        arguments += " --dtype f32"
     result = subprocess.run(
         ["kerf", *shlex.split(arguments)], capture_output=True, text=True, timeout=300
     )
@@ -84,13 +88,18 @@ def refused(arguments, *fragments):
         assert fragment in result.stderr
 
 
+def preset():
+    """The device that ranks on this host's processors stand for."""
+    return os.environ.get("KERF_TEST_PRESET", "cpu")
+
+
 def on_cpus(layout):
     """The flags for a layout on as many CPU ranks as it needs, with nothing else switched on."""
     axes = {"dp": 1, "tp": 1, "pp": 1, "cp": 1}
     plain = {"sp": "off", "zero": 0, "recompute": "none", "schedule": "1f1b"}
     pins = axes | plain | pins_of(layout)
     ranks = math.prod(int(pins[axis]) for axis in axes) + int(pins.get("idle", 0))
-    return f"--cluster cpu:{ranks} --layout {as_pins(pins)}"
+    return f"--cluster {preset()}:{ranks} --layout {as_pins(pins)}"
 
 
 def pins_of(layout):

@@ -121,6 +121,10 @@ def test_training_matches(mixture, name, layout):
     check_training(mixture(name), on_cpus(layout))
 
 
+def test_training_in_emulated_cuda(mixture, emulated_cuda):
+    check_training(mixture("mixtral"), on_cpus("dp=2,ep=2"))
+
+
 def test_logits_match(mixture):
     mixture("deepseek").check_logits(on_cpus("dp=2,ep=2,micro=1"))
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from graph_check import check
 from graphs import Graph, assert_matches
 from harness import kerf, refused
-from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, build
+from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, attention, build, einsums, tokens
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -31,6 +31,16 @@ def test_op_matches_pytorch(case, devices, layout, mode):
 @pytest.mark.parametrize(("devices", "layout"), [(2, "tp=2"), (4, "tp=4,scheme=2d")])
 def test_op_in_bf16(case, devices, layout):
     check(build(case), devices, layout, dtype="bf16", tolerance=BF16_TOLERANCE)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_op_in_emulated_cuda(case, emulated_cuda):
+    check(build(case), 1, "micro=2")
+
+
+@pytest.mark.parametrize("case", [einsums, tokens, attention])
+def test_op_in_bf16_in_emulated_cuda(case, emulated_cuda):
+    check(build(case), 2, "tp=2", dtype="bf16", tolerance=BF16_TOLERANCE)
 
 
 def test_a_model_that_mixes_rows_is_split_across_replicas_but_not_in_time():

@@ -50,3 +50,7 @@ def test_training_matches(reference, name, layout):
     reference(name).check_training(on_cpus(layout))
     planned = json.loads(Path("plan.json").read_text())["layout"]
     assert {key: str(planned[key]) for key in pins_of(layout)} == pins_of(layout)
+
+
+def test_training_in_emulated_cuda(reference, emulated_cuda):
+    reference("gpt2").check_training(on_cpus("dp=2,tp=2,pp=2,micro=1,zero=1"))

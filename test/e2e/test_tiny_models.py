@@ -118,6 +118,10 @@ def test_bf16_follows_f32(saved, tmp_path, name, layout):
     reference.check_training(f"{on_cpus(layout)} --dtype bf16", tolerances)
 
 
+def test_bf16_in_emulated_cuda(saved, tmp_path, emulated_cuda):
+    test_bf16_follows_f32(saved, tmp_path, "llama", "dp=2,cp=2,zero=3,micro=4")
+
+
 def save_without_training(model, layout, flags, folder):
     save_file({"input_ids": random_ids(11, 4, 8)}, "inputs.safetensors")
     kerf(f"compile {model} --batch 4 --seq 8 {on_cpus(layout)} -o model.kerf")

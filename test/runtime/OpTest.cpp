@@ -359,6 +359,14 @@ TEST_P(OpTest, AttentionWithValuesOfAnotherSize) {
                      {.otherValueSize = size});
 }
 
+// On a GPU this is several calls of cuDNN, whose key gradients are summed.
+TEST_P(OpTest, AttentionOfAChunkInBF16WithOptions) {
+  for (int64_t window : {0, 7})
+    for (int64_t index = 0; index < 2; ++index)
+      checkAttention(DType::BF16, {2, 19, 38, 2, 2, 16}, true, {}, 1,
+                     {index, 2}, {.otherValueSize = 8, .window = window});
+}
+
 TEST_P(OpTest, AttentionWithDropout) {
   for (float rate : {0.3F, 1.0F})
     checkAttention(DType::F32, {2, 70, 90, 2, 2, 8}, false, {}, 1, {},

@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 find_program(KERF_PTXAS ptxas HINTS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
 
 kerf_library(KerfCodegenTesting
-  GpuEmulator.cpp Interpreter.cpp Program.cpp RandomKernels.cpp
-  MLIR LINK KerfCodegen ${CMAKE_DL_LIBS})
+  Interpreter.cpp Program.cpp RandomKernels.cpp
+  MLIR LINK KerfEmulatorCode KerfEmulatorThreads ${CMAKE_DL_LIBS})
 
 add_executable(kerf-codegen-tests CodegenTest.cpp)
 target_link_libraries(kerf-codegen-tests PRIVATE KerfCodegenTesting GTest::gtest_main)

@@ -1,6 +1,7 @@
 #include "test/compiler/codegen/Program.h"
 
-#include "test/compiler/codegen/GpuEmulator.h"
+#include "test/emulator/HostCode.h"
+#include "test/emulator/Threads.h"
 
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/FileSystem.h"
@@ -35,9 +36,9 @@ OwningOpRef<ModuleOp> parseKernels(StringRef text) {
 Program::Program(StringRef text, const Target &target)
     : isGpu(target.isGpu), module(parseKernels(text)) {
   llvm::append_range(kernels, module->getOps<exec::KernelOp>());
-  FailureOr<KernelCode> code = isGpu
-                                   ? generateEmulatedGpuCode(*module)
-                                   : generateHostCode(*module, target.features);
+  FailureOr<KernelCode> code =
+      isGpu ? emulator::compileGpuKernelsForHost(*module, /*optimize=*/true)
+            : generateHostCode(*module, target.features);
   SmallString<128> path;
   if (failed(code) ||
       llvm::sys::fs::createTemporaryFile("kerf-test", "so", path))
@@ -64,11 +65,13 @@ void Program::run(size_t kernel, ArrayRef<Buffer> buffers,
   for (const Buffer &buffer : buffers)
     arguments.push_back(buffer.data());
   const format::Kernel &entry = entries[kernel];
-  void *symbol = dlsym(library.get(), entry.name.c_str());
   if (isGpu)
-    return emulateLaunch(reinterpret_cast<ThreadFunction>(symbol), entry,
-                         arguments.data(), backwards);
+    return emulator::runGrid(*emulator::findKernel(library.get(), entry.name),
+                             {static_cast<unsigned>(entry.grid[0])},
+                             {static_cast<unsigned>(entry.block[0])},
+                             arguments.data(), backwards);
 
+  void *symbol = dlsym(library.get(), entry.name.c_str());
   auto *function =
       reinterpret_cast<void (*)(void *const *, int64_t, int64_t)>(symbol);
   if (!backwards)

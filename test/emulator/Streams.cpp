@@ -1,0 +1,171 @@
+#include "test/emulator/Streams.h"
+
+#include "test/emulator/Fault.h"
+#include "test/emulator/Handles.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <random>
+#include <utility>
+
+namespace kerf::emulator {
+namespace {
+
+constexpr std::chrono::seconds kPatience(60);
+
+struct Work {
+  std::string name;
+  std::function<bool()> advance;
+};
+
+struct Stream {
+  std::deque<Work> queue;
+};
+
+struct Event {
+  /// Of its latest record. A wait is for the one that was latest then.
+  std::shared_ptr<bool> hasHappened = std::make_shared<bool>(true);
+};
+
+std::vector<std::shared_ptr<Stream>> streams;
+std::minstd_rand order;
+
+struct {
+  std::mutex mutex;
+  std::condition_variable changed;
+  bool isWoken = false;
+} host;
+
+bool runAhead(Stream &stream) {
+  size_t before = stream.queue.size();
+  while (!stream.queue.empty() && stream.queue.front().advance())
+    stream.queue.pop_front();
+  return stream.queue.size() < before;
+}
+
+void sleepUntilWoken(std::string_view name) {
+  std::unique_lock lock(host.mutex);
+  if (host.changed.wait_for(lock, kPatience,
+                            [] { return std::exchange(host.isWoken, false); }))
+    return;
+  std::string message = "deadlock: the host waits for " + std::string(name);
+  for (const auto &stream : streams)
+    if (!stream->queue.empty())
+      message += ", a stream for " + stream->queue.front().name;
+  fault(message);
+}
+
+} // namespace
+
+void enqueue(cudaStream_t stream, std::function<void()> work) {
+  enqueueWait(stream, "", [work = std::move(work)] {
+    work();
+    return true;
+  });
+}
+
+void enqueueWait(cudaStream_t stream, std::string name,
+                 std::function<bool()> advance) {
+  lookUp<Stream>(stream)->queue.push_back(
+      {std::move(name), std::move(advance)});
+}
+
+void runUntil(const std::function<bool()> &isDone, std::string_view name) {
+  while (!isDone()) {
+    std::ranges::shuffle(streams, order);
+    if (std::ranges::none_of(streams,
+                             [](auto &stream) { return runAhead(*stream); }))
+      sleepUntilWoken(name);
+  }
+}
+
+void finishAllStreams() {
+  for (const auto &stream : std::vector(streams))
+    runUntil([&] { return stream->queue.empty(); }, "all streams");
+}
+
+void wakeHost() {
+  std::lock_guard lock(host.mutex);
+  host.isWoken = true;
+  host.changed.notify_one();
+}
+
+} // namespace kerf::emulator
+
+using namespace kerf::emulator;
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+  *least = 0, *greatest = -5;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags,
+                                         int /*priority*/) {
+  require(flags == cudaStreamNonBlocking, "blocking streams are not emulated");
+  streams.push_back(create<Stream>(stream));
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  runUntil([waited = lookUp<Stream>(stream)] { return waited->queue.empty(); },
+           "a stream");
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  cudaStreamSynchronize(stream);
+  std::erase(streams, destroy<Stream>(stream));
+  return cudaSuccess;
+}
+
+// cudnn-frontend asks. CUDA 12 gave the call a suffix.
+#if CUDART_VERSION >= 13000
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
+                                     cudaStreamCaptureStatus *status,
+                                     unsigned long long * /*id*/,
+                                     cudaGraph_t * /*graph*/,
+                                     const cudaGraphNode_t ** /*dependencies*/,
+                                     const cudaGraphEdgeData ** /*edges*/,
+                                     size_t * /*count*/) {
+#else
+cudaError_t cudaStreamGetCaptureInfo_v2(
+    cudaStream_t stream, cudaStreamCaptureStatus *status,
+    unsigned long long * /*id*/, cudaGraph_t * /*graph*/,
+    const cudaGraphNode_t ** /*dependencies*/, size_t * /*count*/) {
+#endif
+  lookUp<Stream>(stream);
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  finishAllStreams();
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/) {
+  create<Event>(event);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  destroy<Event>(event);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  auto hasHappened = std::make_shared<bool>(false);
+  lookUp<Event>(event)->hasHappened = hasHappened;
+  enqueue(stream, [hasHappened] { *hasHappened = true; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
+                                unsigned /*flags*/) {
+  enqueueWait(stream, "an event",
+              [hasHappened = lookUp<Event>(event)->hasHappened] {
+                return *hasHappened;
+              });
+  return cudaSuccess;
+}
