@@ -359,6 +359,12 @@ TEST_P(OpTest, AttentionWithValuesOfAnotherSize) {
                      {.otherValueSize = size});
 }
 
+// The CUDA kernels cut a head of more than 128 into slices.
+TEST_P(OpTest, AttentionWithWideHeads) {
+  checkAttention(DType::F32, {1, 20, 70, 1, 2, 150}, false, {}, 1, {},
+                 {.otherValueSize = 131});
+}
+
 // On a GPU this is several calls of cuDNN, whose key gradients are summed.
 TEST_P(OpTest, AttentionOfAChunkInBF16WithOptions) {
   for (int64_t window : {0, 7})
