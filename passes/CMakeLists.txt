@@ -6,6 +6,7 @@ include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
   planner/BlockKinds.cpp
   planner/Plan.cpp
+  planner/Program.cpp
   planner/TaggedSums.cpp
   planner/cost/Arithmetic.cpp
   planner/cost/BlockCost.cpp
@@ -36,6 +37,7 @@ kerf_library(KerfPlanner
   planner/search/Relaxations.cpp
   planner/search/ResolvePins.cpp
   planner/search/Search.cpp
+  planner/search/Smallest.cpp
   planner/search/StageCut.cpp
   planner/search/StepBound.cpp
   planner/search/Variants.cpp

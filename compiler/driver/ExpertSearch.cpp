@@ -24,13 +24,7 @@ static void merge(SearchResult &all, SearchResult more, size_t count) {
   ranked.resize(std::min(ranked.size(), std::clamp<size_t>(fitting, 1, count)));
 
   std::ranges::move(front, std::back_inserter(more.front));
-  std::ranges::stable_sort(more.front, {}, [](const Plan &plan) {
-    return std::pair(plan.stepSeconds, plan.peakBytes());
-  });
-  front.clear();
-  for (Plan &plan : more.front)
-    if (front.empty() || plan.peakBytes() < front.back().peakBytes())
-      front.push_back(std::move(plan));
+  front = planner::frontOf(std::move(more.front));
 }
 
 SearchResult searchEachEp(const Compilation &compilation,
@@ -47,7 +41,7 @@ SearchResult searchEachEp(const Compilation &compilation,
   SearchResult all;
   std::map<int64_t, InputError> refusals;
   for (int64_t ep : splits) {
-    if (!all.isComplete)
+    if (!all.isComplete && all.ranked.front().fits)
       break;
     if (!options.wantsWholeFront && !all.ranked.empty() && all.ranked[0].fits)
       options.limitSeconds = all.ranked.size() == options.count

@@ -120,6 +120,7 @@ void forEachKey(Visit visit) {
   visit("scheme", &Layout::scheme, &Pins::scheme, schemes());
   visit("depth", &Layout::depth, &Pins::depth, Count());
   visit("sp", &Layout::sp, &Pins::sp, OneOf<bool>{{"off", "on"}});
+  visit("thrift", &Layout::thrift, &Pins::thrift, Count{0, kMostThrift});
   visit("zero", &Layout::zero, &Pins::zero, Count{0, 3});
   visit("replicas", &Layout::replicas, &Pins::replicas, Count());
   visit("recompute", &Layout::recompute, &Pins::recompute, recomputations());

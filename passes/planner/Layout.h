@@ -50,6 +50,8 @@ enum class Axis : uint8_t { Stage, Data, Context, Tensor };
 /// The mesh's axes, from the farthest links to the fastest.
 using AxisOrder = std::array<Axis, 4>;
 
+inline constexpr int64_t kMostThrift = 3;
+
 struct Layout {
   int64_t dp = 1, tp = 1, pp = 1, cp = 1, idle = 0;
   /// Rows in one micro-batch of one data-parallel replica.
@@ -74,6 +76,8 @@ struct Layout {
   int64_t ep = 1;
   /// At first, the axes that talk most get neighbouring devices.
   AxisOrder order = {Axis::Stage, Axis::Data, Axis::Context, Axis::Tensor};
+  /// How much time the placement of ops gives up to save memory.
+  int64_t thrift = 0;
 
   int64_t sizeOf(Axis axis) const {
     return std::array{pp, dp, cp, tp}[static_cast<size_t>(axis)];
@@ -103,6 +107,7 @@ struct Pins {
   std::optional<std::vector<int64_t>> stages;
   std::optional<int64_t> ep;
   std::optional<AxisOrder> order;
+  std::optional<int64_t> thrift;
 
   bool operator==(const Pins &) const = default;
 };

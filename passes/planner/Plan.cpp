@@ -1,16 +1,8 @@
 #include "passes/planner/Plan.h"
-#include "passes/planner/Program.h"
 
 #include <algorithm>
 
 namespace kerf::planner {
-
-int64_t Program::layers() const {
-  int64_t count = 0;
-  for (const BlockKind &kind : kinds)
-    count += blocks[kind.block].isLayer ? kind.count : 0;
-  return count;
-}
 
 Memory &Memory::operator+=(const Memory &other) {
   weightBytes += other.weightBytes;
@@ -44,6 +36,17 @@ double Plan::bubbleSeconds() const {
 int64_t Plan::communicationBytes() const {
   return std::ranges::max(stages, {}, &StageCost::communicationBytes)
       .communicationBytes;
+}
+
+std::vector<Plan> frontOf(std::vector<Plan> plans) {
+  std::ranges::stable_sort(plans, {}, [](const Plan &plan) {
+    return std::pair(plan.stepSeconds, plan.peakBytes());
+  });
+  std::vector<Plan> front;
+  for (Plan &plan : plans)
+    if (front.empty() || plan.peakBytes() < front.back().peakBytes())
+      front.push_back(std::move(plan));
+  return front;
 }
 
 } // namespace kerf::planner

@@ -53,6 +53,9 @@ struct Plan {
   int64_t communicationBytes() const;
 };
 
+/// Those that no other beats in both time and memory, fastest first.
+std::vector<Plan> frontOf(std::vector<Plan> plans);
+
 } // namespace kerf::planner
 
 #endif // KERF_PASSES_PLANNER_PLAN_H

@@ -216,6 +216,10 @@ struct Program {
   int64_t layers() const;
 };
 
+/// The arithmetic of one step's GEMMs and attention, on all devices together.
+double flopsOf(const Program &program);
+double flopsOf(const Program &program, const Routine &routine);
+
 } // namespace kerf::planner
 
 #endif // KERF_PASSES_PLANNER_PROGRAM_H

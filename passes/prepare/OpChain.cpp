@@ -90,10 +90,10 @@ static DenseSet<Operation *> findShared(ArrayRef<Operation *> ops,
     for (OpOperand &use : op->getUses()) {
       int64_t below = heights.lookup(use.getOwner());
       height = std::max(height, below);
-      isShared |= ways.try_emplace({tokenOf(use.getOwner()),
-                                    use.getOperandNumber()},
-                                   below)
-                      .first->second != below;
+      isShared |=
+          ways.try_emplace({tokenOf(use.getOwner()), use.getOperandNumber()},
+                           below)
+              .first->second != below;
     }
     heights[op] = height + isProduct;
     bool servesShared =

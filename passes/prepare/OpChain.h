@@ -18,9 +18,7 @@ public:
   explicit Origins(mlir::Block &block,
                    const llvm::BitVector &parameterArguments = {});
 
-  bool hasInput(mlir::Value value) const {
-    return origins.lookup(value).input;
-  }
+  bool hasInput(mlir::Value value) const { return origins.lookup(value).input; }
   bool hasParameter(mlir::Value value) const {
     return origins.lookup(value).parameter;
   }

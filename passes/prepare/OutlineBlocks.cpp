@@ -112,7 +112,8 @@ std::optional<int64_t> takeLayerSize(func::FuncOp main) {
   bool hasLayers = false;
   for (auto call : main.getOps<func::CallOp>()) {
     hasLayers |= call->hasAttr(kLayerAttr);
-    if (auto size = dyn_cast_or_null<IntegerAttr>(call->removeAttr(kProductsAttr)))
+    if (auto size =
+            dyn_cast_or_null<IntegerAttr>(call->removeAttr(kProductsAttr)))
       least = std::min(size.getInt(), least.value_or(size.getInt()));
   }
   return hasLayers ? least : 1;

@@ -45,7 +45,8 @@ Piece::Piece(ArrayRef<Operation *> ops,
 
 Piece::Structure Piece::structure() const {
   Structure words;
-  // Names, attributes and types are uniqued, so their addresses tell them apart.
+  // Names, attributes and types are uniqued, so their addresses tell them
+  // apart.
   auto addUniqued = [&](auto handle) {
     words.push_back(reinterpret_cast<uintptr_t>(handle.getAsOpaquePointer()));
   };
@@ -97,9 +98,9 @@ func::FuncOp Piece::createFunction(StringRef name, SymbolTable &symbols) const {
 }
 
 func::CallOp Piece::replaceByCall(func::FuncOp function) const {
-  auto call = OpBuilder(ops.back())
-                  .create<func::CallOp>(ops.front()->getLoc(), function,
-                                        operands);
+  auto call =
+      OpBuilder(ops.back())
+          .create<func::CallOp>(ops.front()->getLoc(), function, operands);
   for (auto [before, after] : llvm::zip(ValueRange(results), call.getResults()))
     before.replaceAllUsesWith(after);
   for (Operation *op : llvm::reverse(ops))

@@ -23,8 +23,8 @@ public:
 
   std::vector<Repeat> run() const {
     std::vector<Run> runs = pickDisjoint(findInnermost());
-    // Two small periods beside larger layers are chance, as in the two halves of
-    // a residual block.
+    // Two small periods beside larger layers are chance, as in the two halves
+    // of a residual block.
     int64_t mainProducts = runs.empty() ? 0 : productsOf(runs.front());
     std::erase_if(runs, [&](const Run &run) {
       return run.repeats() == 2 && 2 * productsOf(run) <= mainProducts;
@@ -38,7 +38,8 @@ public:
     }
 
     llvm::MapVector<ArrayRef<uint64_t>, Repeat> gaps;
-    for (auto [before, after] : llvm::zip(runs, ArrayRef(runs).drop_front(!runs.empty())))
+    for (auto [before, after] :
+         llvm::zip(runs, ArrayRef(runs).drop_front(!runs.empty())))
       if (isProduct.find_first_in(before.end, after.begin) >= 0)
         gaps[tokens.slice(before.end, after.begin - before.end)].push_back(
             ops.slice(before.end, after.begin - before.end));

@@ -82,7 +82,8 @@ struct AbsorbViews : impl::AbsorbViewsBase<AbsorbViews> {
     patterns.add(absorbTranspose);
     patterns.add(joinReshapes, /*benefit=*/2);
     addParameterViewPatterns(patterns);
-    // Folding would take `x · 1` out of one layer and leave `x · 2` in the next.
+    // Folding would take `x · 1` out of one layer and leave `x · 2` in the
+    // next.
     (void)applyPatternsGreedily(getOperation(), std::move(patterns),
                                 GreedyRewriteConfig()
                                     .setUseTopDownTraversal()

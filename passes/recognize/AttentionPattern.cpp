@@ -13,10 +13,11 @@ namespace {
 constexpr double kHidden = -1e9;
 
 /// The indices of `a` that `b` has, or that it lacks.
-std::string within(const std::string &a, const std::string &b, bool has = true) {
+std::string within(const std::string &a, const std::string &b,
+                   bool has = true) {
   std::string kept = a;
-  std::erase_if(kept,
-                [&](char index) { return llvm::is_contained(b, index) != has; });
+  std::erase_if(
+      kept, [&](char index) { return llvm::is_contained(b, index) != has; });
   return kept;
 }
 std::string outside(const std::string &a, const std::string &b) {
@@ -160,7 +161,8 @@ LogicalResult recognizeWith(const Indexed &root, const Indexed &weights,
 
   shared.resize(2, ' ');
   std::string keys = {shared[0], scores.key, shared[1]},
-              queries = std::string{shared[0], own[0], shared[1]} + own.substr(1);
+              queries =
+                  std::string{shared[0], own[0], shared[1]} + own.substr(1);
   Formula f(rewriter, p->value.getLoc());
   SmallVector<Value> in = {arrange(f, q, queries + d), arrange(f, k, keys + d),
                            arrange(f, v, keys + e), Value()};

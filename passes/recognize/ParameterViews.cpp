@@ -145,9 +145,9 @@ LogicalResult splitContraction(ReshapeOp reshape, PatternRewriter &rewriter) {
                            std::ssize(split->second.sizes) - 1))
     return failure();
   rewriter.setInsertionPoint(einsum);
-  rewriter.replaceOp(einsum, createPartOfOp(rewriter, einsum, index,
-                                            split->second, &use,
-                                            reshape.getInput()));
+  rewriter.replaceOp(einsum,
+                     createPartOfOp(rewriter, einsum, index, split->second,
+                                    &use, reshape.getInput()));
   eraseIfUnused(rewriter, weight.getDefiningOp());
   return success();
 }

@@ -1,5 +1,6 @@
 // Heads are dimensions of the parameters: a reshape or a split beside a
-// projection moves into the view that its weight and bias have of the checkpoint.
+// projection moves into the view that its weight and bias have of the
+// checkpoint.
 
 #ifndef KERF_PASSES_RECOGNIZE_PARAMETERVIEWS_H
 #define KERF_PASSES_RECOGNIZE_PARAMETERVIEWS_H

@@ -120,6 +120,8 @@ LogicalResult recognizeRope(AddOp add, PatternRewriter &rewriter) {
 
 } // namespace
 
-void addRopePattern(RewritePatternSet &patterns) { patterns.add(recognizeRope); }
+void addRopePattern(RewritePatternSet &patterns) {
+  patterns.add(recognizeRope);
+}
 
 } // namespace kerf::graph

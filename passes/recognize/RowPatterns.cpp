@@ -1,6 +1,6 @@
-// Most of these are x times a function of x: a norm scales by a statistic of the
-// row, softmax divides by its sum, and GeLU gates. One pattern looks for such a
-// pair among the parts of a product, so their order does not matter.
+// Most of these are x times a function of x: a norm scales by a statistic of
+// the row, softmax divides by its sum, and GeLU gates. One pattern looks for
+// such a pair among the parts of a product, so their order does not matter.
 
 #include "passes/recognize/Patterns.h"
 #include "passes/recognize/Terms.h"
@@ -13,7 +13,8 @@ using namespace mlir;
 namespace kerf::graph {
 namespace {
 
-/// x and one other part of a product are `coefficient` times what `build` gives.
+/// x and one other part of a product are `coefficient` times what `build`
+/// gives.
 struct Pairing {
   double coefficient;
   std::function<Indexed(Formula &)> build;
@@ -157,9 +158,9 @@ std::optional<Pairing> matchSoftmax(const Indexed &powers,
   if (!sum || !areSame(sum->first, x[0]))
     return std::nullopt;
   return Pairing{1 / sum->second, [logits = withoutShift(x[0])](Formula &f) {
-                   return Indexed{
-                       f.create<SoftmaxOp>(logits.value.getType(), logits.value),
-                       logits.indices};
+                   return Indexed{f.create<SoftmaxOp>(logits.value.getType(),
+                                                      logits.value),
+                                  logits.indices};
                  }};
 }
 
@@ -194,8 +195,9 @@ LogicalResult recognizePair(Op op, PatternRewriter &rewriter) {
 /// The logits, if `y` is their log-softmax over `index`, their last dimension.
 std::optional<Indexed> matchLogSoftmax(const Indexed &y, char index) {
   if (Terms p = operandsOf<LogOp>(y); !p.empty())
-    if (Terms x = operandsOf<SoftmaxOp>(p[0]);
-        !x.empty() && x[0].indices.ends_with(index) && p[0].indices.ends_with(index))
+    if (Terms x = operandsOf<SoftmaxOp>(p[0]); !x.empty() &&
+                                               x[0].indices.ends_with(index) &&
+                                               p[0].indices.ends_with(index))
       return x[0];
 
   // x - log Σ exp(x), or x - (m + log Σ exp(x - m)).
@@ -210,8 +212,9 @@ std::optional<Indexed> matchLogSoftmax(const Indexed &y, char index) {
   if (!sum || !isClose(sum->second, 1))
     return std::nullopt;
   if (addends.empty())
-    return areSame(sum->first, terms[0]) ? std::optional(withoutShift(sum->first))
-                                         : std::nullopt;
+    return areSame(sum->first, terms[0])
+               ? std::optional(withoutShift(sum->first))
+               : std::nullopt;
   Terms shifted = operandsOf<SubOp>(sum->first);
   if (shifted.empty() || !areSame(shifted[0], terms[0]) ||
       !areSame(shifted[1], addends[1]) || !terms[0].indices.ends_with(index) ||

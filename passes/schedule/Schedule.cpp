@@ -54,8 +54,8 @@ Order interleaved(const Pipeline &pipeline, int64_t stage) {
   // A short last group keeps the places of a full one. Closing up its gaps
   // would deadlock, whereas leaving work out of a sound order cannot.
   int64_t groups = (pipeline.microBatches + stages - 1) / stages;
-  int64_t lead = (chunks - 1) * stages + 2 * (stages - 1 - stage) + 1;
-  Order order = alternate(groups * pipeline.parts(), lead, nth);
+  Order order = alternate(groups * pipeline.parts(),
+                          pipeline.interleavedLead(stage), nth);
   std::erase_if(order, [&](const Work &work) {
     return work.micro >= pipeline.microBatches;
   });

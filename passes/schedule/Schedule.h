@@ -45,6 +45,11 @@ struct Pipeline {
       return Phase::Forward;
     return kind == ScheduleKind::ZeroBubble ? Phase::Weights : Phase::Backward;
   }
+  /// With several chunks, the forward passes that a stage runs before its first
+  /// backward pass.
+  int64_t interleavedLead(int64_t stage) const {
+    return (chunks - 1) * stages + 2 * (stages - 1 - stage) + 1;
+  }
   /// Why there can be no such pipeline, if so.
   std::optional<std::string> check() const;
 

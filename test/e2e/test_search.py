@@ -83,3 +83,44 @@ def test_a_plan_for_a_framework_keeps_to_what_it_can_run_and_does_not_compile():
 
 def test_a_grid_that_the_cluster_is_too_small_for_is_refused_with_one_that_fits():
     refused(f"plan {LLAMA} --cluster h100:4 --layout scheme=3d", "at least 8", "scheme=2d")
+
+
+def pins_of_plan(plan):
+    return ",".join(f"{key}={value}" for key, value in plan["layout"].items())
+
+
+def test_a_plan_takes_what_its_estimate_does_when_groups_straddle_pods():
+    pod = {"nodes": 3, "oversubscription": 8, "hop_time": "2 us"}
+    Path("pods.json").write_text(json.dumps({"preset": "h100", "devices": 48, "pod": pod}))
+    job = "llama3-8b --cluster pods.json --batch 3 --seq 32768"
+    plan = kerf_json(f"plan {job} --layout tp=16,dp=3")
+    again = kerf_json(f"estimate {job} --layout {pins_of_plan(plan)}")
+    assert again["step_seconds"] == pytest.approx(plan["step_seconds"], rel=1e-9)
+
+
+def test_a_split_that_aligns_a_gemm_is_found():
+    text = (EXAMPLES / "mlp.mlir").read_text()
+    Path("odd.mlir").write_text(text.replace("1024", "32767").replace("256", "8192"))
+    job = "odd.mlir --cluster h100:32 --batch 524288"
+    split = kerf_json(f"estimate {job} --layout dp=16,tp=2,micro=16384,zero=1")
+    assert split["fits"]
+    assert kerf_json(f"plan {job} --top 1")["step_seconds"] <= split["step_seconds"]
+
+
+def test_a_large_cluster_leaves_devices_idle_to_divide_the_batch():
+    layout = kerf_json("plan llama3-8b --cluster h100:40 --batch 37 --seq 4096")["layout"]
+    assert (layout["dp"], layout["idle"]) == (37, 3)
+
+
+def test_ops_are_placed_for_less_memory_where_that_wins_and_the_layout_says_so():
+    job = f"{EXAMPLES}/recommender.mlir --cluster h100:8 --memory 3.25GiB"
+    plan = kerf_json(f"plan {job}")
+    assert plan["layout"]["thrift"] > 0
+    assert plan["step_seconds"] <= kerf_json(f"plan {job} --layout scheme=auto")["step_seconds"]
+    again = kerf_json(f"estimate {job} --layout {pins_of_plan(plan)}")
+    assert (again["step_seconds"], again["fits"]) == (plan["step_seconds"], True)
+
+
+def test_zero_and_ep_must_nest():
+    job = "mixtral-8x7b --cluster h100:48 --batch 48 --seq 2048"
+    refused(f"estimate {job} --layout dp=12,tp=4,ep=4,zero=3,replicas=2", "replicas=2", "ep=4")

@@ -46,6 +46,7 @@ const Form *Catalog::formOf(int id, Sharding sharding) {
 CutOp Catalog::cutOp(const Op &op, const Strategy &strategy) {
   CutOp cut;
   cut.price = prices.priceOf(op, strategy);
+  isAnyUnaligned |= prices.isUnalignedGemm(op, strategy);
   for (size_t i = 0; i < op.operands.size(); ++i)
     cut.operands.push_back(
         formOf(op.operands[i], op.rule.operandSharding(strategy, i)));

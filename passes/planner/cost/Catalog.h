@@ -65,6 +65,9 @@ public:
   }
   const Route &route(const Form *from, const Form *to);
 
+  /// Among those that it has priced.
+  bool hasUnalignedGemm() const { return isAnyUnaligned; }
+
   /// Of the first layout that it served.
   const PriceList prices;
 
@@ -78,6 +81,7 @@ private:
   std::unordered_multimap<size_t, Form> forms;
   llvm::DenseMap<std::pair<const Form *, const Form *>, const Route *> known;
   std::deque<Route> routes;
+  bool isAnyUnaligned = false;
 };
 
 } // namespace kerf::planner

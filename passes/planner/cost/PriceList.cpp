@@ -113,6 +113,11 @@ static GemmShape gemmShapeOf(const Program &program, const Op &op,
   return shape;
 }
 
+bool PriceList::isUnalignedGemm(const Op &op, const Strategy &strategy) const {
+  return op.kind == Op::Kind::Gemm && cluster.device.unalignedEfficiency < 1 &&
+         !gemmShapeOf(program, op, strategy).isAligned;
+}
+
 double PriceList::arithmeticSeconds(const Op &op,
                                     const Strategy &strategy) const {
   if (op.kind == Op::Kind::Gemm) {

@@ -56,6 +56,8 @@ public:
   ReshardPrice priceOf(const Tensor &tensor, const Sharding &before,
                        const ReshardStep &step) const;
 
+  /// Whether it is a GEMM that is slow for the alignment of its rows.
+  bool isUnalignedGemm(const Op &op, const Strategy &strategy) const;
   /// Whether the framework runs this collective beside kernels in either pass.
   bool overlapsBothPasses(const ReshardStep &step) const;
   /// `bytes` are those of its larger buffer. With `stages`, the devices of all

@@ -233,9 +233,9 @@ int64_t Simulation::savedBytesOf(int64_t stage,
   }
   if (!framework.saving.allocatesLate || layout.chunks == 1)
     return bytes;
-  int64_t inFlight =
-      (layout.chunks - 1) * layout.pp + 2 * (layout.pp - stage - 1) + 1;
-  return bytes - std::max<int64_t>(0, slots - inFlight) * leastBytes;
+
+  return bytes - std::max<int64_t>(0, slots - pipeline.interleavedLead(stage)) *
+                     leastBytes;
 }
 
 Memory Simulation::memoryOf(int64_t index,

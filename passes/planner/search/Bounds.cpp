@@ -1,5 +1,4 @@
 #include "passes/planner/search/Bounds.h"
-#include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/search/StageCut.h"
@@ -37,18 +36,20 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
     : program(program), cluster(cluster), pins(pins), layers(program.layers()),
       recomputations(listRecomputations(program, pins)) {
   Layout whole = leastCutLayout(program);
-  Candidate alone(program, cluster, whole, placements);
-  const PricedChain *priced = alone.chain(0);
-  if (!priced)
-    refuseBatchSplit(alone.prices);
+  PriceList prices(program, cluster, whole);
+  const Placement &placement = placements.boundOf(prices);
+  std::optional<Cutting> cuts = placement.solve(prices);
+  if (!cuts)
+    refuseBatchSplit(prices);
+  const Chain &chain = placements.chainOf(placement, *cuts);
   for (bool defers : {false, true})
     for (Recompute recompute :
          {Recompute::None, Recompute::Selective, Recompute::Full})
       rowCosts[defers][indexOf(recompute)] =
-          leastCostsOf(priced->chain, recompute, defers,
+          leastCostsOf(chain, recompute, defers,
                        !cardsRivalNodeLinks(cluster)) *
           (1 / real(whole.micro));
-  addHoldings(priced->chain);
+  addHoldings(chain);
 }
 
 void Bounds::addHoldings(const Chain &chain) {

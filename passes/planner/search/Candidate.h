@@ -5,7 +5,7 @@
 
 #include "passes/planner/search/Placements.h"
 
-#include <list>
+#include "llvm/ADT/STLFunctionalExtras.h"
 
 namespace kerf::planner {
 
@@ -16,17 +16,20 @@ public:
       : prices(program, cluster, layout), placement(placements.of(prices)),
         placements(placements) {}
 
-  /// The fastest chain, and then those for a rising price of memory; null past
-  /// the last, or if the layout cannot split the batch.
-  const PricedChain *chain(size_t index);
+  /// Null if the layout cannot split the batch.
+  const PricedChain *chain(int64_t thrift);
+  /// Each distinct chain that the pins allow, by its least thrift, until
+  /// `visit` returns false.
+  void forEachChain(
+      const Pins &pins,
+      llvm::function_ref<bool(const PricedChain &, int64_t thrift)> visit);
 
   const PriceList prices;
   const Placement &placement;
 
 private:
   Placements &placements;
-  std::list<PricedChain> chains;
-  size_t solved = 0;
+  std::array<std::optional<PricedChain>, kMostThrift + 1> chains;
 };
 
 } // namespace kerf::planner

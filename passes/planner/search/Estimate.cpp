@@ -31,7 +31,7 @@ Plan estimate(const Program &program, const Cluster &cluster,
     layout.stages = cutEvenly(program.layers(), layout.parts());
   Placements placements(program);
   Candidate candidate(program, cluster, layout, placements);
-  const PricedChain *chain = candidate.chain(0);
+  const PricedChain *chain = candidate.chain(layout.thrift);
   if (!chain)
     refuseBatchSplit(candidate.prices);
   return Simulation(*chain, layout)
@@ -42,27 +42,6 @@ Sharding shardingOf(const Program &program, const Plan &plan, size_t index) {
   const Parameter &parameter = program.parameters[index];
   return shardingOf(program, parameter,
                     choiceOf(program, parameter, plan.choices));
-}
-
-double flopsOf(const Program &program, const Routine &routine) {
-  double flops = 0;
-  for (int index : routine.ops) {
-    const Op &op = program.ops[index];
-    double opFlops = op.flopsPerPoint;
-    for (const Factor &factor : op.rule.factors)
-      opFlops *= real(factor.size);
-    flops += opFlops;
-  }
-  return flops;
-}
-
-double flopsOf(const Program &program) {
-  double flops = 0;
-  for (const BlockKind &kind : program.kinds)
-    flops +=
-        real(kind.count) *
-        flopsOf(program, program.routines[program.blocks[kind.block].routine]);
-  return flops;
 }
 
 } // namespace kerf::planner

@@ -138,7 +138,8 @@ bool givesEachPinEffect(const Layout &layout, const Pins &pins,
          !(pins.zero > 0 && layout.dp * layout.cp == layout.replicas);
 }
 
-std::vector<int64_t> listDeviceCounts(const Cluster &cluster,
+std::vector<int64_t> listDeviceCounts(const Program &program,
+                                      const Cluster &cluster,
                                       const Pins &pins) {
   constexpr int64_t kLargestSmallCluster = 32;
   int64_t devices = cluster.devices;
@@ -152,6 +153,11 @@ std::vector<int64_t> listDeviceCounts(const Cluster &cluster,
         3 * count < devices)
       counts.push_back(3 * count);
   }
+  // As many replicas as divide the batch, each of a power of two.
+  for (int64_t odd : divisorsOf(program.batch))
+    if (odd % 2 == 1 && odd < devices)
+      counts.push_back(odd * static_cast<int64_t>(std::bit_floor(
+                                 static_cast<uint64_t>(devices / odd))));
   if (devices > cluster.devicesPerNode)
     counts.push_back(devices - devices % cluster.devicesPerNode);
   std::ranges::sort(counts, std::greater());
@@ -196,6 +202,11 @@ listSchedules(const Program &program, const Layout &layout, const Pins &pins) {
   return schedules;
 }
 
+bool nestsWithExperts(int64_t dp, int64_t replicas, int64_t ep) {
+  int64_t owners = std::max<int64_t>(dp / replicas, 1);
+  return owners % ep == 0 || ep % owners == 0;
+}
+
 /// ZeRO may split over all replicas, or over those that share a node.
 std::vector<std::pair<int64_t, int64_t>> listZeroStages(const Program &program,
                                                         const Cluster &cluster,
@@ -213,7 +224,8 @@ std::vector<std::pair<int64_t, int64_t>> listZeroStages(const Program &program,
   std::vector<std::pair<int64_t, int64_t>> pairs;
   for (int64_t zero : valuesOf(pins.zero, stages))
     for (int64_t copies : valuesOf(pins.replicas, replicas))
-      if (zero > 0 || copies == 1)
+      if ((zero > 0 || copies == 1) &&
+          nestsWithExperts(layout.dp, copies, layout.ep))
         pairs.emplace_back(zero, copies);
   return pairs;
 }

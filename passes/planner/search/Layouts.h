@@ -22,7 +22,8 @@ std::vector<int64_t> depthsOf(Scheme scheme, int64_t tp,
 
 /// How many of the devices a plan may use, the most first. In a small cluster
 /// that is any number, and in a large one a round number.
-std::vector<int64_t> listDeviceCounts(const Cluster &cluster, const Pins &pins);
+std::vector<int64_t> listDeviceCounts(const Program &program,
+                                      const Cluster &cluster, const Pins &pins);
 
 /// Every way to cut the ops over `used` devices: each mesh and its order, and
 /// each micro-batch size, scheme and `sp`. The other keys have their pinned or
@@ -39,6 +40,10 @@ bool cardsRivalNodeLinks(const Cluster &cluster);
 
 /// False if, say, `zero=3` is pinned and there is nothing for it to split over.
 bool givesEachPinEffect(const Layout &layout, const Pins &pins, int64_t layers);
+
+/// Whether ZeRO's groups are made of whole groups of `ep`, or the other way
+/// round.
+bool nestsWithExperts(int64_t dp, int64_t replicas, int64_t ep);
 
 // The values that the pins leave open for a layout's other keys.
 

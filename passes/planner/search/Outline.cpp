@@ -13,8 +13,7 @@ static int64_t inFlightOf(const Pipeline &pipeline, int64_t part,
   if (!pipeline.train || stages == 1)
     return pipeline.kind == ScheduleKind::GPipe ? pipeline.microBatches : 1;
   int64_t chunk = part / stages,
-          lead = (chunks - 1) * stages +
-                 2 * (stages - 1 - pipeline.stageOf(part)) + 1;
+          lead = pipeline.interleavedLead(pipeline.stageOf(part));
   // An allocator's peak is at one moment: the first backward pass of any part.
   int64_t taken =
       lead - chunk * stages + (sharesSlots ? 0 : (chunks - 1 - chunk) * stages);

@@ -17,8 +17,9 @@ Placements::Setting Placements::settingOf(const PriceList &prices,
                   .cp = layout.cp,
                   .tpStride = strideOf(kTensorAxis, layout.tp),
                   .cpStride = strideOf(kContextAxis, layout.cp),
-                  .overlaps = layout.sp &&
-                              prices.program.framework.overlap.activations};
+                  .overlaps =
+                      layout.sp && prices.program.framework.overlap.activations,
+                  .unalignedEfficiency = cluster.device.unalignedEfficiency};
   if (mixesRows || layout.ep > 1)
     setting.dpStride = strideOf(kDataAxis, layout.dp);
   if (mixesRows) {
@@ -26,14 +27,16 @@ Placements::Setting Placements::settingOf(const PriceList &prices,
     setting.dp = layout.dp;
     return setting;
   }
-  // Groups that do not line up with the nodes lie differently as devices are
-  // added.
+  // Groups that do not line up with the nodes or pods lie differently as
+  // devices are added.
   int64_t span = std::max({layout.tp * setting.tpStride,
                            layout.cp * setting.cpStride,
                            layout.ep * setting.dpStride, int64_t{1}}),
           perNode = cluster.devicesPerNode;
-  if (perNode % span != 0 && span % perNode != 0)
-    setting.devices = layout.devices();
+  for (int64_t domain :
+       {perNode, perNode * (cluster.pod ? cluster.pod->nodes : 1)})
+    if (domain % span != 0 && span % domain != 0)
+      setting.devices = layout.devices();
   // All other nodes are equally far away.
   if (!cluster.pod && setting.cpStride > std::max(perNode, setting.tpStride) &&
       setting.cpStride % perNode == 0 &&
@@ -53,6 +56,15 @@ const Placement &Placements::place(const PriceList &prices, bool isRelaxed,
           {&catalog, layout.scheme, layout.depth, layout.sp, isRelaxed},
           couplings, catalog, prices, isRelaxed)
       .first->second;
+}
+
+const Placement &Placements::boundOf(const PriceList &prices, bool isRelaxed) {
+  const Placement &placement = of(prices, isRelaxed);
+  if (!placement.catalog.hasUnalignedGemm())
+    return placement;
+  if (!forgiving)
+    forgiving.emplace(prices.cluster).device.unalignedEfficiency = 1;
+  return of(PriceList(prices.program, *forgiving, prices.layout), isRelaxed);
 }
 
 const Placement &Placements::of(const PriceList &prices, bool isRelaxed) {

@@ -14,6 +14,9 @@ public:
   explicit Placements(const Program &program) : couplings(program) {}
 
   const Placement &of(const PriceList &prices, bool isRelaxed = false);
+  /// For a bound on layouts that cut further. A cut may align a GEMM, so none
+  /// pays for being unaligned.
+  const Placement &boundOf(const PriceList &prices, bool isRelaxed = false);
   /// For cuts that came from this placement.
   const Chain &chainOf(const Placement &placement, const Cutting &cuts) {
     return chains.try_emplace(cuts, placement.catalog, cuts).first->second;
@@ -28,6 +31,7 @@ private:
     /// 0 where these make no difference.
     int64_t devices = 0, dp = 0, dpStride = 0;
     bool overlaps = false;
+    double unalignedEfficiency = 1;
 
     auto operator<=>(const Setting &) const = default;
   };
@@ -36,6 +40,7 @@ private:
                          const Setting &setting);
 
   Couplings couplings;
+  std::optional<Cluster> forgiving;
   std::map<Setting, Catalog> catalogs;
   std::map<std::tuple<const Catalog *, Scheme, int64_t, bool, bool>, Placement>
       placements;

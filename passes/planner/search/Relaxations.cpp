@@ -119,8 +119,8 @@ void Relaxations::place(Node &node, int64_t tp) {
   layout.micro = size.micro;
   layout.sp = size.tp > 1 && !hasGrid(size.scheme) &&
               pins.sp.value_or(program.sequence > 1);
-  const Placement &placement =
-      placements.of(PriceList(program, cluster, layout), layout.sp && !pins.sp);
+  const Placement &placement = placements.boundOf(
+      PriceList(program, cluster, layout), layout.sp && !pins.sp);
   // A model that mixes rows may take across replicas what it cannot in time.
   if (!std::isfinite(placement.least.seconds))
     return;

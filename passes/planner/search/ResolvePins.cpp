@@ -56,6 +56,12 @@ void checkExperts(const Program &program, const Pins &pins) {
                     pins.dp ? std::format("dp={}", *pins.dp)
                             : std::format("the batch of {}", program.batch),
                     nearestDivisors("ep", ep, most)));
+  if (pins.dp && pins.replicas && *pins.dp % *pins.replicas == 0 &&
+      !nestsWithExperts(*pins.dp, *pins.replicas, ep))
+    throw InputError(
+        std::format("replicas={} makes ZeRO's groups of {}, which neither "
+                    "divide ep={} nor are divided by it; try replicas=1",
+                    *pins.replicas, *pins.dp / *pins.replicas, ep));
   if (pins.scheme && hasGrid(*pins.scheme))
     throw InputError(std::format(
         "scheme={} cannot split the experts' grouped GEMMs; try scheme=1d",

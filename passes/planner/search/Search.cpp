@@ -7,6 +7,7 @@
 #include "passes/planner/search/Layouts.h"
 #include "passes/planner/search/Relaxations.h"
 #include "passes/planner/search/ResolvePins.h"
+#include "passes/planner/search/Smallest.h"
 #include "passes/planner/search/Variants.h"
 #include "runtime/format/Error.h"
 
@@ -14,7 +15,7 @@
 #include <limits>
 #include <memory>
 #include <queue>
-#include <set>
+
 #include <utility>
 
 namespace kerf::planner {
@@ -29,8 +30,7 @@ public:
       : program(program), cluster(cluster), pins(pins), options(options),
         placements(program), relaxations(program, cluster, pins, placements),
         bounds(program, cluster, pins, placements),
-        counts(listDeviceCounts(cluster, pins)),
-        triesSmallerPlacements(pins.scheme == Scheme::Auto) {}
+        counts(listDeviceCounts(program, cluster, pins)) {}
 
   SearchResult run() && {
     Limits limits{options.limitSeconds.value_or(kNever),
@@ -38,7 +38,7 @@ public:
     result.ranked = fastest(options.count, limits);
     if (result.ranked.empty() && options.limitSeconds)
       return std::move(result);
-    if (result.ranked.empty() && !std::exchange(triesSmallerPlacements, true))
+    if (result.ranked.empty() && !std::exchange(isShortOfMemory, true))
       result.ranked = fastest(options.count, limits);
     if (result.ranked.empty()) {
       result.ranked = {smallest()};
@@ -52,13 +52,7 @@ public:
         break;
       bytes = priced.emplace_back(std::move(next.front())).peakBytes();
     }
-    std::ranges::stable_sort(priced, {}, [](const Plan &plan) {
-      return std::pair(plan.stepSeconds, plan.peakBytes());
-    });
-    for (Plan &plan : priced)
-      if (result.front.empty() ||
-          plan.peakBytes() < result.front.back().peakBytes())
-        result.front.push_back(std::move(plan));
+    result.front = frontOf(std::move(priced));
     return std::move(result);
   }
 
@@ -66,7 +60,6 @@ private:
   struct Found {
     Plan plan;
     Candidate *candidate = nullptr;
-    size_t chain = 0;
   };
   /// A layout that waits under a bound on its time.
   struct Entry {
@@ -170,8 +163,8 @@ private:
       }
       if (std::exchange(round.isClosing, true))
         break;
-      // Where `1d` is not ranked, it takes at least as long as the last that
-      // is.
+      // Where `1d` fits and is not ranked, it takes at least as long as the
+      // last that is.
       for (auto [index, gainSeconds] : round.deferred)
         if (round.ranked.size() < count ||
             round.limits.seconds - gainSeconds <
@@ -185,7 +178,7 @@ private:
       Plan &plan = plans.emplace_back(std::move(found.plan));
       if (isLate())
         continue;
-      const PricedChain &chain = *found.candidate->chain(found.chain);
+      const PricedChain &chain = *found.candidate->chain(plan.layout.thrift);
       plan = polishChunks(chain, std::move(plan), pins, timetables, bounds,
                           limits.bytes);
       plan =
@@ -250,10 +243,12 @@ private:
                    std::ranges::min_element(left, {}, &Variant::leastSeconds);
                next->leastSeconds >= limitsFor(round, layout).seconds) {
       return;
-    } else if (!std::exchange(next->isClose, true) && !triesSmallerPlacements) {
+    } else if (!std::exchange(next->isClose, true) &&
+               !triesThrift(round, layout)) {
       next->leastSeconds =
           std::max(next->leastSeconds,
-                   bounds.leastSeconds(layout, *next, candidate.chain(0)->chain,
+                   bounds.leastSeconds(layout, *next,
+                                       candidate.chain(layout.thrift)->chain,
                                        round.limits.bytes));
     } else {
       Variant variant = *next;
@@ -334,21 +329,30 @@ private:
                       : !pins.idle;
   }
 
+  /// Whether a variant that is too large is tried with ops placed for less
+  /// memory.
+  bool triesThrift(const Round &round, const Layout &layout) const {
+    return !pins.thrift && (isShortOfMemory || (layout.scheme == Scheme::Auto &&
+                                                !round.isClosing));
+  }
+
   /// Says whether its fastest placement lacked memory.
   bool tryVariant(Round &round, Candidate &candidate, const Variant &variant) {
     Layout layout = variant.applyTo(candidate.prices.layout);
     bool lacksMemory = false;
-    for (size_t i = 0; const PricedChain *chain = candidate.chain(i); ++i) {
-      if (wastesTensorAxis(chain->chain, layout))
-        continue;
-      VariantResult tried = priceVariant(*chain, layout, pins, timetables,
+    candidate.forEachChain(pins, [&](const PricedChain &chain, int64_t thrift) {
+      if (wastesTensorAxis(chain.chain, layout))
+        return true;
+      layout.thrift = thrift;
+      VariantResult tried = priceVariant(chain, layout, pins, timetables,
                                          limitsFor(round, layout));
       lacksMemory |= tried.lacksMemory;
+      bool triesNext =
+          !tried.fastest && tried.lacksMemory && triesThrift(round, layout);
       if (tried.fastest)
-        rank(round, {std::move(*tried.fastest), &candidate, i});
-      if (tried.fastest || !tried.lacksMemory || !triesSmallerPlacements)
-        break;
-    }
+        rank(round, {std::move(*tried.fastest), &candidate});
+      return triesNext;
+    });
     return lacksMemory;
   }
 
@@ -367,42 +371,18 @@ private:
     }
   }
 
-  /// The closest plan, among the meshes that have the least to hold.
   Plan smallest() {
-    constexpr size_t kMostMeshes = 24;
     if (layouts.empty() && !refusal.empty())
       throw InputError(refusal + "; change the layout, or --framework");
     if (layouts.empty())
       refusePins(program, counts.front());
-    std::vector<std::pair<double, size_t>> order;
-    order.reserve(layouts.size());
-    for (size_t i = 0; i < layouts.size(); ++i)
-      order.emplace_back(bounds.leastBytes(layouts[i]), i);
-    std::ranges::sort(order);
-    std::optional<Plan> best;
-    // A larger micro-batch only adds to what a mesh must hold.
-    std::set<std::tuple<int64_t, int64_t, int64_t, int64_t, Scheme, bool>>
-        tried;
-    for (auto [bytes, index] : order) {
-      const Layout &layout = layouts[index];
-      if (best && (bytes >= real(best->peakBytes()) ||
-                   tried.size() >= kMostMeshes || isLate()))
-        break;
-      std::tuple mesh(layout.dp, layout.cp, layout.tp, layout.pp, layout.scheme,
-                      layout.sp);
-      if (tried.contains(mesh) ||
-          candidateOf(index).placement.least.seconds == kNever)
-        continue;
-      tried.insert(mesh);
-      for (size_t i = 0; const PricedChain *chain = candidates[index]->chain(i);
-           ++i)
-        if (Plan plan = findSmallestVariant(*chain, pins, timetables);
-            !best || plan.peakBytes() < best->peakBytes())
-          best = std::move(plan);
-    }
-    if (!best)
+    std::optional<Plan> plan = findSmallest(
+        layouts, pins, bounds, timetables,
+        [&](size_t index) -> Candidate & { return candidateOf(index); },
+        [&] { return isLate(); });
+    if (!plan)
       refuseBatchSplit(PriceList(program, cluster, layouts.front()));
-    return std::move(*best);
+    return std::move(*plan);
   }
 
   const Program &program;
@@ -417,9 +397,8 @@ private:
   size_t listed = 0;
   /// What the framework had against the first layout that it could not run.
   std::string refusal;
-  /// Whether a variant that is too large is tried with ops placed for less
-  /// memory.
-  bool triesSmallerPlacements;
+  /// Whether a search has found nothing that fits.
+  bool isShortOfMemory = false;
   std::vector<Layout> layouts;
 
   std::vector<std::unique_ptr<Candidate>> candidates;

@@ -45,10 +45,6 @@ Plan estimate(const Program &program, const Cluster &cluster, const Pins &pins);
 /// How a parameter lies on the mesh.
 Sharding shardingOf(const Program &program, const Plan &plan, size_t parameter);
 
-/// The arithmetic of one step's GEMMs and attention, on all devices together.
-double flopsOf(const Program &program);
-double flopsOf(const Program &program, const Routine &routine);
-
 } // namespace kerf::planner
 
 #endif // KERF_PASSES_PLANNER_SEARCH_SEARCH_H

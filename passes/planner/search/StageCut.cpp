@@ -1,6 +1,5 @@
 #include "passes/planner/search/StageCut.h"
 #include "passes/planner/cost/Simulation.h"
-#include "passes/planner/search/Search.h"
 
 #include <algorithm>
 #include <cmath>

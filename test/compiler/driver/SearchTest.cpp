@@ -126,7 +126,7 @@ TEST_P(SearchTest, NoBoundOverestimatesAndNoLayoutIsFaster) {
   Relaxations relaxations(program, cluster, pins, placements);
   Bounds bounds(program, cluster, pins, placements);
   std::optional<double> fastest;
-  for (int64_t used : listDeviceCounts(cluster, pins))
+  for (int64_t used : listDeviceCounts(program, cluster, pins))
     for (const Layout &layout : listLayouts(program, cluster, pins, used)) {
       if (whyCannotRun(program, layout))
         continue;
