@@ -1,10 +1,12 @@
 """What the search offers beyond the best layout: idle devices, the front, deadlines, frameworks."""
 
+import json
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
-from harness import as_pins, example, kerf, kerf_json, refused
+from harness import EXAMPLES, as_pins, example, kerf, kerf_json, refused
 
 LLAMA = "llama3-8b --batch 24 --seq 4096"
 
@@ -85,16 +87,13 @@ def test_a_grid_that_the_cluster_is_too_small_for_is_refused_with_one_that_fits(
     refused(f"plan {LLAMA} --cluster h100:4 --layout scheme=3d", "at least 8", "scheme=2d")
 
 
-def pins_of_plan(plan):
-    return ",".join(f"{key}={value}" for key, value in plan["layout"].items())
-
-
 def test_a_plan_takes_what_its_estimate_does_when_groups_straddle_pods():
     pod = {"nodes": 3, "oversubscription": 8, "hop_time": "2 us"}
-    Path("pods.json").write_text(json.dumps({"preset": "h100", "devices": 48, "pod": pod}))
+    cluster = {"format": "kerf-cluster", "version": 1, "preset": "h100", "devices": 48, "pod": pod}
+    Path("pods.json").write_text(json.dumps(cluster))
     job = "llama3-8b --cluster pods.json --batch 3 --seq 32768"
     plan = kerf_json(f"plan {job} --layout tp=16,dp=3")
-    again = kerf_json(f"estimate {job} --layout {pins_of_plan(plan)}")
+    again = kerf_json(f"estimate {job} --layout {as_pins(plan['layout'])}")
     assert again["step_seconds"] == pytest.approx(plan["step_seconds"], rel=1e-9)
 
 
@@ -113,11 +112,11 @@ def test_a_large_cluster_leaves_devices_idle_to_divide_the_batch():
 
 
 def test_ops_are_placed_for_less_memory_where_that_wins_and_the_layout_says_so():
-    job = f"{EXAMPLES}/recommender.mlir --cluster h100:8 --memory 3.25GiB"
+    job = f"{example('recommender')} --cluster h100:8 --memory 3.25GiB"
     plan = kerf_json(f"plan {job}")
     assert plan["layout"]["thrift"] > 0
     assert plan["step_seconds"] <= kerf_json(f"plan {job} --layout scheme=auto")["step_seconds"]
-    again = kerf_json(f"estimate {job} --layout {pins_of_plan(plan)}")
+    again = kerf_json(f"estimate {job} --layout {as_pins(plan['layout'])}")
     assert (again["step_seconds"], again["fits"]) == (plan["step_seconds"], True)
 
 
