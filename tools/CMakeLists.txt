@@ -8,6 +8,10 @@ file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a
 target_link_libraries(kerf PRIVATE ${archives})
 target_link_options(kerf PRIVATE -no-pie LINKER:--as-needed LINKER:--gc-sections)
 
+# The linker keeps the first copy of an inline function, and the search needs the optimised one.
+target_link_options(kerf PRIVATE
+  "LINKER:--whole-archive,$<TARGET_FILE:KerfPlanner>,$<TARGET_FILE:KerfLayout>,--no-whole-archive")
+
 add_executable(kerf-opt kerf-opt.cpp)
 target_link_libraries(kerf-opt PRIVATE KerfPasses KerfCodegen)
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <span>
 
 namespace kerf::report {
@@ -114,11 +115,14 @@ static std::string memorySection(const PlanReport &report) {
 
 /// `layers.3.weight` is one of `layers.*.weight`.
 static std::string withoutNumbers(const std::string &name) {
-  Words parts = split(name, '.');
-  for (std::string &part : parts)
-    if (parseInteger(part))
-      part = "*";
-  return joinWords(parts, ".");
+  std::string text;
+  for (auto part : std::views::split(name, '.')) {
+    std::string_view word(part.begin(), part.end());
+    bool isNumber = !word.empty() && word.find_first_not_of("0123456789") ==
+                                         std::string_view::npos;
+    text.append(isNumber ? "*" : word) += '.';
+  }
+  return text.substr(0, text.size() - 1);
 }
 
 static std::string weightSection(const PlanReport &report) {
