@@ -69,6 +69,9 @@ void Simulation::addParts() {
   for (int64_t index = 0; index < std::ssize(parts); ++index) {
     Part &part = parts[index];
     int64_t stage = pipeline.stageOf(index);
+    // The stage's previous part has sent to the same neighbours.
+    const Part *earlier =
+        index > pipeline.stages ? &parts[index - pipeline.stages] : nullptr;
     if (index > 0) {
       part.before = chain.boundaries[blocks[part.begin - 1].kind];
       if (!framework.saving.allocatesLate) {
@@ -77,12 +80,16 @@ void Simulation::addParts() {
             links[part.begin]->cost.arrivedLongerBytes;
       }
       part.sendBackward =
-          messagePrice(index, index - 1, part.before.backwardBytes);
+          earlier && earlier->before.backwardBytes == part.before.backwardBytes
+              ? earlier->sendBackward
+              : messagePrice(index, index - 1, part.before.backwardBytes);
     }
     if (index + 1 < std::ssize(parts)) {
       part.after = chain.boundaries[blocks[part.end - 1].kind];
       part.sendForward =
-          messagePrice(index, index + 1, part.after.forwardBytes);
+          earlier && earlier->after.forwardBytes == part.after.forwardBytes
+              ? earlier->sendForward
+              : messagePrice(index, index + 1, part.after.forwardBytes);
     }
     if (layout.zero >= 2)
       for (Phase phase : kPhases)

@@ -153,7 +153,9 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
   return mesh;
 }
 
-const std::vector<Outline> &Bounds::outlinesOf(const Pipeline &pipeline) {
+std::span<const Outline> Bounds::outlinesOf(const Pipeline &pipeline) {
+  if (pipeline.stages > 1 && pipeline.chunks == 1)
+    return {};
   std::vector<Outline> &known = outlines[pipeline];
   if (known.empty())
     for (const std::vector<int64_t> &cut :
@@ -206,12 +208,13 @@ StepBound::Problem Bounds::problemOf(const Layout &layout,
           variant.recompute != Recompute::None};
 }
 
-double Bounds::secondsOf(const StepBound &bound, const Pipeline &pipeline,
-                         double enoughSeconds) {
-  if (pipeline.stages > 1 && pipeline.chunks == 1)
+static double secondsOf(const StepBound &bound,
+                        std::span<const Outline> outlines,
+                        double enoughSeconds) {
+  if (outlines.empty())
     return bound.secondsOfAnyCut(enoughSeconds);
   double least = kNever;
-  for (const Outline &outline : outlinesOf(pipeline))
+  for (const Outline &outline : outlines)
     least = std::min(least, bound.seconds(outline));
   return least;
 }
@@ -226,6 +229,7 @@ void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
                             llvm::function_ref<void(const Variant &)> visit) {
   const MeshCost &mesh = costOf(layout);
   std::array<std::array<std::optional<LeastCosts>, 3>, 2> scaled;
+  llvm::SmallVector<std::span<const Outline>, 32> cuts(mesh.schedules.size());
   auto costsOf = [&](const Variant &variant) -> const LeastCosts & {
     bool defers = defersWeights(program, variant.schedule);
     std::optional<LeastCosts> &costs =
@@ -239,7 +243,8 @@ void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
       continue;
     // More chunks only add messages, and more recomputation only work.
     bool areChunksTooSlow = false;
-    for (auto [schedule, chunks] : mesh.schedules) {
+    for (size_t i = 0; i < mesh.schedules.size(); ++i) {
+      auto [schedule, chunks] = mesh.schedules[i];
       if (chunks > 1 && areChunksTooSlow)
         continue;
       for (Recompute recompute : recomputations) {
@@ -253,8 +258,9 @@ void Bounds::forEachVariant(const Layout &layout, LeastTimes micro,
           areChunksTooSlow = chunks > 1 && recompute == Recompute::None;
           break;
         }
-        variant.leastSeconds =
-            secondsOf(bound, problem.pipeline, limits.seconds);
+        if (cuts[i].empty())
+          cuts[i] = outlinesOf(problem.pipeline);
+        variant.leastSeconds = secondsOf(bound, cuts[i], limits.seconds);
         if (variant.leastSeconds < limits.seconds)
           visit(variant);
       }
@@ -291,7 +297,7 @@ double Bounds::leastSeconds(const Layout &layout, const Variant &variant,
     costs.messageBytes /= real(layout.tp);
   StepBound::Problem problem =
       problemOf(layout, variant, mesh, state, costs, {}, memoryBytes);
-  return secondsOf(StepBound(problem), problem.pipeline, kNever);
+  return secondsOf(StepBound(problem), outlinesOf(problem.pipeline), kNever);
 }
 
 } // namespace kerf::planner

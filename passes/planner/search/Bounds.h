@@ -61,13 +61,13 @@ private:
   void addHoldings(const Chain &chain);
   LeastState stateOf(const PriceList &prices, const Layout &layout) const;
   const MeshCost &costOf(const Layout &layout);
-  const std::vector<Outline> &outlinesOf(const Pipeline &pipeline);
+  /// None if the cut is free.
+  std::span<const Outline> outlinesOf(const Pipeline &pipeline);
   StepBound::Problem problemOf(const Layout &layout, const Variant &variant,
                                const MeshCost &mesh, const LeastState &state,
                                const LeastCosts &costs, LeastTimes micro,
                                int64_t memoryBytes) const;
-  double secondsOf(const StepBound &bound, const Pipeline &pipeline,
-                   double enoughSeconds);
+
   void forEachVariant(const Layout &layout, LeastTimes micro,
                       const Limits &limits,
                       llvm::function_ref<void(const Variant &)> visit);

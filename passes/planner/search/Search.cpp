@@ -67,8 +67,8 @@ private:
     /// It stands for so many in a row that have the same bounds.
     size_t layout, count;
     /// The bound on one micro-batch that this came from.
-    LeastTimes micro;
-    bool isRough;
+    LeastTimes micro = {};
+    bool isRough = true;
 
     auto operator<=>(const Entry &) const = default;
   };
@@ -145,7 +145,7 @@ private:
                !candidates[queued] &&
                relaxations.areAlike(layouts[first], layouts[queued]))
           ++queued;
-        enqueue(round, first, queued - first, /*isRough=*/true);
+        enqueue(round, {0, first, queued - first}, leastTimes(first));
       }
       double next =
           round.queue.empty() ? kNever : round.queue.top().leastSeconds;
@@ -170,7 +170,7 @@ private:
             round.limits.seconds - gainSeconds <
                 round.ranked.front().plan.stepSeconds ||
             rivalOf(round, layouts[index]) != round.ranked.end())
-          enqueue(round, index, 1, /*isRough=*/false);
+          enqueue(round, {0, index, 1}, leastTimes(index));
     }
     std::vector<Plan> plans;
     plans.reserve(round.ranked.size());
@@ -188,15 +188,19 @@ private:
     return plans;
   }
 
-  void enqueue(Round &round, size_t index, size_t count, bool isRough,
-               double floorSeconds = 0) {
-    LeastTimes micro = leastTimes(index);
-    double least = std::max(floorSeconds,
-                            bounds.roughSeconds(layouts[index], micro.seconds));
-    if (!isRough && least < round.limits.seconds)
-      least = bounds.leastSeconds(layouts[index], micro, round.limits);
+  /// Raises an entry's bound to what `micro` implies, closely if it would come
+  /// next.
+  void enqueue(Round &round, Entry entry, LeastTimes micro) {
+    const Layout &layout = layouts[entry.layout];
+    double &least = entry.leastSeconds;
+    entry.micro = micro;
+    least = std::max(least, bounds.roughSeconds(layout, micro.seconds));
+    entry.isRough =
+        !round.queue.empty() && least > round.queue.top().leastSeconds;
+    if (!entry.isRough && least < round.limits.seconds)
+      least = std::max(least, bounds.leastSeconds(layout, micro, round.limits));
     if (least < round.limits.seconds)
-      round.queue.push({least, index, count, micro, isRough});
+      round.queue.push(entry);
   }
 
   /// Takes the layout with the least bound, and raises that bound by the next
@@ -209,23 +213,19 @@ private:
     const Layout &layout = layouts[index];
     if (LeastTimes micro = leastTimes(index);
         micro != entry.micro || entry.isRough)
-      return enqueue(round, index, entry.count, micro != entry.micro,
-                     entry.leastSeconds);
-    if (!candidates[index]) {
-      if (layouts.size() > 1 && relaxations.refine(layout))
-        return enqueue(round, index, entry.count, /*isRough=*/false);
-      if (entry.count > 1)
-        round.queue.push({entry.leastSeconds, index + 1, entry.count - 1,
-                          entry.micro, false});
-      if (std::optional<double> gain = round.isClosing
-                                           ? std::nullopt
-                                           : slightGainOf(layout, entry.micro))
-        return round.deferred.push_back({index, *gain});
-      candidateOf(index);
-      return enqueue(round, index, 1, /*isRough=*/false);
-    }
+      return enqueue(round, entry, micro);
+    if (candidates[index])
+      return advanceVariants(round, entry);
+    if (layouts.size() > 1 && relaxations.refine(layout))
+      return enqueue(round, entry, leastTimes(index));
 
-    advanceVariants(round, entry);
+    if (size_t count = std::exchange(entry.count, 1); count > 1)
+      round.queue.push(
+          {entry.leastSeconds, index + 1, count - 1, entry.micro, false});
+    if (std::optional<double> gain =
+            round.isClosing ? std::nullopt : slightGainOf(layout, entry.micro))
+      return round.deferred.push_back({index, *gain});
+    enqueue(round, entry, candidateOf(index).placement.least);
   }
 
   /// The same, for the variant with the least bound of a layout that is placed.
