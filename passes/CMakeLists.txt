@@ -34,6 +34,7 @@ kerf_library(KerfPlanner
   planner/search/Placement.cpp
   planner/search/Placements.cpp
   planner/search/Propagation.cpp
+  planner/search/Ranking.cpp
   planner/search/Relaxations.cpp
   planner/search/ResolvePins.cpp
   planner/search/Search.cpp

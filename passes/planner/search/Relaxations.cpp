@@ -20,10 +20,15 @@ Relaxations::Relaxations(const Program &program, const Cluster &cluster,
   Node &root = nodeOf({.micro = whole.micro});
   place(root, 1);
   leastRowSeconds = root.rowSeconds.value_or(LeastTimes()).seconds;
-  Layout stepping = whole;
-  stepping.micro = 1;
-  stepsThroughBatch = std::isfinite(
-      placements.of(PriceList(program, cluster, stepping)).least.seconds);
+  // Any number of micro-batches is a multiple of a prime.
+  for (int64_t count : divisorsOf(whole.micro)) {
+    if (stepsThroughBatch || count == 1 || leastPrimeOf(count) < count)
+      continue;
+    Layout stepping = whole;
+    stepping.micro /= count;
+    stepsThroughBatch = std::isfinite(
+        placements.of(PriceList(program, cluster, stepping)).least.seconds);
+  }
 }
 
 bool Relaxations::isImpossible(const Layout &layout) const {

@@ -65,7 +65,7 @@ private:
   Layout whole;
   std::map<Size, Node> nodes;
   double leastRowSeconds = 0;
-  bool stepsThroughBatch = true;
+  bool stepsThroughBatch = false;
 };
 
 } // namespace kerf::planner

@@ -5,6 +5,7 @@
 #include "passes/planner/search/Bounds.h"
 #include "passes/planner/search/Candidate.h"
 #include "passes/planner/search/Layouts.h"
+#include "passes/planner/search/Ranking.h"
 #include "passes/planner/search/Relaxations.h"
 #include "passes/planner/search/ResolvePins.h"
 #include "passes/planner/search/Smallest.h"
@@ -15,7 +16,6 @@
 #include <limits>
 #include <memory>
 #include <queue>
-
 #include <utility>
 
 namespace kerf::planner {
@@ -57,10 +57,6 @@ public:
   }
 
 private:
-  struct Found {
-    Plan plan;
-    Candidate *candidate = nullptr;
-  };
   /// A layout that waits under a bound on its time.
   struct Entry {
     double leastSeconds;
@@ -78,16 +74,16 @@ private:
   };
   /// One search for the fastest plans within some limits.
   struct Round {
-    size_t count;
-    Limits limits;
-    std::vector<Found> ranked = {};
+    Ranking ranking;
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue = {};
-    /// What is left to price of each layout that is placed, the best last.
+    /// What is left to price of each layout that is placed.
     std::map<size_t, std::vector<Pending>> variants = {};
     /// Layouts under `auto` that wait for the close, with the most that each
     /// can save over `1d` in a step.
     std::vector<std::pair<size_t, double>> deferred = {};
     bool isClosing = false;
+
+    Limits limits() const { return ranking.limitsForAny(); }
   };
 
   bool isLate() {
@@ -137,7 +133,7 @@ private:
   }
 
   std::vector<Plan> fastest(size_t count, Limits limits) {
-    Round round{count, limits};
+    Round round{{count, limits}};
     for (size_t queued = 0;;) {
       while (queued < layouts.size()) {
         size_t first = queued++;
@@ -151,13 +147,13 @@ private:
           round.queue.empty() ? kNever : round.queue.top().leastSeconds;
       if (listed < counts.size() &&
           relaxations.leastStepSeconds(counts[listed]) <
-              std::min(next, round.limits.seconds)) {
+              std::min(next, round.limits().seconds)) {
         listMore();
         continue;
       }
       if (!priced.empty() && isLate())
         break;
-      if (next < round.limits.seconds) {
+      if (next < round.limits().seconds) {
         advance(round);
         continue;
       }
@@ -166,23 +162,22 @@ private:
       // Where `1d` fits and is not ranked, it takes at least as long as the
       // last that is.
       for (auto [index, gainSeconds] : round.deferred)
-        if (round.ranked.size() < count ||
-            round.limits.seconds - gainSeconds <
-                round.ranked.front().plan.stepSeconds ||
-            rivalOf(round, layouts[index]) != round.ranked.end())
+        if (const Ranking &ranking = round.ranking;
+            !ranking.isFull() || ranking.hasRival(layouts[index]) ||
+            ranking.limitsForAny().seconds - gainSeconds <
+                ranking.entries().front().plan.stepSeconds)
           enqueue(round, {0, index, 1}, leastTimes(index));
     }
     std::vector<Plan> plans;
-    plans.reserve(round.ranked.size());
-    for (Found &found : round.ranked) {
-      Plan &plan = plans.emplace_back(std::move(found.plan));
+    for (const auto &[found, chain] : round.ranking.entries()) {
+      Plan &plan = plans.emplace_back(found);
       if (isLate())
         continue;
-      const PricedChain &chain = *found.candidate->chain(plan.layout.thrift);
-      plan = polishChunks(chain, std::move(plan), pins, timetables, bounds,
+
+      plan = polishChunks(*chain, std::move(plan), pins, timetables, bounds,
                           limits.bytes);
       plan =
-          polishStages(chain, std::move(plan), pins, timetables, limits.bytes);
+          polishStages(*chain, std::move(plan), pins, timetables, limits.bytes);
     }
     std::ranges::stable_sort(plans, {}, &Plan::stepSeconds);
     return plans;
@@ -197,9 +192,10 @@ private:
     least = std::max(least, bounds.roughSeconds(layout, micro.seconds));
     entry.isRough =
         !round.queue.empty() && least > round.queue.top().leastSeconds;
-    if (!entry.isRough && least < round.limits.seconds)
-      least = std::max(least, bounds.leastSeconds(layout, micro, round.limits));
-    if (least < round.limits.seconds)
+    if (!entry.isRough && least < round.limits().seconds)
+      least =
+          std::max(least, bounds.leastSeconds(layout, micro, round.limits()));
+    if (least < round.limits().seconds)
       round.queue.push(entry);
   }
 
@@ -235,13 +231,13 @@ private:
     auto [known, isNew] = round.variants.try_emplace(entry.layout);
     std::vector<Pending> &left = known->second;
     if (isNew) {
-      for (const Variant &variant :
-           bounds.listVariants(layout, entry.micro, limitsFor(round, layout)))
+      for (const Variant &variant : bounds.listVariants(
+               layout, entry.micro, round.ranking.limitsFor(layout)))
         if (!whyCannotRun(program, variant.applyTo(layout)))
           left.push_back({variant});
     } else if (auto next =
                    std::ranges::min_element(left, {}, &Variant::leastSeconds);
-               next->leastSeconds >= limitsFor(round, layout).seconds) {
+               next->leastSeconds >= round.ranking.limitsFor(layout).seconds) {
       return;
     } else if (!std::exchange(next->isClose, true) &&
                !triesThrift(round, layout)) {
@@ -249,7 +245,7 @@ private:
           std::max(next->leastSeconds,
                    bounds.leastSeconds(layout, *next,
                                        candidate.chain(layout.thrift)->chain,
-                                       round.limits.bytes));
+                                       round.limits().bytes));
     } else {
       Variant variant = *next;
       left.erase(next);
@@ -268,7 +264,7 @@ private:
       return;
     entry.leastSeconds =
         std::ranges::min(left, {}, &Variant::leastSeconds).leastSeconds;
-    if (entry.leastSeconds < limitsFor(round, layout).seconds)
+    if (entry.leastSeconds < round.ranking.limitsFor(layout).seconds)
       round.queue.push(entry);
   }
 
@@ -292,24 +288,6 @@ private:
                                  0.0, std::max(gain, 0.0));
     return real(prices.microBatches + layout.pp - 1) *
            (gain - inLayers + inLayers / real(layout.pp));
-  }
-
-  /// The plan that a layout must beat to be ranked: one with its mesh and
-  /// micro-batch, if there is one.
-  static std::vector<Found>::iterator rivalOf(Round &round,
-                                              const Layout &layout) {
-    return std::ranges::find_if(round.ranked, [&](const Found &found) {
-      const Layout &other = found.plan.layout;
-      return std::tie(other.dp, other.cp, other.tp, other.pp, other.micro) ==
-             std::tie(layout.dp, layout.cp, layout.tp, layout.pp, layout.micro);
-    });
-  }
-
-  static Limits limitsFor(Round &round, const Layout &layout) {
-    auto rival = rivalOf(round, layout);
-    return rival == round.ranked.end()
-               ? round.limits
-               : Limits{rival->plan.stepSeconds, round.limits.bytes};
   }
 
   /// Devices that only repeat each other's work had better be idle, and those
@@ -345,30 +323,16 @@ private:
         return true;
       layout.thrift = thrift;
       VariantResult tried = priceVariant(chain, layout, pins, timetables,
-                                         limitsFor(round, layout));
+                                         round.ranking.limitsFor(layout));
       lacksMemory |= tried.lacksMemory;
       bool triesNext =
           !tried.fastest && tried.lacksMemory && triesThrift(round, layout);
       if (tried.fastest)
-        rank(round, {std::move(*tried.fastest), &candidate});
+        round.ranking.add(
+            {priced.emplace_back(std::move(*tried.fastest)), &chain});
       return triesNext;
     });
     return lacksMemory;
-  }
-
-  void rank(Round &round, Found found) {
-    std::vector<Found> &ranked = round.ranked;
-    priced.push_back(found.plan);
-    if (auto rival = rivalOf(round, found.plan.layout); rival != ranked.end())
-      ranked.erase(rival);
-    auto place = std::ranges::find_if(ranked, [&](const Found &other) {
-      return found.plan.stepSeconds * (1 + kTie) < other.plan.stepSeconds;
-    });
-    ranked.insert(place, std::move(found));
-    if (ranked.size() >= round.count) {
-      ranked.resize(round.count);
-      round.limits.seconds = ranked.back().plan.stepSeconds;
-    }
   }
 
   Plan smallest() {
