@@ -4,7 +4,8 @@
 
 namespace kerf::planner {
 
-bool isShared(const Parameter &parameter) {
+/// Whether more than one block uses it.
+static bool isShared(const Parameter &parameter) {
   return std::ranges::any_of(parameter.uses, [&](const Parameter::Use &use) {
     return use.block != parameter.uses.front().block;
   });

@@ -12,9 +12,6 @@ namespace kerf::planner {
 /// its place.
 void findBlockKinds(Program &program);
 
-/// Whether more than one block uses it.
-bool isShared(const Parameter &parameter);
-
 } // namespace kerf::planner
 
 #endif // KERF_PASSES_PLANNER_BLOCKKINDS_H

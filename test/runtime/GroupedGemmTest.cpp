@@ -5,11 +5,9 @@
 
 #include "runtime/format/BFloat16.h"
 #include "runtime/format/Error.h"
-
-#include <gtest/gtest.h>
+#include "test/runtime/BackendTest.h"
 
 #include <algorithm>
-#include <random>
 
 using namespace kerf;
 using namespace kerf::format;
@@ -25,15 +23,9 @@ constexpr int64_t kRuns = 4, kGroups = 3, kRows = 1700, kIn = 5, kOut = 3;
 const std::vector<int32_t> kCounts = {7, 0, 600, 1100, 0, 600,
                                       0, 0, 500, 3,    0, 1};
 
-class GroupedGemmTest : public testing::TestWithParam<Target> {
+class GroupedGemmTest : public BackendTest {
 protected:
-  void SetUp() override {
-    try {
-      backend = createBackend(GetParam(), {World{}, 1});
-    } catch (const Failure &failure) {
-      GTEST_SKIP() << failure.what();
-    }
-  }
+  void SetUp() override { start(1); }
 
   Values draw(int64_t count) {
     Values values(count);
@@ -42,13 +34,7 @@ protected:
     return values;
   }
 
-  template <typename T>
-  std::byte *upload(const std::vector<T> &host) {
-    int64_t bytes = std::ssize(host) * int64_t{sizeof(T)};
-    std::byte *device = backend->allocate(bytes);
-    backend->upload(device, host.data(), bytes);
-    return device;
-  }
+  using BackendTest::upload;
 
   std::byte *upload(const Values &values, DType as) {
     std::vector<uint16_t> narrow;
@@ -93,9 +79,6 @@ protected:
     gemm.groups = {{}, kRuns, 0.5};
     return gemm;
   }
-
-  std::unique_ptr<Backend> backend;
-  std::mt19937 random{1};
 };
 
 TEST_P(GroupedGemmTest, MultipliesTheUsedRowsAndLeavesTheOthers) {
@@ -149,8 +132,6 @@ TEST_P(GroupedGemmTest, RefusesMoreRowsThanARunHolds) {
 
 INSTANTIATE_TEST_SUITE_P(Backends, GroupedGemmTest,
                          testing::Values(Target::Cpu, Target::Cuda),
-                         [](const auto &info) {
-                           return info.param == Target::Cpu ? "cpu" : "cuda";
-                         });
+                         BackendTest::nameOf);
 
 } // namespace

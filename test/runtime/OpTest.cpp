@@ -1,17 +1,13 @@
 // Every backend's GEMM and attention against plain loops in double precision.
 
 #include "runtime/AttentionDropout.h"
-#include "runtime/Backend.h"
 #include "runtime/format/BFloat16.h"
-#include "runtime/format/Error.h"
 #include "runtime/format/Placement.h"
-
-#include <gtest/gtest.h>
+#include "test/runtime/BackendTest.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 using namespace kerf;
 using namespace kerf::format;
@@ -102,24 +98,10 @@ AttentionReference attend(const Attention &op, Chunk chunk, const Values &q,
   return want;
 }
 
-class OpTest : public testing::TestWithParam<Target> {
+class OpTest : public BackendTest {
 protected:
-  void SetUp() override {
-    try {
-      // More threads than some cases have heads, and fewer than others.
-      backend = createBackend(GetParam(), {World{}, 3});
-    } catch (const Failure &failure) {
-      GTEST_SKIP() << failure.what();
-    }
-  }
-
-  template <typename T>
-  std::byte *upload(const std::vector<T> &host) {
-    int64_t bytes = std::ssize(host) * int64_t{sizeof(T)};
-    std::byte *device = backend->allocate(bytes);
-    backend->upload(device, host.data(), bytes);
-    return device;
-  }
+  // More threads than some cases have heads, and fewer than others.
+  void SetUp() override { start(3); }
 
   /// Results start random too, which shows what an op fails to overwrite.
   Tensor draw(DType type, int64_t count, float deviation = 1) {
@@ -290,9 +272,6 @@ protected:
   static const char *dtypeOf(DType type) {
     return type == DType::BF16 ? "bf16" : "f32";
   }
-
-  std::unique_ptr<Backend> backend;
-  std::mt19937 random{1};
 };
 
 TEST_P(OpTest, GemmF32) { checkGemms(DType::F32, DType::F32); }
@@ -426,8 +405,6 @@ TEST_P(OpTest, MemoryStartsAsZerosAndIsZeroedAndCopied) {
 
 INSTANTIATE_TEST_SUITE_P(Backends, OpTest,
                          testing::Values(Target::Cpu, Target::Cuda),
-                         [](const auto &info) {
-                           return info.param == Target::Cpu ? "cpu" : "cuda";
-                         });
+                         BackendTest::nameOf);
 
 } // namespace

@@ -220,7 +220,8 @@ static double secondsOf(const StepBound &bound,
 }
 
 static bool defersWeights(const Program &program, ScheduleKind schedule) {
-  return program.train && schedule == ScheduleKind::ZeroBubble;
+  return Pipeline{.kind = schedule, .train = program.train}.lastPhase() ==
+         Weights;
 }
 
 /// `visit` may lower the limits.

@@ -202,11 +202,6 @@ listSchedules(const Program &program, const Layout &layout, const Pins &pins) {
   return schedules;
 }
 
-bool nestsWithExperts(int64_t dp, int64_t replicas, int64_t ep) {
-  int64_t owners = std::max<int64_t>(dp / replicas, 1);
-  return owners % ep == 0 || ep % owners == 0;
-}
-
 /// ZeRO may split over all replicas, or over those that share a node.
 std::vector<std::pair<int64_t, int64_t>> listZeroStages(const Program &program,
                                                         const Cluster &cluster,
@@ -225,7 +220,7 @@ std::vector<std::pair<int64_t, int64_t>> listZeroStages(const Program &program,
   for (int64_t zero : valuesOf(pins.zero, stages))
     for (int64_t copies : valuesOf(pins.replicas, replicas))
       if ((zero > 0 || copies == 1) &&
-          nestsWithExperts(layout.dp, copies, layout.ep))
+          nest(std::max<int64_t>(layout.dp / copies, 1), layout.ep))
         pairs.emplace_back(zero, copies);
   return pairs;
 }

@@ -41,9 +41,10 @@ bool cardsRivalNodeLinks(const Cluster &cluster);
 /// False if, say, `zero=3` is pinned and there is nothing for it to split over.
 bool givesEachPinEffect(const Layout &layout, const Pins &pins, int64_t layers);
 
-/// Whether ZeRO's groups are made of whole groups of `ep`, or the other way
-/// round.
-bool nestsWithExperts(int64_t dp, int64_t replicas, int64_t ep);
+/// Whether groups of one size are made of whole groups of the other.
+inline bool nest(int64_t one, int64_t other) {
+  return one % other == 0 || other % one == 0;
+}
 
 // The values that the pins leave open for a layout's other keys.
 

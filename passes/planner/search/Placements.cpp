@@ -1,4 +1,5 @@
 #include "passes/planner/search/Placements.h"
+#include "passes/planner/search/Layouts.h"
 
 #include <algorithm>
 
@@ -35,7 +36,7 @@ Placements::Setting Placements::settingOf(const PriceList &prices,
           perNode = cluster.devicesPerNode;
   for (int64_t domain :
        {perNode, perNode * (cluster.pod ? cluster.pod->nodes : 1)})
-    if (domain % span != 0 && span % domain != 0)
+    if (!nest(span, domain))
       setting.devices = layout.devices();
   // All other nodes are equally far away.
   if (!cluster.pod && setting.cpStride > std::max(perNode, setting.tpStride) &&

@@ -42,9 +42,9 @@ bool Relaxations::areAlike(const Layout &one, const Layout &other) const {
 }
 
 Relaxations::Size Relaxations::sizeOf(const Layout &layout) const {
-  int64_t span = layout.tp * layout.cp, perNode = cluster.devicesPerNode;
+
   if ((layout.order != Layout().order ||
-       (perNode % span != 0 && span % perNode != 0)) &&
+       !nest(layout.tp * layout.cp, cluster.devicesPerNode)) &&
       cardsRivalNodeLinks(cluster))
     return {.micro = layout.micro};
   // After `cp` in the order, `ep` has faster links than `cp` would leave it.

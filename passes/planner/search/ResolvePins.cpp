@@ -57,7 +57,7 @@ void checkExperts(const Program &program, const Pins &pins) {
                             : std::format("the batch of {}", program.batch),
                     nearestDivisors("ep", ep, most)));
   if (pins.dp && pins.replicas && *pins.dp % *pins.replicas == 0 &&
-      !nestsWithExperts(*pins.dp, *pins.replicas, ep))
+      !nest(*pins.dp / *pins.replicas, ep))
     throw InputError(
         std::format("replicas={} makes ZeRO's groups of {}, which neither "
                     "divide ep={} nor are divided by it; try replicas=1",
