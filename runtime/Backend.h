@@ -72,6 +72,11 @@ public:
   //===-- Loading. Nothing is allocated or decided after these.
   //------------===//
 
+  /// All ranks call it together, with what each is about to allocate. Throws
+  /// `Failure` if ranks that share their memory would overfill it. A device
+  /// whose `allocate` never promises more than it has needs no such check.
+  virtual void requireMemory(int64_t /*bytes*/) {}
+
   /// Zeroed device memory, aligned to `format::kBufferAlignment`, that lives as
   /// long as the backend.
   virtual std::byte *allocate(int64_t bytes) = 0;
@@ -134,6 +139,12 @@ struct BackendOptions {
   World world;
   /// For a CPU rank. With 0, the ranks on a host share its usable cores.
   int64_t threads = 0;
+  /// How long another rank may give no sign of life.
+  double timeoutSeconds = kDefaultTimeoutSeconds;
+  /// Reports a lost rank and ends the process, from any thread: the rank's own
+  /// may be blocked where nothing can be thrown. It is empty under `kerf run`,
+  /// which watches the ranks itself.
+  std::function<void(const std::string &message)> abandon = nullptr;
 };
 
 // All ranks call these together. Each exists only if its libraries were found.

@@ -27,6 +27,7 @@ void checkNumbers(const RunOptions &options) {
   constexpr double kMaxFloat = std::numeric_limits<float>::max();
   checkRange<int64_t>("--steps", options.steps, 0, kMaxSteps);
   checkRange<int64_t>("--threads", options.threads, 0, kMaxThreads);
+  checkRange("--timeout", options.timeoutSeconds, 1.0, 604'800.0);
   checkRange("--lr", options.learningRate.value_or(0), 0.0, kMaxFloat);
   checkRange("--weight-decay", options.weightDecay.value_or(0), 0.0, kMaxFloat);
   if (options.steps == 0 &&

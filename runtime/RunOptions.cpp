@@ -32,6 +32,12 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
       ->capture_default_str();
   app.add_option("--threads", options.threads,
                  "Threads for each CPU rank (default: a share of the cores)");
+  app.add_option("--timeout", options.timeoutSeconds,
+                 "End the run when a rank has given no sign of life for this "
+                 "long: seconds, or as in 90s, 10min or 1h")
+      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{
+          {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}}))
+      ->capture_default_str();
   app.add_flag("--json", options.json, "Print one JSON object for each step");
   app.add_flag("--profile", options.profile,
                "Print the time of each kind of command on standard error");
@@ -61,6 +67,7 @@ std::vector<std::string> toArguments(const RunOptions &options) {
   addNumber("--steps", options.steps);
   addNumber("--seed", options.seed);
   addNumber("--threads", options.threads);
+  addNumber("--timeout", options.timeoutSeconds);
   if (options.learningRate)
     addNumber("--lr", *options.learningRate);
   if (options.weightDecay)

@@ -3,6 +3,8 @@
 #ifndef KERF_RUNTIME_RUNOPTIONS_H
 #define KERF_RUNTIME_RUNOPTIONS_H
 
+#include "runtime/World.h"
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +29,7 @@ struct RunOptions {
   uint64_t seed = 0;
   /// With 0, the ranks on a host share its usable cores.
   int64_t threads = 0;
+  double timeoutSeconds = kDefaultTimeoutSeconds;
   bool json = false;
   bool profile = false;
 };

@@ -7,6 +7,9 @@
 
 namespace kerf::runtime {
 
+/// That of `--timeout`.
+inline constexpr double kDefaultTimeoutSeconds = 600;
+
 struct World {
   int64_t rank = 0, size = 1;
   /// Among the ranks on this host.

@@ -70,8 +70,8 @@ static void runModel(int argc, char **argv, const World &world,
   if (!parse(app, argc, argv))
     return;
   Job job = openJobFor(world, options);
-  backend =
-      createBackend(job.executable.manifest.target, {world, options.threads});
+  backend = createBackend(job.executable.manifest.target,
+                          {world, options.threads, options.timeoutSeconds});
   runRank(std::move(job), *backend, world.rank);
 }
 

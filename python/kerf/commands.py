@@ -52,6 +52,7 @@ class RunOptions(TypedDict, total=False):
     weight_decay: float
     seed: int
     threads: int
+    timeout: float | str
     profile: bool
 
 

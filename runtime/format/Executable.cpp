@@ -69,6 +69,7 @@ Executable unpack(SafetensorsFile &file) {
                      "compile it again");
 
   Executable executable;
+  executable.checksum = file.metadata["checksum"];
   executable.manifest = parseManifest(readSection(file, "manifest"));
   validate(executable.manifest);
   executable.code = readSection(file, "code");

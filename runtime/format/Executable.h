@@ -22,6 +22,8 @@ struct Executable {
   std::map<std::string, std::string> files;
   /// The plan that was compiled, as JSON.
   std::string plan;
+  /// Of the file that it was read from. Writing ignores it.
+  std::string checksum;
 };
 
 /// Throws `InputError` if the file is not a whole, valid executable.
