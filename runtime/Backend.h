@@ -128,6 +128,9 @@ public:
   /// exchanges that nothing has waited for.
   virtual void synchronize() = 0;
 
+  /// The device memory in use now, with what libraries have taken.
+  virtual int64_t usedBytes() = 0;
+
   /// The least `value` of any rank. All ranks call it between steps, and none
   /// returns until all have, so it is also the barrier.
   virtual int64_t minimum(int64_t value) = 0;

@@ -32,6 +32,7 @@ struct RunOptions {
   double timeoutSeconds = kDefaultTimeoutSeconds;
   bool json = false;
   bool profile = false;
+  std::string trace;
 };
 
 /// Adds the positional executable and every flag, `--json` included.

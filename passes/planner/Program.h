@@ -79,6 +79,8 @@ struct Op {
 struct Decision {
   /// For errors: `graph.reduce at model.mlir:12`.
   std::string source;
+  /// For reports: `rms_norm`, as the model has it.
+  std::string name;
   std::vector<int> ops;
   std::vector<Factor> factors;
   /// The factor that each tag's axes split, or 0.

@@ -32,6 +32,15 @@ std::string describe(Operation *op) {
   return text;
 }
 
+/// The pieces of a composite op have its name as their location.
+std::string nameOf(Operation *op) {
+  auto whole = dyn_cast<NameLoc>(op->getLoc());
+  StringRef name = whole ? whole.getName().getValue() : "";
+  return (name.consume_front("composite ") ? name
+                                           : op->getName().stripDialect())
+      .str();
+}
+
 class ProgramReader {
 public:
   explicit ProgramReader(ModuleOp module)
@@ -151,8 +160,10 @@ private:
 
     auto [decision, isNew] = decisions.try_emplace(source->getAttr(kIdAttr),
                                                    program.decisions.size());
-    if (isNew)
+    if (isNew) {
       program.decisions.emplace_back().source = describe(source);
+      program.decisions.back().name = nameOf(source);
+    }
     op.decision = decision->second;
     addToDecision(source, op, tags, program);
     program.decisions[op.decision].ops.push_back(index);

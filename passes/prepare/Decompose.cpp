@@ -16,8 +16,14 @@ void decompose(CompositeOp op) {
   OpBuilder builder(op);
   IdListener listener(op);
   builder.setListener(&listener);
+  // A report names the pieces after the op that they came from.
+  Location location = op->getLoc();
+  op->setLoc(NameLoc::get(
+      builder.getStringAttr("composite " + op->getName().stripDialect()),
+      location));
   Formula f(builder, cast<FactorOp>(op.getOperation()));
   SmallVector<Indexed> pieces = op.decompose(f);
+  op->setLoc(location);
   if (pieces.empty())
     return;
   for (auto [result, piece] : llvm::zip(op->getResults(), pieces)) {

@@ -200,7 +200,8 @@ int64_t Timetable::inFlight(int64_t part, Event first, Event last) const {
 }
 
 std::vector<StageSeconds> play(const Timetable &timetable,
-                               std::span<const PartSeconds> parts) {
+                               std::span<const PartSeconds> parts,
+                               std::vector<PlayedSpan> *log) {
   struct Clock {
     /// When the stage reaches this round's exchange, and when it leaves it.
     double arrival = 0, departure = 0;
@@ -233,6 +234,19 @@ std::vector<StageSeconds> play(const Timetable &timetable,
       for (Clock *clock : {from, to}) {
         clock->departure = std::max(clock->departure, end);
         clock->longestMessage = std::max(clock->longestMessage, seconds);
+      }
+    }
+    if (log) {
+      for (int64_t s = 0; s < pipeline.stages; ++s)
+        if (const Clock &clock = clocks[s]; clock.longestMessage > 0)
+          log->push_back({s, std::nullopt,
+                          clock.departure - clock.longestMessage,
+                          clock.departure});
+      for (const Work &work : timetable.workIn(round)) {
+        const Clock &clock = *clockOf[work.part];
+        double begin = std::max(clock.arrival, clock.departure);
+        log->push_back(
+            {pipeline.stageOf(work.part), work, begin, begin + clock.work});
       }
     }
     for (int64_t s = 0; s < pipeline.stages; ++s) {

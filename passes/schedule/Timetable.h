@@ -91,10 +91,19 @@ struct StageSeconds {
   double messages = 0;
 };
 
+/// A stretch of a stage's time. Between its spans a stage waits.
+struct PlayedSpan {
+  int64_t stage = 0;
+  /// None for time inside messages.
+  std::optional<Work> work;
+  double begin = 0, end = 0;
+};
+
 /// A message starts when both of its ends have reached it, and a stage goes on
-/// when all of its messages are done.
+/// when all of its messages are done. A `log` gets each stage's spans in order.
 std::vector<StageSeconds> play(const Timetable &timetable,
-                               std::span<const PartSeconds> parts);
+                               std::span<const PartSeconds> parts,
+                               std::vector<PlayedSpan> *log = nullptr);
 
 } // namespace kerf
 

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <omp.h>
 #include <optional>
+#include <unistd.h>
 
 namespace kerf::runtime {
 namespace {
@@ -96,6 +97,13 @@ public:
     cpu::copyBytes(host, device, bytes);
   }
   void synchronize() override {}
+
+  int64_t usedBytes() override {
+    // Pages that files back, such as libraries and inputs, are not its own.
+    int64_t pages = 0, resident = 0, shared = 0;
+    std::ifstream("/proc/self/statm") >> pages >> resident >> shared;
+    return (resident - shared) * sysconf(_SC_PAGESIZE);
+  }
 
   int64_t minimum(int64_t value) override {
     return communicator.minimum(value);

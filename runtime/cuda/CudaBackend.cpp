@@ -111,6 +111,12 @@ public:
     check(status, "finish the GPU's work");
   }
 
+  int64_t usedBytes() override {
+    size_t freeBytes = 0, totalBytes = 0;
+    check(cudaMemGetInfo(&freeBytes, &totalBytes), "measure GPU memory");
+    return static_cast<int64_t>(totalBytes - freeBytes);
+  }
+
   int64_t minimum(int64_t value) override {
     synchronize();
     return collectives.minimum(value);

@@ -97,8 +97,8 @@ const Route &Catalog::route(const Form *from, const Form *to) {
   std::vector<ReshardStep> steps = reshard(tensor.shape, *before, to->sharding);
   for (const ReshardStep &step : steps) {
     route.moves.push_back({step.kind, prices.priceOf(tensor, *before, step),
-                           step.communicates(),
-                           prices.overlapsBothPasses(step)});
+                           step.communicates(), prices.overlapsBothPasses(step),
+                           step.axes, step.result});
     route.price.append(route.moves.back().price);
     before = &step.result;
   }

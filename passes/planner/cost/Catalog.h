@@ -46,6 +46,8 @@ struct Route {
     ReshardStep::Kind kind = ReshardStep::Kind::Slice;
     ReshardPrice price;
     bool communicates = false, overlapsBothPasses = false;
+    Axes axes;
+    Sharding result;
   };
   ReshardPrice price;
   llvm::SmallVector<Move, 1> moves;

@@ -92,15 +92,15 @@ void Chain::lendArguments(Trace &trace) const {
   }
 }
 
-Measurement Chain::measureRoutine(int routine, Recompute recompute,
-                                  bool defersWeights) const {
+Trace Chain::traceOf(int routine, Recompute recompute,
+                     bool defersWeights) const {
   Trace trace = traceRoutine(catalog, program.routines[routine], cuts);
   lendArguments(trace);
   replayForward(trace, recompute, program.framework);
   if (defersWeights)
     deferWeightGradients(trace);
   reduceInPlace(trace);
-  return measure(trace);
+  return trace;
 }
 
 const std::vector<Chain::Link> &Chain::links(Recompute recompute,
@@ -120,7 +120,7 @@ const std::vector<Chain::Link> &Chain::links(Recompute recompute,
     const Measurement &inner =
         known ? *known
               : known.emplace(
-                    measureRoutine(block.routine, recompute, defersWeights));
+                    measure(traceOf(block.routine, recompute, defersWeights)));
     const Edges &outer = edges[kind];
     Link &link = all.emplace_back(Link{inner.cost, {}});
     link.cost.append(outer.cost);

@@ -35,6 +35,8 @@ public:
   /// Each kind of block, with layers recomputed so, and with or without a
   /// weights phase.
   const std::vector<Link> &links(Recompute recompute, bool defersWeights) const;
+  /// The steps that a link's cost is measured from.
+  Trace traceOf(int routine, Recompute recompute, bool defersWeights) const;
 
   const Program &program;
   const std::vector<Strategy> choices;
@@ -56,8 +58,6 @@ private:
 
   const Form *formOf(int tensor) const;
   void addEdges(const BlockKind &kind);
-  Measurement measureRoutine(int routine, Recompute recompute,
-                             bool defersWeights) const;
   void lendArguments(Trace &trace) const;
 
   Catalog &catalog;

@@ -365,7 +365,8 @@ double Simulation::finish(std::vector<double> clocks,
   return std::ranges::max(clocks);
 }
 
-Plan Simulation::play(const SlottedTimetable &timetable) const {
+Plan Simulation::play(const SlottedTimetable &timetable,
+                      Recording *recording) const {
   std::vector<PartSeconds> seconds;
   std::vector<Price> totals(pipeline.stages);
   for (int64_t index = 0; index < pipeline.parts(); ++index) {
@@ -379,10 +380,14 @@ Plan Simulation::play(const SlottedTimetable &timetable) const {
     for (Phase phase : kPhases)
       each += work[phase];
     totals[pipeline.stageOf(index)] += each * prices.microBatches;
+    if (recording)
+      recording->parts.push_back(part.blocks);
   }
 
   std::vector<double> clocks;
-  for (const StageSeconds &stage : kerf::play(timetable.timetable, seconds)) {
+  for (const StageSeconds &stage :
+       kerf::play(timetable.timetable, seconds,
+                  recording ? &recording->spans : nullptr)) {
     totals[clocks.size()].communicationSeconds += stage.messages;
     clocks.push_back(stage.end);
   }

@@ -20,6 +20,14 @@ struct BlockPlace {
 std::vector<BlockPlace> placeBlocks(const Program &program,
                                     const Layout &layout);
 
+/// How a step was played, for those who explain it.
+struct Recording {
+  /// Up to the end of each stage's timetable. Its updates follow.
+  std::vector<PlayedSpan> spans;
+  /// One micro-batch in each part, with what ZeRO moves for it.
+  std::vector<BlockCost> parts;
+};
+
 class Simulation {
 public:
   /// `layout` differs from the chain's only in keys that leave ops as they are
@@ -29,7 +37,8 @@ public:
   /// Never more than what `play` finds.
   double leastSeconds() const;
   int64_t peakBytes(const SlottedTimetable &timetable) const;
-  Plan play(const SlottedTimetable &timetable) const;
+  Plan play(const SlottedTimetable &timetable,
+            Recording *recording = nullptr) const;
 
 private:
   struct Part {

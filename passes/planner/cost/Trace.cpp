@@ -52,7 +52,7 @@ private:
                 addValue({program.tensors[id].role == Tensor::Role::External
                               ? Kind::Parameter
                               : Kind::Stored,
-                          wanted->bytes, user, true})};
+                          wanted->bytes, user, true, false, wanted})};
     if (source.form == wanted)
       return source;
     auto [copy, isNew] = resharded.try_emplace({id, wanted}, source);
@@ -69,6 +69,7 @@ private:
         Step{phase, price, {source.value}, {value}, {price.scratchBytes}});
     if (source.isFused)
       step.scratchBytes.push_back(trace.values[source.value].bytes);
+    step.move = &move;
     step.isGather = move.kind == ReshardStep::Kind::AllGather;
     step.mayOverwrite = move.kind == ReshardStep::Kind::AllReduce;
     step.isCostly = move.communicates && !step.isGather;
@@ -88,6 +89,7 @@ private:
     const CutOp &cut = catalog.opOf(index, cuts);
     phase = op.backward ? Phase::Backward : Phase::Forward;
     Step step{phase, cut.price, {}, {}, {}};
+    step.op = index;
     step.isCostly = op.isCostly;
     step.isProduct = op.backward &&
                      (op.kind == Op::Kind::Gemm || op.kind == Op::Kind::Lookup);
@@ -124,6 +126,7 @@ private:
       result.masksItself = op.kind == Op::Kind::Stream && !op.isCostly;
       result.value = addValue({kind, bytes});
       trace.values.back().isKept = op.kind == Op::Kind::Attention && i == 0;
+      trace.values.back().form = result.form;
       step.writes.push_back(result.value);
       held[op.results[i]] = result;
 

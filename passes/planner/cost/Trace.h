@@ -25,6 +25,8 @@ struct Trace {
     bool isArgument = false;
     /// Selective recomputation saves it, even if it repeats its step.
     bool isKept = false;
+    /// Of an argument, or of an op's result.
+    const Form *form = nullptr;
   };
 
   struct Step {
@@ -52,6 +54,9 @@ struct Trace {
     bool isGather = false;
     /// It may overwrite what it reads, if nothing else reads that.
     bool mayOverwrite = false;
+    /// What it stands for, in a report: an op, or else a move of a reshard.
+    int op = -1;
+    const Route::Move *move = nullptr;
   };
 
   std::vector<Value> values;
