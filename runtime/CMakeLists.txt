@@ -29,6 +29,7 @@ add_library(KerfFormat STATIC
   format/Elements.cpp
   format/Executable.cpp
   format/ManifestJson.cpp
+  format/MappedFile.cpp
   format/PendingFile.cpp
   format/Pieces.cpp
   format/Placement.cpp
@@ -56,6 +57,7 @@ add_library(KerfRuntime STATIC
   RowExchange.cpp
   RunOptions.cpp
   SharedWriter.cpp
+  StopRequest.cpp
   Weights.cpp
   World.cpp
   measure/Measure.cpp

@@ -59,14 +59,28 @@ void checkFileName(const std::string &name) {
     throw InputError("'" + name + "' is not a plain file name");
 }
 
+void checkIntact(SafetensorsFile &file) {
+  auto require = [](bool holds, const std::string &damage) {
+    if (!holds)
+      throw InputError("it is damaged: " + damage +
+                       "; copy or compile it again");
+  };
+  require(file.metadata["checksum"] == checksum(file.tensors),
+          "its checksum does not match");
+  // The checksum covers all the rest.
+  require(file.unusedBytes == 0,
+          std::to_string(file.unusedBytes) + " bytes belong to no section");
+  for (const auto &[name, section] : file.tensors)
+    require(section.dtype == "U8",
+            "the section '" + name + "' is not of bytes");
+}
+
 Executable unpack(SafetensorsFile &file) {
   if (file.metadata["format"] != kFormat)
     throw InputError("it holds tensors, not a compiled model; make an "
                      "executable with `kerf compile`");
   checkVersion(file.metadata["version"]);
-  if (file.metadata["checksum"] != checksum(file.tensors))
-    throw InputError("it is damaged: its checksum does not match; copy or "
-                     "compile it again");
+  checkIntact(file);
 
   Executable executable;
   executable.checksum = file.metadata["checksum"];

@@ -2,6 +2,7 @@
 
 #include "runtime/format/Error.h"
 #include "runtime/format/ManifestSchema.h"
+#include "runtime/format/Nesting.h"
 
 #include <nlohmann/json.hpp>
 
@@ -93,12 +94,9 @@ struct Node {
   /// Empty for an element of a list.
   std::string_view key = "manifest";
   size_t index = 0;
-  int depth = 0;
 
   Node child(const json &child, std::string_view key, size_t index = 0) const {
-    if (depth == kMaxDepth)
-      throw InputError("the manifest is nested too deeply");
-    return {child, this, key, index, depth + 1};
+    return {child, this, key, index};
   }
   std::string path() const {
     if (!parent)
@@ -224,6 +222,8 @@ std::string printManifest(const Manifest &manifest) {
 }
 
 Manifest parseManifest(std::string_view text) {
+  if (nestsDeeperThan(text, kMaxDepth))
+    throw InputError("the manifest is nested too deeply");
   json root = json::parse(text, nullptr, false);
   if (root.is_discarded())
     throw InputError("the manifest is not valid JSON");

@@ -1,6 +1,8 @@
 #include "runtime/format/Safetensors.h"
 
 #include "runtime/format/Error.h"
+#include "runtime/format/MappedFile.h"
+#include "runtime/format/Nesting.h"
 #include "runtime/format/PendingFile.h"
 #include "runtime/format/Placement.h"
 
@@ -8,9 +10,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 
 using nlohmann::json;
 using std::to_string;
@@ -21,6 +20,8 @@ namespace {
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 /// The limit of the format's reference implementation.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+/// The header, a tensor and its shape are three.
+constexpr int kMaxHeaderDepth = 16;
 constexpr const char *kMetadataKey = "__metadata__";
 
 /// Of an element, or 0 for a type that Kerf does not convert.
@@ -36,28 +37,6 @@ int64_t storedBytes(const std::string &dtype) {
 
 [[noreturn]] void refuse(const SafetensorsFile &file, const std::string &why) {
   throw InputError(file.path.string() + ": " + why);
-}
-
-std::span<const std::byte> mapIntoMemory(SafetensorsFile &file) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  FileDescriptor descriptor(
-      open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status = {};
-  if (!descriptor || fstat(descriptor.get(), &status) != 0)
-    refuse(file, systemError());
-  if (!S_ISREG(status.st_mode))
-    refuse(file, S_ISDIR(status.st_mode) ? "is a folder, not a file"
-                                         : "is not a regular file");
-  size_t bytes = status.st_size;
-  if (bytes < kLengthBytes)
-    refuse(file, "has only " + to_string(bytes) +
-                     " bytes, too few for a safetensors header");
-  void *start =
-      mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor.get(), 0);
-  if (start == MAP_FAILED)
-    throw Failure("cannot map " + file.path.string() + ": " + systemError());
-  file.mapping = {start, [bytes](void *start) { munmap(start, bytes); }};
-  return {static_cast<const std::byte *>(start), bytes};
 }
 
 /// The sizes under `key`, if it holds a list of them.
@@ -94,16 +73,18 @@ TensorView readEntry(const SafetensorsFile &file, const std::string &name,
   TensorView tensor{dtype->get<std::string>(), *shape,
                     data.subspan(begin, end - begin)};
 
+  // Even an empty tensor's strides must not overflow.
+  int64_t reach = sizeof(double);
+  for (int64_t size : tensor.shape)
+    if (__builtin_mul_overflow(reach, std::max<int64_t>(size, 1), &reach))
+      refuse(file, subject + "has the impossible shape " + toString(*shape));
   // A type that Kerf cannot convert is an error only if the tensor is used.
-  if (int64_t bytes = storedBytes(tensor.dtype)) {
-    for (int64_t size : tensor.shape)
-      if (__builtin_mul_overflow(bytes, size, &bytes))
-        refuse(file, subject + "has the impossible shape " + toString(*shape));
-    if (bytes != end - begin)
-      refuse(file, subject + "has " + to_string(end - begin) + " bytes, but " +
-                       tensor.dtype + " " + toString(*shape) + " takes " +
-                       to_string(bytes));
-  }
+  int64_t width = storedBytes(tensor.dtype);
+  if (int64_t bytes = width * elementCount(*shape);
+      width && bytes != end - begin)
+    refuse(file, subject + "has " + to_string(end - begin) + " bytes, but " +
+                     tensor.dtype + " " + toString(*shape) + " takes " +
+                     to_string(bytes));
   return tensor;
 }
 
@@ -129,9 +110,19 @@ const TensorView *SafetensorsFile::find(const std::string &name) const {
 }
 
 SafetensorsFile readSafetensors(const std::filesystem::path &path) {
+  MappedFile mapped = mapFile(path);
+  SafetensorsFile file = parseSafetensors(mapped.bytes, path);
+  file.mapping = mapped.mapping;
+  return file;
+}
+
+SafetensorsFile parseSafetensors(std::span<const std::byte> bytes,
+                                 const std::filesystem::path &path) {
   SafetensorsFile file;
   file.path = path;
-  std::span<const std::byte> bytes = mapIntoMemory(file);
+  if (bytes.size() < kLengthBytes)
+    refuse(file, "has only " + to_string(bytes.size()) +
+                     " bytes, too few for a safetensors header");
   std::string_view text(reinterpret_cast<const char *>(bytes.data()),
                         bytes.size());
   if (text.starts_with("version https://git-lfs"))
@@ -140,14 +131,22 @@ SafetensorsFile readSafetensors(const std::filesystem::path &path) {
   uint64_t headerBytes;
   std::memcpy(&headerBytes, bytes.data(), kLengthBytes);
   text.remove_prefix(kLengthBytes);
-  if (headerBytes > kMaxHeaderBytes || !text.starts_with('{'))
+  if (!text.starts_with('{'))
     refuse(file, "does not start with a safetensors header");
+  if (headerBytes > kMaxHeaderBytes)
+    refuse(file, "its safetensors header claims " + to_string(headerBytes) +
+                     " bytes, past the limit of " + to_string(kMaxHeaderBytes));
   if (headerBytes > text.size())
     refuse(file, "is cut short: its header takes " + to_string(headerBytes) +
                      " bytes, and only " + to_string(text.size()) +
                      " are there");
-  json header = json::parse(text.substr(0, headerBytes), nullptr, false);
-  if (!header.is_object())
+  text = text.substr(0, headerBytes);
+  if (nestsDeeperThan(text, kMaxHeaderDepth))
+    refuse(file, "its safetensors header is nested more than " +
+                     to_string(kMaxHeaderDepth) + " levels deep");
+  json header = json::parse(text, nullptr, false);
+  // The parser takes a zero byte for the end.
+  if (!header.is_object() || text.find('\0') != std::string_view::npos)
     refuse(file, "its safetensors header is not valid JSON");
 
   std::span data = bytes.subspan(kLengthBytes + headerBytes);
@@ -163,6 +162,9 @@ SafetensorsFile readSafetensors(const std::filesystem::path &path) {
     }
   }
   checkDisjoint(file);
+  file.unusedBytes = std::ssize(data);
+  for (const auto &[name, tensor] : file.tensors)
+    file.unusedBytes -= std::ssize(tensor.bytes);
   return file;
 }
 

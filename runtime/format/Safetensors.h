@@ -33,6 +33,8 @@ struct SafetensorsFile {
   TensorViews tensors;
   Metadata metadata;
   std::shared_ptr<const void> mapping;
+  /// Those after the header that belong to no tensor.
+  int64_t unusedBytes = 0;
 
   /// Null if there is no such tensor.
   const TensorView *find(const std::string &name) const;
@@ -40,6 +42,9 @@ struct SafetensorsFile {
 
 /// Throws `InputError` if the file is missing, malformed or cut short.
 SafetensorsFile readSafetensors(const std::filesystem::path &path);
+/// The same for bytes that outlive the result. `path` is for messages.
+SafetensorsFile parseSafetensors(std::span<const std::byte> bytes,
+                                 const std::filesystem::path &path);
 
 /// The file appears whole or not at all. Throws `InputError` if it cannot be
 /// created, and `Failure` if it cannot be filled.
