@@ -6,6 +6,7 @@
 #include "runtime/World.h"
 #include "runtime/format/Pieces.h"
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -62,6 +63,8 @@ inline constexpr size_t kLaneCount = 2;
 /// ranks of its group must say the same.
 enum class Overlap : uint8_t { None, Possible };
 
+using Instant = std::chrono::steady_clock::time_point;
+
 /// One rank's device. Work is queued in order, and may still be running when a
 /// call returns. A backend ignores the `Ref`s in the commands that it is given,
 /// and reports trouble by throwing `Failure`.
@@ -117,6 +120,23 @@ public:
                              int64_t token) = 0;
   virtual void wait(int64_t token) = 0;
 
+  /// A function with the effect of `commands`, which the backend may record
+  /// once and replay. They must be the same at every call, on the same
+  /// addresses, and not involve the host. It must not outlive its backend.
+  virtual std::function<void()> record(std::function<void()> commands) {
+    return commands;
+  }
+
+  // Names the work that is queued between these, for profilers and for the
+  // message of a timeout. Ranges nest, and `name` lasts until its range ends.
+  virtual void beginRange(const std::string & /*name*/) {}
+  virtual void endRange() {}
+
+  /// Notes the time at which the work queued so far ends, without waiting.
+  virtual void readClock() = 0;
+  /// Waits for the readings since the last call.
+  virtual std::vector<Instant> takeClockReadings() = 0;
+
   //===-- The host. These are ordered after the work queued so far.
   //--------===//
 
@@ -136,6 +156,20 @@ public:
   virtual int64_t minimum(int64_t value) = 0;
   /// Gives all ranks the host bytes of `root`, between steps.
   virtual void broadcast(std::span<std::byte> bytes, int64_t root) = 0;
+};
+
+/// A range of a backend's work that ends with its scope.
+class NamedRange {
+public:
+  NamedRange(Backend &backend, const std::string &name) : backend(backend) {
+    backend.beginRange(name);
+  }
+  NamedRange(const NamedRange &) = delete;
+  NamedRange &operator=(const NamedRange &) = delete;
+  ~NamedRange() { backend.endRange(); }
+
+private:
+  Backend &backend;
 };
 
 struct BackendOptions {

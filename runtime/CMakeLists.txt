@@ -43,6 +43,7 @@ target_include_directories(KerfFormat SYSTEM PUBLIC
 # can check and launch a run without loading their libraries.
 add_library(KerfRuntime STATIC
   Arena.cpp
+  CommandLabel.cpp
   Executor.cpp
   GroupedGemm.cpp
   Initializer.cpp

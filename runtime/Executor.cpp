@@ -1,26 +1,35 @@
 #include "runtime/Executor.h"
 
+#include "runtime/CommandLabel.h"
 #include "runtime/GroupedGemm.h"
 #include "runtime/RowExchange.h"
-#include "runtime/format/ManifestSchema.h"
 #include "runtime/format/Traffic.h"
 
 #include <bit>
-#include <chrono>
 #include <map>
-
-using std::to_string;
+#include <utility>
 
 namespace kerf::runtime {
 namespace {
 
 using namespace format;
 
-/// A step in progress.
+constexpr const char *kRoutineKind = "routine";
+
+/// A call in progress.
 struct Step {
   Place place;
   std::byte *arena;
   int64_t sentBytes = 0;
+
+  /// Under a profile, a command or routine and which readings are its own.
+  struct Timed {
+    const CommandLabel *label;
+    int64_t micro;
+    size_t begin, end;
+  };
+  std::vector<Timed> timed = {};
+  size_t readings = 0;
 };
 
 /// What a `Ref` is relative to while a routine runs.
@@ -68,55 +77,6 @@ struct Frame {
 
 using Action = std::function<void(const Frame &)>;
 
-template <typename Enum>
-std::string nameOf(Enum value) {
-  return std::string(schema::names(value)[static_cast<size_t>(value)]);
-}
-
-// These name an op in a profile, and tell which ops can share their
-// preparation.
-
-std::string describe(const Gemm &op) {
-  return nameOf(op.inputType) +
-         (op.outputType == op.inputType ? "" : ">" + nameOf(op.outputType)) +
-         " " + (op.transposeA ? "t" : "n") + (op.transposeB ? "t" : "n") +
-         (op.batch == 1 ? "" : " batch=" + to_string(op.batch)) +
-         " m=" + to_string(op.m) + " n=" + to_string(op.n) +
-         " k=" + to_string(op.k) + (op.accumulate ? " accumulate" : "");
-}
-
-std::string describe(const Attention &op, const Segments &positions) {
-  Shape starts;
-  for (const Segment &segment : positions)
-    starts.push_back(segment.start);
-  return nameOf(op.type) + " " +
-         toString({op.batch, op.queries, op.kvHeads, op.group, op.headSize}) +
-         " keys=" + to_string(op.keys) +
-         (op.otherValueSize ? " values=" + to_string(op.valueSize()) : "") +
-         (op.causal ? " causal" : "") +
-         (op.window > 0 ? " window=" + to_string(op.window) : "") +
-         (starts == Shape{0} ? "" : " from " + toString(starts)) +
-         (op.keyMask ? " masked" : "") + (op.softcap > 0 ? " capped" : "") +
-         (op.seeds ? " dropout" : "");
-}
-
-double flops(const Shape &sizes) {
-  double product = 2;
-  for (int64_t size : sizes)
-    product *= static_cast<double>(size);
-  return product;
-}
-
-/// Of attention's products: so many over the keys' size, and over the values'.
-double flops(const Attention &op, int64_t ofKeys, int64_t ofValues) {
-  double reach = static_cast<double>(
-                     op.window > 0 ? std::min(op.window, op.keys) : op.keys) /
-                 static_cast<double>(op.keys);
-  return flops({op.batch, op.kvHeads, op.group, op.queries, op.keys,
-                ofKeys * op.headSize + ofValues * op.valueSize()}) *
-         (op.causal ? reach - reach * reach / 2 : 1);
-}
-
 /// Whether `commands` wait for `token` before they do anything but wait.
 bool waitsAtOnce(std::span<const Command> commands, int64_t token) {
   for (const Command &command : commands) {
@@ -131,8 +91,8 @@ bool waitsAtOnce(std::span<const Command> commands, int64_t token) {
 /// of addresses that they fill: no routine can be running twice at once.
 class Translator {
 public:
-  Translator(Backend &backend, const Place &place, Profile *profile)
-      : backend(backend), place(place), profile(profile) {}
+  Translator(Backend &backend, const Place &place, bool isTimed)
+      : backend(backend), place(place), isTimed(isTimed) {}
 
   /// Once all commands are translated.
   void reserve() {
@@ -141,21 +101,45 @@ public:
       staging->memory = backend.allocate(staging->bytes);
   }
 
-  Action translate(const Call &call) {
-    std::shared_ptr<Action> &routine = routines[call.routine];
-    if (!routine)
-      routine = std::make_shared<Action>(
-          translate(place.manifest.routines[call.routine].commands));
-    return [&call, routine,
-            arguments = std::vector<void *>(call.arguments.size())](
-               const Frame &frame) mutable {
-      frame.resolve(call.arguments, arguments);
-      (*routine)({frame.step, frame.base + call.frame, arguments.data(),
-                  frame.micro + call.micro});
-    };
+  /// With whether its commands read anything on the host.
+  std::pair<Action, bool> translateRoot(const Call &call) {
+    TranslatedRoutine root;
+    current = &root;
+    Action action = translate(call);
+    current = nullptr;
+    return {std::move(action), root.involvesHost};
   }
 
 private:
+  struct TranslatedRoutine {
+    std::string name;
+    Action action;
+    bool involvesHost = false;
+  };
+
+  Action translate(const Call &call) {
+    std::shared_ptr<TranslatedRoutine> &routine = routines[call.routine];
+    if (!routine) {
+      const Routine &source = place.manifest.routines[call.routine];
+      routine = std::make_shared<TranslatedRoutine>();
+      routine->name = source.name;
+      TranslatedRoutine *caller = std::exchange(current, routine.get());
+      routine->action = translate(source.commands);
+      current = caller;
+    }
+    current->involvesHost |= routine->involvesHost;
+    Action body =
+        labelled({kRoutineKind, routine->name},
+                 [routine](const Frame &frame) { routine->action(frame); });
+    return [&call, body = std::move(body),
+            arguments = std::vector<void *>(call.arguments.size())](
+               const Frame &frame) mutable {
+      frame.resolve(call.arguments, arguments);
+      body({frame.step, frame.base + call.frame, arguments.data(),
+            frame.micro + call.micro});
+    };
+  }
+
   Action translate(const std::vector<Command> &commands) {
     std::vector<Action> actions;
     actions.reserve(commands.size());
@@ -182,63 +166,62 @@ private:
   }
 
   Action translate(const Launch &op) {
-    return timed("kernel", place.manifest.kernels[op.kernel].name, 0,
-                 [&op, &backend = backend,
-                  arguments = std::vector<void *>(op.arguments.size())](
-                     const Frame &frame) mutable {
-                   frame.resolve(op.arguments, arguments);
-                   backend.launch(op.kernel, arguments);
-                 });
+    return labelled(labelOf(place.manifest.kernels[op.kernel]),
+                    [&op, &backend = backend,
+                     arguments = std::vector<void *>(op.arguments.size())](
+                        const Frame &frame) mutable {
+                      frame.resolve(op.arguments, arguments);
+                      backend.launch(op.kernel, arguments);
+                    });
   }
 
   Action translate(const Gemm &op) {
     if (op.groups)
       return translateGrouped(op, *op.groups);
-    return timed("gemm", describe(op), flops({op.batch, op.m, op.n, op.k}),
-                 [&op, run = prepare(gemms, {describe(op), {}}, op)](
-                     const Frame &frame) {
-                   (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
-                 });
+    return labelled(labelOf(op),
+                    [&op, run = prepare(gemms, {labelOf(op).name, {}}, op)](
+                        const Frame &frame) {
+                      (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
+                    });
   }
 
-  /// A profile counts the arithmetic of even routing.
   Action translateGrouped(const Gemm &op, const RowGroups &groups) {
-    return timed("grouped gemm", describe(op),
-                 flops({groups.runs, op.m, op.n, op.k}) * groups.load,
-                 [&op, &groups, run = GroupedGemm(backend, op, staging)](
-                     const Frame &frame) mutable {
-                   run({frame.at(op.a), frame.at(op.b), frame.at(op.c)},
-                       frame.at(groups.counts));
-                 });
+    current->involvesHost = true;
+    return labelled(labelOf(op),
+                    [&op, &groups, run = GroupedGemm(backend, op, staging)](
+                        const Frame &frame) mutable {
+                      run({frame.at(op.a), frame.at(op.b), frame.at(op.c)},
+                          frame.at(groups.counts));
+                    });
   }
 
   Action translate(const Attention &op) {
     Segments positions = positionsOf(op);
     Key key = keyOf(op, positions);
-    return timed("attention", key.first, flops(op, 1, 1),
-                 [&op, run = prepare(attentions, key, op, positions)](
-                     const Frame &frame) { (*run)(frame.operands(op)); });
+    return labelled(labelOf(op, positions),
+                    [&op, run = prepare(attentions, key, op, positions)](
+                        const Frame &frame) { (*run)(frame.operands(op)); });
   }
 
   Action translate(const AttentionGrad &op) {
     Segments positions = positionsOf(op.forward);
     Key key = keyOf(op.forward, positions);
-    return timed("attention gradient", key.first, flops(op.forward, 3, 2),
-                 [&op, run = prepare(gradients, key, op, positions)](
-                     const Frame &frame) {
-                   (*run)({frame.operands(op.forward), frame.at(op.dOut),
-                           frame.at(op.dq), frame.at(op.dk), frame.at(op.dv)});
-                 });
+    return labelled(labelOf(op, positions), [&op, run = prepare(gradients, key,
+                                                                op, positions)](
+                                                const Frame &frame) {
+      (*run)({frame.operands(op.forward), frame.at(op.dOut), frame.at(op.dq),
+              frame.at(op.dk), frame.at(op.dv)});
+    });
   }
 
   Action translate(const Zero &op) {
-    return timed("zero", "", 0, [&op, &backend = backend](const Frame &frame) {
+    return labelled(labelOf(op), [&op, &backend = backend](const Frame &frame) {
       backend.zero(frame.at(op.target), op.bytes);
     });
   }
 
   Action translate(const Copy &op) {
-    return timed("copy", "", 0, [&op, &backend = backend](const Frame &frame) {
+    return labelled(labelOf(op), [&op, &backend = backend](const Frame &frame) {
       backend.copy(frame.at(op.target), frame.at(op.source), op.bytes);
     });
   }
@@ -256,23 +239,18 @@ private:
     int64_t sent = sentBytes(
         op.kind, std::max(sourceBytes(op, ranks), targetBytes(op, ranks)),
         ranks, membership(place, group).key, op.root);
-    return timed(
-        "collective",
-        nameOf(op.kind) + " " + nameOf(op.type) +
-            " count=" + to_string(op.count) + " group=" + to_string(op.group),
-        0, [&op, &backend = backend, overlap, sent](const Frame &frame) {
-          backend.startCollective(op, frame.at(op.source), frame.at(op.target),
-                                  overlap);
-          frame.step.sentBytes += sent;
-        });
+    return labelled(labelOf(op, group), [&op, &backend = backend, overlap,
+                                         sent](const Frame &frame) {
+      backend.startCollective(op, frame.at(op.source), frame.at(op.target),
+                              overlap);
+      frame.step.sentBytes += sent;
+    });
   }
 
   Action translateRagged(const Collective &op, const UsedRows &used) {
-    return timed(
-        "collective",
-        "rows " + nameOf(op.type) + " count=" + to_string(op.count) +
-            " group=" + to_string(op.group),
-        0,
+    current->involvesHost = true;
+    return labelled(
+        labelOf(op, place.manifest.groups[op.group]),
         [&op, &used, rows = RowExchange(backend, place, op, used.rows)](
             const Frame &frame) mutable {
           frame.step.sentBytes +=
@@ -288,41 +266,44 @@ private:
     for (const Message &message : op.messages)
       transfers.push_back(
           {message.send, place.peer(message.stage), nullptr, message.bytes});
-    return timed(
-        "exchange", "", 0,
-        [&op, &backend = backend, transfers](const Frame &frame) mutable {
-          for (size_t i = 0; i < transfers.size(); ++i) {
-            const Message &message = op.messages[i];
-            transfers[i].buffer = frame.later(message.micro).at(message.buffer);
-            frame.step.sentBytes += message.send ? message.bytes : 0;
-          }
-          backend.startExchange(transfers, op.token);
-        });
+    return labelled(labelOf(op, place), [&op, &backend = backend, transfers](
+                                            const Frame &frame) mutable {
+      for (size_t i = 0; i < transfers.size(); ++i) {
+        const Message &message = op.messages[i];
+        transfers[i].buffer = frame.later(message.micro).at(message.buffer);
+        frame.step.sentBytes += message.send ? message.bytes : 0;
+      }
+      backend.startExchange(transfers, op.token);
+    });
   }
 
   Action translate(const Wait &op) {
     useToken(op.token);
-    return timed("wait", "", 0, [&op, &backend = backend](const Frame &) {
+    return labelled(labelOf(op), [&op, &backend = backend](const Frame &) {
       backend.wait(op.token);
     });
   }
 
   void useToken(int64_t token) { tokens = std::max(tokens, token + 1); }
 
-  Action timed(const std::string &kind, const std::string &name, double flops,
-               Action action) {
-    if (!profile)
-      return action;
-    return [&entry = profile->entries[kind][name], &backend = backend, flops,
+  Action labelled(const CommandLabel &label, Action action) {
+    if (isTimed)
+      action = [&backend = backend, label,
+                action = std::move(action)](const Frame &frame) {
+        Step &step = frame.step;
+        size_t begin = step.readings++;
+        backend.readClock();
+        action(frame);
+        backend.readClock();
+        step.timed.push_back({&label, frame.micro, begin, step.readings++});
+      };
+    std::string name =
+        label.kind + (label.name.empty() ? "" : " " + label.name) +
+        (label.kind == kRoutineKind ? "" : " in " + current->name);
+    return [&backend = backend, name,
             action = std::move(action)](const Frame &frame) {
-      auto start = std::chrono::steady_clock::now();
+      NamedRange range(backend, name);
       action(frame);
-      backend.synchronize();
-      entry.seconds += std::chrono::duration<double>(
-                           std::chrono::steady_clock::now() - start)
-                           .count();
-      entry.flops += flops;
-      ++entry.calls;
     };
   }
 
@@ -332,7 +313,7 @@ private:
   using Cache = std::map<Key, std::shared_ptr<Prepared<Operands>>>;
 
   static Key keyOf(const Attention &op, const Segments &positions) {
-    return {describe(op, positions),
+    return {labelOf(op, positions).name,
             std::bit_cast<std::array<uint32_t, 3>>(
                 std::array{op.scale, op.softcap, op.dropout})};
   }
@@ -352,8 +333,10 @@ private:
 
   Backend &backend;
   Place place;
-  Profile *profile;
-  std::map<int64_t, std::shared_ptr<Action>> routines;
+  bool isTimed;
+  std::map<int64_t, std::shared_ptr<TranslatedRoutine>> routines;
+  /// The one whose commands are being translated.
+  TranslatedRoutine *current = nullptr;
   Cache<GemmOperands> gemms;
   Cache<AttentionOperands> attentions;
   Cache<AttentionGradOperands> gradients;
@@ -361,23 +344,56 @@ private:
   int64_t tokens = 0;
 };
 
+void addTimes(const Step &step, const std::vector<Instant> &readings,
+              Profile &profile) {
+  for (auto [label, micro, first, last] : step.timed) {
+    Instant begin = readings[first], end = readings[last];
+    if (profile.keepsSpans)
+      profile.spans.push_back(
+          {label->kind, label->name, micro, begin, end, label->token});
+    if (label->kind == kRoutineKind)
+      continue;
+    Profile::Entry &entry = profile.entries[label->kind][label->name];
+    ++entry.calls;
+    entry.seconds += std::chrono::duration<double>(end - begin).count();
+    entry.flops += label->flops;
+    entry.bytes += static_cast<double>(label->movedBytes);
+  }
+}
+
 } // namespace
 
-std::function<int64_t()> prepareStep(Backend &backend, const Place &place,
-                                     std::byte *arena, Profile *profile) {
+std::vector<std::function<int64_t()>>
+prepareCalls(Backend &backend, const Place &place, std::byte *arena,
+             const std::vector<const Call *> &calls, Profile *profile) {
   for (const Group &group : place.manifest.groups) {
     auto [color, key] = membership(place, group);
     backend.addGroup(color, key,
                      group.background ? Lane::Background : Lane::Foreground);
   }
-  Translator translator(backend, place, profile);
-  Action run = translator.translate(place.manifest.stages[place.stage()].step);
+  Translator translator(backend, place, profile != nullptr);
+  std::vector<std::function<int64_t()>> prepared;
+  for (const Call *call : calls) {
+    auto [action, involvesHost] = translator.translateRoot(*call);
+    // A replay leaves this as the recording did, and sends as much.
+    auto step = std::make_shared<Step>(Step{place, arena});
+    std::function<void()> run = [step, action = std::move(action)] {
+      step->sentBytes = 0;
+      step->timed.clear();
+      step->readings = 0;
+      action({*step, step->arena, nullptr, 0});
+    };
+    if (!profile && !involvesHost)
+      run = backend.record(std::move(run));
+    prepared.emplace_back([&backend, profile, step, run = std::move(run)] {
+      run();
+      if (profile)
+        addTimes(*step, backend.takeClockReadings(), *profile);
+      return step->sentBytes;
+    });
+  }
   translator.reserve();
-  return [run = std::move(run), place, arena] {
-    Step step{place, arena};
-    run({step, arena, nullptr, 0});
-    return step.sentBytes;
-  };
+  return prepared;
 }
 
 } // namespace kerf::runtime

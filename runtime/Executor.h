@@ -10,16 +10,27 @@
 namespace kerf::runtime {
 
 /// Makes the backend's groups and tokens, prepares each distinct GEMM and
-/// attention, and returns a function that queues one step. That function only
-/// resolves addresses, and returns the bytes that this rank sends. Routines and
-/// loops stay as they are, so it is no larger than the manifest.
+/// attention, and returns for each of `calls` a function that queues it. That
+/// function only resolves addresses, and returns the bytes that this rank
+/// sends. Routines and loops stay as they are, so it is no larger than the
+/// manifest. The backend may record a call that reads no counts on the host.
 ///
-/// All ranks call this together, with a validated manifest. With a `profile`,
-/// the step waits for each command and adds its time.
-std::function<int64_t()> prepareStep(Backend &backend,
-                                     const format::Place &place,
-                                     std::byte *arena,
-                                     Profile *profile = nullptr);
+/// All ranks call this together and once, with calls of a validated manifest.
+/// With a `profile`, nothing is recorded, and each function waits for its
+/// commands and adds their times.
+std::vector<std::function<int64_t()>>
+prepareCalls(Backend &backend, const format::Place &place, std::byte *arena,
+             const std::vector<const format::Call *> &calls,
+             Profile *profile = nullptr);
+
+/// For the stage's step alone.
+inline std::function<int64_t()> prepareStep(Backend &backend,
+                                            const format::Place &place,
+                                            std::byte *arena,
+                                            Profile *profile = nullptr) {
+  return prepareCalls(backend, place, arena,
+                      {&place.manifest.stages[place.stage()].step}, profile)[0];
+}
 
 } // namespace kerf::runtime
 

@@ -7,9 +7,8 @@
 namespace kerf::runtime {
 
 void Profile::restart() {
-  for (auto &[kind, named] : entries)
-    for (auto &[name, entry] : named)
-      entry = {};
+  entries.clear();
+  spans.clear();
 }
 
 std::string Profile::table(int64_t steps) const {
@@ -21,20 +20,22 @@ std::string Profile::table(int64_t steps) const {
         sum->calls += entry.calls;
         sum->seconds += entry.seconds;
         sum->flops += entry.flops;
+        sum->bytes += entry.bytes;
       }
 
   std::ostringstream text;
-  text << std::fixed << "        ms      %   calls   GFLOP/s\n";
+  text << std::fixed << "        ms      %   calls   GFLOP/s      GB/s\n";
   auto print = [&](const std::string &name, const Entry &entry) {
     text << std::setprecision(3) << std::setw(10)
          << 1e3 * entry.seconds / static_cast<double>(steps)
          << std::setprecision(1) << std::setw(7)
          << (entry.seconds > 0 ? 100 * entry.seconds / total.seconds : 0)
-         << std::setw(8) << entry.calls / steps << std::setw(10);
-    if (entry.flops > 0)
-      text << 1e-9 * entry.flops / entry.seconds;
-    else
-      text << "";
+         << std::setw(8) << entry.calls / steps;
+    for (double amount : {entry.flops, entry.bytes})
+      if (amount > 0)
+        text << std::setw(10) << 1e-9 * amount / entry.seconds;
+      else
+        text << std::setw(10) << "";
     text << "  " << name << "\n";
   };
   auto longestFirst = [](const std::map<std::string, Entry> &named) {
@@ -44,6 +45,7 @@ std::string Profile::table(int64_t steps) const {
     return order;
   };
 
+  total.bytes = 0; // GEMMs and attention do not count theirs.
   print("total", total);
   for (const auto &[kindSeconds, kind] : longestFirst(sums)) {
     print(kind, sums[kind]);

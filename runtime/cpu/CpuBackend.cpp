@@ -12,6 +12,7 @@
 #include <omp.h>
 #include <optional>
 #include <unistd.h>
+#include <utility>
 
 namespace kerf::runtime {
 namespace {
@@ -90,6 +91,11 @@ public:
   }
   void wait(int64_t token) override { communicator.wait(token); }
 
+  void readClock() override { readings.push_back(Instant::clock::now()); }
+  std::vector<Instant> takeClockReadings() override {
+    return std::exchange(readings, {});
+  }
+
   void upload(void *device, const void *host, int64_t bytes) override {
     cpu::copyBytes(device, host, bytes);
   }
@@ -122,6 +128,7 @@ private:
   }
 
   std::vector<std::shared_ptr<std::byte>> blocks;
+  std::vector<Instant> readings;
   cpu::Scratch scratch;
   std::unique_ptr<cpu::Kernels> kernels;
   cpu::Communicator communicator;

@@ -71,6 +71,7 @@ endforeach()
 
 # The backend's parts, which tests link directly.
 add_library(KerfCuda STATIC
+  Clock.cpp
   Collectives.cpp
   Communicators.cpp
   CudnnAttention.cpp

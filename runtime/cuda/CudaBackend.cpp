@@ -1,5 +1,6 @@
 // Puts each command on its stream, and orders the streams with events.
 
+#include "runtime/cuda/Clock.h"
 #include "runtime/cuda/Collectives.h"
 #include "runtime/cuda/CudnnAttention.h"
 #include "runtime/cuda/Gemm.h"
@@ -16,7 +17,8 @@ class CudaBackend final : public Backend {
 public:
   explicit CudaBackend(const World &world)
       : device(world), gemms(device), cudnn(device), tiled(device),
-        computed(device.createEvent()), collectives(world, device) {}
+        clock(device.compute()), computed(device.createEvent()),
+        collectives(world, device) {}
 
   std::byte *allocate(int64_t bytes) override {
     void *memory = allocations.emplace_back(
@@ -95,6 +97,11 @@ public:
           "order the streams");
   }
 
+  void readClock() override { clock.read(); }
+  std::vector<Instant> takeClockReadings() override {
+    return clock.takeReadings();
+  }
+
   // CUDA has read memory that is not pinned by the time that the call returns.
   void upload(void *target, const void *host, int64_t bytes) override {
     copy(target, host, bytes);
@@ -146,6 +153,7 @@ private:
   Gemms gemms;
   CudnnAttention cudnn;
   TiledAttention tiled;
+  Clock clock;
   Event computed;
   std::vector<Event> tokens;
   /// Last, so that it ends first: freeing memory waits for the GPU, which a

@@ -265,6 +265,8 @@ struct Kernel {
   std::string name;
   std::array<int64_t, 3> grid = {1, 1, 1};
   std::array<int64_t, 3> block = {1, 1, 1};
+  /// What a launch must read and write, each element once. For profiles.
+  int64_t movedBytes = 0;
 };
 
 //===----------------------------------------------------------------------===//

@@ -195,6 +195,7 @@ void describe(Kernel &kernel, auto &field) {
   field("name", kernel.name);
   field("grid", kernel.grid);
   field("block", kernel.block);
+  field("moved_bytes", kernel.movedBytes, 0);
 }
 
 void describe(Shard &shard, auto &field) {

@@ -6,11 +6,14 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <optional>
 #include <random>
 #include <utility>
 
 namespace kerf::emulator {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kPatience(60);
 
@@ -25,7 +28,8 @@ struct Stream {
 
 struct Event {
   /// Of its latest record. A wait is for the one that was latest then.
-  std::shared_ptr<bool> hasHappened = std::make_shared<bool>(true);
+  std::shared_ptr<std::optional<Clock::time_point>> time;
+  bool isTimed = false;
 };
 
 std::vector<std::shared_ptr<Stream>> streams;
@@ -144,8 +148,8 @@ cudaError_t cudaDeviceSynchronize() {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/) {
-  create<Event>(event);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+  create<Event>(event)->isTimed = !(flags & cudaEventDisableTiming);
   return cudaSuccess;
 }
 
@@ -155,17 +159,30 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  auto hasHappened = std::make_shared<bool>(false);
-  lookUp<Event>(event)->hasHappened = hasHappened;
-  enqueue(stream, [hasHappened] { *hasHappened = true; });
+  auto time = std::make_shared<std::optional<Clock::time_point>>();
+  lookUp<Event>(event)->time = time;
+  enqueue(stream, [time] { *time = Clock::now(); });
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
                                 unsigned /*flags*/) {
   enqueueWait(stream, "an event",
-              [hasHappened = lookUp<Event>(event)->hasHappened] {
-                return *hasHappened;
-              });
+              [time = lookUp<Event>(event)->time] { return !time || *time; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start,
+                                 cudaEvent_t end) {
+  auto timeOf = [](cudaEvent_t handle) {
+    const Event &event = *lookUp<Event>(handle);
+    require(event.isTimed, "an event without timing is timed");
+    if (!event.time || !*event.time)
+      fault("an event is timed before it has happened");
+    return **event.time;
+  };
+  *milliseconds =
+      std::chrono::duration<float, std::milli>(timeOf(end) - timeOf(start))
+          .count();
   return cudaSuccess;
 }
