@@ -25,6 +25,8 @@ dependencies:
   - pytorch-cpu
   - transformers
   - safetensors
+  - nanobind
+  - scikit-build-core
   - pytest
   - ruff
   - mypy

@@ -19,6 +19,9 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH KERF_ROOT)
 
+# They also make up the shared library of the C API.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
 # These are used as headers only, so a folder that holds them is enough.
 find_path(KERF_JSON_INCLUDE nlohmann/json.hpp REQUIRED)
 find_path(KERF_CLI11_INCLUDE CLI/CLI.hpp REQUIRED)

@@ -6,6 +6,7 @@
 
 #include "dialects/layout/FactorRule.h"
 #include "passes/planner/cost/Framework.h"
+#include "passes/planner/cost/Traits.h"
 
 #include <array>
 
@@ -203,12 +204,7 @@ struct Program {
 
   /// `adoptHabits` sets these.
   Framework framework;
-  struct Heads {
-    int64_t queries = 1, keys = 1;
-  };
-  /// Of each attention.
-  std::vector<Heads> heads;
-  bool hasTiedParameter = false;
+  Traits traits;
 
   /// `findBlockKinds` sets these.
   std::vector<BlockKind> kinds;

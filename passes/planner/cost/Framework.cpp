@@ -122,6 +122,15 @@ void readRules(JsonObject &fields, Framework::Rules &rules) {
   read(fields, "pp", rules.hasPp);
   read(fields, "cp", rules.hasCp);
   read(fields, "sp", rules.hasSp);
+  read(fields, "ep", rules.hasEp);
+  read(fields, "order", rules.hasOrder);
+  read(fields, "thrift", rules.hasThrift);
+  read(fields, "stages", rules.hasStages);
+  read(fields, "keeps_selectively", rules.keepsSelectively);
+  read(fields, "experts", rules.experts, {"any", "with_sp", "without_tp"});
+  read(fields, "pads_widths", rules.padsWidths);
+  read(fields, "pads_tables", rules.padsTables);
+  read(fields, "fills_each_stage", rules.fillsEachStage);
   read(fields, "replicas", rules.hasReplicas);
   read(fields, "kept", rules.hasKept);
   read(fields, "heads", rules.heads, {"any", "queries", "keys"});

@@ -116,16 +116,32 @@ struct Framework {
     std::vector<Recompute> recomputations;
     std::vector<int64_t> zero, zeroInPipeline;
     /// The layout keys that must keep their first values.
-    bool hasTp = true, hasPp = true, hasCp = true, hasSp = true,
-         hasReplicas = true, hasKept = true;
+    bool hasTp = true, hasPp = true, hasCp = true, hasSp = true, hasEp = true,
+         hasReplicas = true, hasKept = true, hasOrder = true, hasThrift = true;
+    /// Its stages may differ by more than one layer.
+    bool hasStages = true;
+    /// `kept` also goes with selective recomputation.
+    bool keepsSelectively = true;
+    enum class Experts : uint8_t {
+      Any,
+      /// A model with experts has `tp` only with `sp`.
+      WithSp,
+      /// `ep` and `tp` exclude each other.
+      WithoutTp,
+    };
+    Experts experts = Experts::Any;
     Heads heads = Heads::Any;
     /// A split of the sequence needs no padding.
     bool splitsEvenly = false;
+    /// `tp` need not divide the weights' widths, and a table's rows.
+    bool padsWidths = true, padsTables = true;
     /// Several stages may hold one parameter.
     bool tiesStages = true;
     /// A pipeline has at least `pp` - 1 micro-batches, and an interleaved one a
     /// multiple of `pp`.
     bool fillsPipeline = false, interleavesInGroups = false;
+    /// `1f1b` has at least `pp` micro-batches.
+    bool fillsEachStage = false;
 
     bool operator==(const Rules &) const = default;
   } rules;

@@ -1,4 +1,5 @@
 #include "passes/planner/cost/Habits.h"
+#include "passes/planner/cost/FrameworkRules.h"
 
 #include <algorithm>
 #include <numeric>
@@ -240,30 +241,11 @@ private:
   std::set<int> epilogues;
 };
 
-/// What `whyCannotRun` needs, so that it need not look through the program.
-void noteConstraints(Program &program) {
-  for (const Op &op : program.ops) {
-    if (op.kind != Kind::Attention || op.backward)
-      continue;
-    // Between the batch and sequence, and the heads' own dimension.
-    auto headsOf = [&](int operand) {
-      const Shape &shape = program.tensors[op.operands[operand]].shape;
-      return elementsOf(Shape(shape.begin() + 2, shape.end() - 1));
-    };
-    program.heads.push_back({headsOf(0), headsOf(1)});
-  }
-  program.hasTiedParameter =
-      std::ranges::any_of(program.parameters, [](const Parameter &parameter) {
-        return !parameter.uses.empty() &&
-               parameter.uses.front().block != parameter.uses.back().block;
-      });
-}
-
 } // namespace
 
 void adoptHabits(Program &program, Framework framework) {
   program.framework = std::move(framework);
-  noteConstraints(program);
+  program.traits = traitsOf(program);
   if (!program.framework.isKerf())
     Restatement(program).run();
 }

@@ -377,6 +377,8 @@ private:
 SearchResult search(const Program &program, const Cluster &cluster,
                     const Pins &given, const SearchOptions &options) {
   Pins pins = resolvePins(program, cluster.devices, given);
+  if (!program.framework.rules.hasThrift && !pins.thrift)
+    pins.thrift = 0;
   return Search(program, cluster, pins, options).run();
 }
 

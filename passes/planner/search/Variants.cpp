@@ -20,6 +20,8 @@ listCuts(const PricedChain &priced, const Layout &layout, int64_t memoryBytes) {
   if (!layout.stages.empty())
     return {layout.stages};
   int64_t layers = priced.prices.program.layers();
+  if (!priced.prices.program.framework.rules.hasStages)
+    return {cutEvenly(layers, layout.parts())};
   if (layout.pp == 1 || layout.chunks > 1)
     return listEvenCuts(priced.prices.program, layout.parts());
   std::vector<std::vector<int64_t>> cuts = {cutEvenly(layers, layout.parts())};
@@ -152,7 +154,7 @@ Plan polishChunks(const PricedChain &priced, Plan plan, const Pins &pins,
 
 Plan polishStages(const PricedChain &priced, Plan plan, const Pins &pins,
                   Timetables &timetables, int64_t memoryBytes) {
-  if (pins.stages)
+  if (pins.stages || !priced.prices.program.framework.rules.hasStages)
     return plan;
   int64_t parts = plan.layout.parts();
   int64_t tries = kPolishBudget / (parts * plan.microBatches +
