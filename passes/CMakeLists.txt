@@ -72,6 +72,7 @@ kerf_library(KerfPasses DIALECTS
   pipeline/SplitWeightGradients.cpp
   pipeline/StageSchedule.cpp
   pipeline/StageVariables.cpp
+  pipeline/UndropEvaluation.cpp
   planner/ApplyPlan.cpp
   planner/OpProfile.cpp
   planner/PlanModel.cpp

@@ -252,7 +252,15 @@ def BucketParameters : Kerf_LowerPass<"dist-bucket-parameters"> {
 }
 
 def ExpandUpdates : Kerf_LowerPass<"dist-expand-updates"> {
-  let summary = "Writes out the optimizer's formula and declares its state";
+  let summary = "Writes out the optimizer's formula and the gradient's norm, and declares their state";
+  let description = [{
+    Each is one pass over a bucket, as rows that belong to one parameter. The runtime flags
+    the rows that decay, and those that this device counts in the norm.
+  }];
+}
+
+def UndropEvaluation : Kerf_LowerPass<"dist-undrop-evaluation"> {
+  let summary = "Gives each `evaluate` program copies of its functions without dropout";
 }
 
 //===----------------------------------------------------------------------===//

@@ -75,6 +75,7 @@ void buildStagePipeline(OpPassManager &passes) {
   passes.addPass(createFormStages());
   passes.addPass(createBucketParameters());
   passes.addPass(createExpandUpdates());
+  passes.addPass(createUndropEvaluation());
 }
 
 void buildLowerPipeline(OpPassManager &passes) {

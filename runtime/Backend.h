@@ -154,6 +154,8 @@ public:
   /// The least `value` of any rank. All ranks call it between steps, and none
   /// returns until all have, so it is also the barrier.
   virtual int64_t minimum(int64_t value) = 0;
+  /// Gives all ranks the sums of a few values, likewise.
+  virtual void sum(std::span<double> values) = 0;
   /// Gives all ranks the host bytes of `root`, between steps.
   virtual void broadcast(std::span<std::byte> bytes, int64_t root) = 0;
 };

@@ -25,7 +25,7 @@ void checkRange(const char *flag, Number value, Number least, Number most) {
 
 void checkNumbers(const RunOptions &options) {
   constexpr double kMaxFloat = std::numeric_limits<float>::max();
-  checkRange<int64_t>("--steps", options.steps, 0, kMaxSteps);
+  checkRange<int64_t>("--steps", options.steps.value_or(0), 0, kMaxSteps);
   checkRange<int64_t>("--threads", options.threads, 0, kMaxThreads);
   checkRange("--timeout", options.timeoutSeconds, 1.0, 604'800.0);
   checkRange("--lr", options.learningRate.value_or(0), 0.0, kMaxFloat);
@@ -70,7 +70,7 @@ Job openJob(const RunOptions &options) {
     checkSavable(manifest);
   if (!options.weights.empty())
     job.checkpoint = openCheckpoint(options.weights, manifest);
-  if (options.steps > 0 || !options.inputs.empty())
+  if (options.steps != 0 || !options.inputs.empty())
     job.inputs = openInputs(options.inputs, manifest);
   return job;
 }

@@ -44,9 +44,12 @@ void writeScalars(const Place &place, const Arena &arena,
       case Scalar::Kind::Debias:
         store(1 - std::pow(scalar.beta, static_cast<double>(step)));
         break;
+      case Scalar::Kind::GradientScale:
+        store(1);
+        break;
       case Scalar::Kind::Seed:
         arena.store(scalar.buffer, slot,
-                    std::array{seedWord(options.seed, step)});
+                    std::array{seedWord(options.seed.value_or(0), step)});
         break;
       }
     }
@@ -95,27 +98,30 @@ void runRank(Job job, Backend &backend, int64_t rank) {
   const RunOptions &options = job.options;
   const Manifest &manifest = job.executable.manifest;
   Place place{manifest, rank};
+  int64_t steps = options.steps.value_or(1);
   const Stage &stage = manifest.stages[place.stage()];
 
   backend.loadKernels(job.executable.code, manifest.kernels,
                       manifest.requirements);
   Arena arena(backend, stage.arenaBytes);
   Profile profile;
-  std::function<int64_t()> runStep = prepareStep(
-      backend, place, arena.base(), options.profile ? &profile : nullptr);
+  std::function<int64_t()> runStep =
+      prepareCalls(backend, place, arena.base(), {&stage.step},
+                   options.profile ? &profile : nullptr)
+          .front();
   for (const Constant &constant : stage.constants)
     backend.upload(arena.base() + constant.offset, constant.bytes.data(),
                    std::ssize(constant.bytes));
-  loadParameters(place, arena, job.checkpoint, options.seed);
+  loadParameters(place, arena, job.checkpoint, options.seed.value_or(0));
   job.checkpoint.reset();
 
   std::optional<OutputWriter> outputs;
   if (!options.outputs.empty())
-    outputs.emplace(backend, place, options.steps, options.outputs);
+    outputs.emplace(backend, place, steps, options.outputs);
 
   // A step's time runs from one barrier to the next.
   backend.minimum(0);
-  for (int64_t step = 1; step <= options.steps; ++step) {
+  for (int64_t step = 1; step <= steps; ++step) {
     // The first step also pays for touching memory and loading code.
     if (step == 2)
       profile.restart();
@@ -135,8 +141,8 @@ void runRank(Job job, Backend &backend, int64_t rank) {
       outputs->write(arena, step - 1);
   }
 
-  if (options.profile && options.steps > 0 && place.peer(0) == 0) {
-    std::string table = profile.table(std::max<int64_t>(options.steps - 1, 1));
+  if (options.profile && steps > 0 && place.peer(0) == 0) {
+    std::string table = profile.table(std::max<int64_t>(steps - 1, 1));
     std::fprintf(stderr, "one step of rank %lld\n%s",
                  static_cast<long long>(rank), table.c_str());
   }

@@ -16,8 +16,7 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
   app.add_option("--inputs", options.inputs,
                  "A safetensors file of the model's inputs; rows are taken in "
                  "order, and wrap around");
-  app.add_option("--steps", options.steps, "The number of steps")
-      ->capture_default_str();
+  app.add_option("--steps", options.steps, "The number of steps (default: 1)");
   app.add_option("--save", options.save, "A folder for the final weights");
   app.add_option("--outputs", options.outputs,
                  "A safetensors file for the results of forward mode");
@@ -28,8 +27,7 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
   app.add_option("--weight-decay", options.weightDecay,
                  "The weight decay (default: that of torch.optim)");
   app.add_option("--seed", options.seed,
-                 "The seed of dropout and of drawn weights")
-      ->capture_default_str();
+                 "The seed of dropout and of drawn weights (default: 0)");
   app.add_option("--threads", options.threads,
                  "Threads for each CPU rank (default: a share of the cores)");
   app.add_option("--timeout", options.timeoutSeconds,
@@ -64,8 +62,8 @@ std::vector<std::string> toArguments(const RunOptions &options) {
   addPath("--save", options.save);
   addPath("--outputs", options.outputs);
   addPath("--gradients", options.gradients);
-  addNumber("--steps", options.steps);
-  addNumber("--seed", options.seed);
+  addNumber("--steps", options.steps.value_or(1));
+  addNumber("--seed", options.seed.value_or(0));
   addNumber("--threads", options.threads);
   addNumber("--timeout", options.timeoutSeconds);
   if (options.learningRate)

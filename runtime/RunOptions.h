@@ -18,15 +18,24 @@ namespace kerf::runtime {
 
 inline constexpr int64_t kMaxThreads = 4096;
 
-/// An empty path means that its flag was not given.
+/// An empty path or word, like an empty number, means that its flag was not
+/// given.
 struct RunOptions {
   std::string executable;
   std::string weights, inputs;
   std::string save, outputs, gradients;
-  int64_t steps = 1;
-  /// The executable holds the defaults.
-  std::optional<double> learningRate, weightDecay;
-  uint64_t seed = 0;
+  std::string resume;
+  /// Files of tokens, and the type of one that is not `.npy`.
+  std::string data, evalData, dataType;
+  /// With 0, only after the last step.
+  int64_t saveEvery = 0, evalEvery = 0;
+  /// With 0, all of `evalData`.
+  int64_t evalBatches = 0;
+  /// A resumed checkpoint holds the defaults of these, or else the executable.
+  std::optional<int64_t> steps, warmup, decaySteps;
+  std::optional<double> learningRate, minLearningRate, weightDecay, clip;
+  std::string schedule, decayOn;
+  std::optional<uint64_t> seed;
   /// With 0, the ranks on a host share its usable cores.
   int64_t threads = 0;
   double timeoutSeconds = kDefaultTimeoutSeconds;

@@ -282,11 +282,18 @@ private:
 
 LogicalResult emitCommands(ModuleOp module, format::Manifest &manifest) {
   CommandEmitter emitter(module, manifest);
-  for (auto stage : module.getOps<dist::StageOp>())
-    manifest.stages[stage.getIndex()].step = {
-        emitter.routineOf(stage, "stage" + Twine(stage.getIndex())),
-        {},
-        plannedBytes(stage, exec::kOffsetAttr)};
+  for (auto op : module.getOps<dist::StageOp>()) {
+    using enum dist::StageProgram;
+    format::Stage &stage = manifest.stages[op.getIndex()];
+    dist::StageProgram program = op.getProgram();
+    StringRef name = program == Step ? "stage" : stringifyEnum(program);
+    format::Call &call = program == Step     ? stage.step
+                         : program == Update ? stage.update.emplace()
+                                             : stage.evaluate.emplace();
+    call = {emitter.routineOf(op, name + Twine(op.getIndex())),
+            {},
+            plannedBytes(op, exec::kOffsetAttr)};
+  }
   if (emitter.stray)
     return emitter.stray->emitOpError("is no command");
   return success();

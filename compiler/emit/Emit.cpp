@@ -58,10 +58,11 @@ FailureOr<format::Executable> emitExecutable(ModuleOp module,
       manifest.microBatches = axis.size;
     else
       manifest.mesh.push_back({axis.axis.str(), axis.size});
-  manifest.stages.resize(stages.size());
-  for (dist::StageOp stage : stages)
-    manifest.stages[stage.getIndex()].arenaBytes =
-        plannedBytes(stage, exec::kBytesAttr);
+  manifest.stages.resize(dist::meshOf(module).sizeOf(kStageAxis));
+  for (dist::StageOp stage : stages) {
+    int64_t &bytes = manifest.stages[stage.getIndex()].arenaBytes;
+    bytes = std::max(bytes, plannedBytes(stage, exec::kBytesAttr));
+  }
   emitTensors(module, manifest);
   if (failed(emitCommands(module, manifest)))
     return failure();

@@ -89,6 +89,11 @@ public:
     auto number = [&] { return cast<FloatAttr>(source).getValueAsDouble(); };
     switch (variable.getRole()) {
     case Role::Private:
+    case Role::GradientScale:
+    case Role::State:
+    case Role::Decayed:
+    case Role::Counted:
+    case Role::Squares:
       break;
     case Role::Weight:
       parameterOf(variable, stageIndex).copies.push_back(buffer);

@@ -11,9 +11,14 @@ def Dist_Buffer : MemRefRankOf<[F32, BF16, I32, I1], [1]>;
 
 def Dist_Role : Dist_Enum<"Role", "what the runtime does with a variable",
     ["private", "weight", "master", "gradient", "input", "output", "loss", "index",
-     "learning_rate", "weight_decay", "debias", "constant", "seed"],
+     "learning_rate", "weight_decay", "debias", "constant", "seed", "gradient_scale",
+     "state", "decayed", "counted", "squares"],
     ["Private", "Weight", "Master", "Gradient", "Input", "Output", "Loss", "Index",
-     "LearningRate", "WeightDecay", "Debias", "Constant", "Seed"]>;
+     "LearningRate", "WeightDecay", "Debias", "Constant", "Seed", "GradientScale",
+     "State", "Decayed", "Counted", "Squares"]>;
+
+def Dist_StageProgram : Dist_Enum<"StageProgram", "what the runtime asks of a stage",
+    ["step", "update", "evaluate"], ["Step", "Update", "Evaluate"]>;
 
 def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A buffer that outlives one piece of work";
@@ -36,6 +41,10 @@ def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">
     | `debias` | β, for 1 - β^step | |
     | `constant` | the value | |
     | `seed`, the first word of each `graph.key` | | |
+    | `gradient_scale`, the factor that clips | | |
+    | `state`, of the optimizer | a bucket of gradients, and the state's name | |
+    | `decayed`, `counted`: a flag for each row of a chunk | a bucket of gradients | |
+    | `squares`, partial sums for the gradient's norm | | |
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Dist_Role:$role,
       TypeAttrOf<Dist_Buffer>:$type, OptionalAttr<I64Attr>:$stage,
@@ -117,10 +126,20 @@ def Dist_UpdateOp : Dist_Op<"update"> {
   }];
 }
 
+def Dist_MeasureOp : Dist_Op<"measure"> {
+  let summary = "Adds a complete bucket of gradients to the device's share of their norm";
+  let description = "Of a bucket with `owners`, only the device's own chunk counts.";
+  let arguments = (ins FlatSymbolRefAttr:$gradient);
+  let assemblyFormat = "$gradient attr-dict";
+}
+
 def Dist_StageOp : Dist_Op<"stage", [
     SingleBlock, NoTerminator, IsolatedFromAbove, HasParent<"::mlir::ModuleOp">]> {
   let summary = "The order of one stage's work in a step";
   let description = [{
+    A stage that trains has two more programs. The runtime runs `update` after a step
+    whose loss and gradients are finite, and `evaluate` for the loss alone.
+
     ```mlir
     dist.stage 1 {
       dist.run @begin1 micro 0
@@ -138,9 +157,10 @@ def Dist_StageOp : Dist_Op<"stage", [
     }
     ```
   }];
-  let arguments = (ins I64Attr:$index);
+  let arguments = (ins I64Attr:$index,
+      DefaultValuedOptionalAttr<Dist_StageProgram, "StageProgram::Step">:$program);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$index attr-dict-with-keyword $region";
+  let assemblyFormat = "$index ($program^)? attr-dict-with-keyword $region";
 }
 
 def Dist_InSchedule : ParentOneOf<["StageOp", "RepeatOp"]>;

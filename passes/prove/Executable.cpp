@@ -8,9 +8,12 @@ using llvm::formatv;
 
 namespace kerf::prove {
 
-Executable::Executable(ModuleOp module)
+Executable::Executable(ModuleOp module, dist::StageProgram program)
     : symbols(module), devices(dist::meshOf(module)),
       programs(module.getOps<dist::StageOp>()) {
+  llvm::erase_if(programs, [&](dist::StageOp stage) {
+    return stage.getProgram() != program;
+  });
   llvm::erase_if(devices.axes, [](const AxisPart &part) {
     return part.axis == kMicroAxis || part.axis == kStepAxis;
   });

@@ -10,9 +10,15 @@
 
 namespace kerf::prove {
 
+/// Each starts and ends with nothing in flight, so each is proved alone.
+inline constexpr std::array kStagePrograms = {dist::StageProgram::Step,
+                                              dist::StageProgram::Update,
+                                              dist::StageProgram::Evaluate};
+
 class Executable {
 public:
-  explicit Executable(mlir::ModuleOp module);
+  /// One of the programs that every stage has, or that none has.
+  Executable(mlir::ModuleOp module, dist::StageProgram program);
 
   /// Checks what both proofs rest on: each stage of the mesh has one program,
   /// that program ends, and its axes tell the ranks of one stage apart.

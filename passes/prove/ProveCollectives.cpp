@@ -143,8 +143,8 @@ private:
   llvm::BumpPtrAllocator memory;
 };
 
-LogicalResult proveCollectives(ModuleOp module) {
-  Executable executable(module);
+LogicalResult proveCollectives(ModuleOp module, dist::StageProgram program) {
+  Executable executable(module, program);
   if (failed(executable.verify()))
     return failure();
   TrafficReader reader(executable);
@@ -157,8 +157,9 @@ LogicalResult proveCollectives(ModuleOp module) {
 
 struct ProveCollectives : impl::ProveCollectivesBase<ProveCollectives> {
   void runOnOperation() override {
-    if (failed(proveCollectives(getOperation())))
-      return signalPassFailure();
+    for (dist::StageProgram program : kStagePrograms)
+      if (failed(proveCollectives(getOperation(), program)))
+        return signalPassFailure();
     markAllAnalysesPreserved();
   }
 };

@@ -201,12 +201,14 @@ private:
 
 struct ProveNoRaces : impl::ProveNoRacesBase<ProveNoRaces> {
   void runOnOperation() override {
-    Executable executable(getOperation());
-    if (failed(executable.verify()))
-      return signalPassFailure();
-    for (dist::StageOp stage : executable.stages())
-      if (failed(StageProver(executable, stage).run()))
+    for (dist::StageProgram program : kStagePrograms) {
+      Executable executable(getOperation(), program);
+      if (failed(executable.verify()))
         return signalPassFailure();
+      for (dist::StageOp stage : executable.stages())
+        if (failed(StageProver(executable, stage).run()))
+          return signalPassFailure();
+    }
     markAllAnalysesPreserved();
   }
 };

@@ -119,6 +119,8 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
 
   std::list<StageBuckets> stages;
   for (auto stage : llvm::to_vector(module.getOps<dist::StageOp>())) {
+    if (stage.getProgram() != dist::StageProgram::Step)
+      continue;
     StageBuckets &all = stages.emplace_back();
     all.stage = stage;
     for (auto &[number, members] : held[stage.getIndexAttr().getInt()]) {

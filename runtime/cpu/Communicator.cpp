@@ -149,6 +149,13 @@ int64_t Communicator::minimum(int64_t value) const {
   return value;
 }
 
+void Communicator::sum(std::span<double> values) const {
+  if (!mpi.isAlone())
+    checkMpi(MPI_Allreduce(MPI_IN_PLACE, values.data(),
+                           static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM,
+                           MPI_COMM_WORLD));
+}
+
 void Communicator::broadcast(std::span<std::byte> bytes, int64_t root) const {
   if (mpi.isAlone())
     return;

@@ -31,6 +31,7 @@ public:
   void progress();
 
   int64_t minimum(int64_t value) const;
+  void sum(std::span<double> values) const;
   void broadcast(std::span<std::byte> bytes, int64_t root) const;
 
 private:

@@ -114,6 +114,7 @@ public:
   int64_t minimum(int64_t value) override {
     return communicator.minimum(value);
   }
+  void sum(std::span<double> values) override { communicator.sum(values); }
   void broadcast(std::span<std::byte> bytes, int64_t root) override {
     communicator.broadcast(bytes, root);
   }

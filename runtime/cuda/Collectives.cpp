@@ -182,6 +182,14 @@ int64_t Collectives::minimum(int64_t value) {
   return value;
 }
 
+void Collectives::sum(std::span<double> values) {
+  if (communicators)
+    throughStaging(std::as_writable_bytes(values), "sum over the ranks", [&] {
+      return ncclAllReduce(staging, staging, values.size(), ncclFloat64,
+                           ncclSum, communicators->world(), foreground);
+    });
+}
+
 void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
   while (communicators && !bytes.empty()) {
     std::span piece = bytes.first(std::min(bytes.size(), kStagingBytes));

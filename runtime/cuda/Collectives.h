@@ -26,6 +26,7 @@ public:
 
   /// These have finished on return.
   int64_t minimum(int64_t value);
+  void sum(std::span<double> values);
   void broadcast(std::span<std::byte> bytes, int64_t root);
 
   /// Throws `Failure` if a peer was lost, and operations were cut short.

@@ -129,6 +129,11 @@ public:
     return collectives.minimum(value);
   }
 
+  void sum(std::span<double> values) override {
+    synchronize();
+    collectives.sum(values);
+  }
+
   void broadcast(std::span<std::byte> bytes, int64_t root) override {
     synchronize();
     collectives.broadcast(bytes, root);

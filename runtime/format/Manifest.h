@@ -325,6 +325,28 @@ struct Initializer {
   double value = 0;
 };
 
+/// Each member of a bucket starts at a multiple of this many elements, so such
+/// a *row* belongs to one parameter.
+inline constexpr int64_t kBucketRow = kBufferAlignment / 2;
+
+/// What the optimizer keeps for a bucket of trained parameters. A rank has
+/// `rows` of the bucket: the chunk of its index on `owners`.
+struct BucketState {
+  Axes owners;
+  int64_t rows = 0;
+  /// f32, one for each of `Manifest::states`.
+  std::vector<Buffer> states;
+  /// A bool for each row, which the runtime sets: whether weight decay applies
+  /// to it, and whether this rank counts it in the gradient's norm.
+  Buffer decayed, counted;
+};
+
+/// Where a trained parameter's piece lies in one of `Stage::buckets`.
+struct BucketMember {
+  int64_t bucket = 0;
+  int64_t firstRow = 0;
+};
+
 /// A rank's piece of a parameter. Global element i of the parameter is element
 /// `offset + Σ i[d]·strides[d]` of its weight.
 struct Parameter {
@@ -337,6 +359,7 @@ struct Parameter {
   std::vector<Buffer> copies;
   /// After a step, the gradient of the global batch's loss.
   std::optional<Buffer> gradient;
+  std::optional<BucketMember> member = std::nullopt;
 };
 
 /// A tensor that `--inputs` holds.
@@ -384,6 +407,8 @@ struct Scalar {
     Debias,
     /// i32: the step plus a hash of `--seed`.
     Seed,
+    /// f32: what the update multiplies gradients by, to clip them.
+    GradientScale,
   };
   Kind kind = Kind::Index;
   Axes axes;
@@ -395,6 +420,12 @@ struct Scalar {
 struct Constant {
   int64_t offset = 0;
   std::vector<uint8_t> bytes;
+};
+
+/// f32 partial sums, in any order.
+struct Sums {
+  Buffer buffer;
+  int64_t count = 0;
 };
 
 /// The program of every rank with one coordinate on the stage axis. The arena
@@ -410,6 +441,12 @@ struct Stage {
   /// After a step, the f32 loss of the global batch, on each rank of the one
   /// stage that has it.
   std::optional<Buffer> loss;
+  /// In training, a step changes no parameter or state: `update` follows it and
+  /// does. `evaluate` gives only the loss, without dropout.
+  std::optional<Call> update, evaluate;
+  std::vector<BucketState> buckets;
+  /// After a step, the squares of the gradients in the counted rows.
+  std::optional<Sums> squares;
 };
 
 struct Manifest {
@@ -421,6 +458,8 @@ struct Manifest {
   std::vector<std::string> requirements;
   /// The optimizer's defaults.
   double learningRate = 0, weightDecay = 0;
+  /// The names of what it keeps for each trained element.
+  std::vector<std::string> states;
   /// Ranks are numbered row-major.
   std::vector<MeshAxis> mesh;
   int64_t microBatches = 1;

@@ -32,7 +32,8 @@ inline Names names(Initializer::Kind) {
   return {"constant", "normal", "uniform"};
 }
 inline Names names(Scalar::Kind) {
-  return {"index", "learning_rate", "weight_decay", "debias", "seed"};
+  return {"index",  "learning_rate", "weight_decay",
+          "debias", "seed",          "gradient_scale"};
 }
 inline Names names(const Command &) {
   return {"launch", "gemm", "attention",  "attention_grad",
@@ -231,6 +232,19 @@ void describe(Initializer &initializer, auto &field) {
   field("value", initializer.value);
 }
 
+void describe(BucketState &bucket, auto &field) {
+  field("owners", bucket.owners, Empty{});
+  field("rows", bucket.rows);
+  field("states", bucket.states);
+  field("decayed", bucket.decayed);
+  field("counted", bucket.counted);
+}
+
+void describe(BucketMember &member, auto &field) {
+  field("bucket", member.bucket);
+  field("first_row", member.firstRow);
+}
+
 void describe(Parameter &parameter, auto &field) {
   field("weight", parameter.weight);
   field("offset", parameter.offset);
@@ -239,6 +253,7 @@ void describe(Parameter &parameter, auto &field) {
   field("shard", parameter.shard);
   field("copies", parameter.copies);
   field("gradient", parameter.gradient);
+  field("member", parameter.member);
 }
 
 void describe(Input &input, auto &field) {
@@ -278,6 +293,11 @@ void describe(Constant &constant, auto &field) {
   field("bytes", constant.bytes);
 }
 
+void describe(Sums &sums, auto &field) {
+  field("buffer", sums.buffer);
+  field("count", sums.count);
+}
+
 void describe(Stage &stage, auto &field) {
   field("arena_bytes", stage.arenaBytes);
   field("step", stage.step);
@@ -287,6 +307,10 @@ void describe(Stage &stage, auto &field) {
   field("scalars", stage.scalars);
   field("constants", stage.constants);
   field("loss", stage.loss);
+  field("update", stage.update);
+  field("evaluate", stage.evaluate);
+  field("buckets", stage.buckets, Empty{});
+  field("squares", stage.squares);
 }
 
 void describe(Manifest &manifest, auto &field) {
@@ -295,6 +319,7 @@ void describe(Manifest &manifest, auto &field) {
   field("requirements", manifest.requirements);
   field("learning_rate", manifest.learningRate);
   field("weight_decay", manifest.weightDecay);
+  field("states", manifest.states, Empty{});
   field("mesh", manifest.mesh);
   field("micro_batches", manifest.microBatches);
   field("groups", manifest.groups);

@@ -128,6 +128,7 @@ size_t elementBytes(ncclDataType_t type) {
   case ncclFloat32:
     return 4;
   case ncclInt64:
+  case ncclFloat64:
     return 8;
   default:
     fault("this NCCL type is not emulated");
@@ -163,6 +164,8 @@ void reduce(Bytes target, const Sources &sources, size_t offset,
       combineAll<int32_t>(reduction, target, source);
     else if (type == ncclInt64)
       combineAll<int64_t>(reduction, target, source);
+    else if (type == ncclFloat64)
+      combineAll<double>(reduction, target, source);
     else if (type == ncclFloat32)
       combineAll<float>(reduction, target, source);
     else

@@ -61,6 +61,8 @@ struct BucketCost {
   /// Once a step: completing the gradient in the background and then across
   /// stages, the optimizer's step, and handing round the new weights.
   Price reduce, reduceAcrossStages, update, publish;
+  /// The pass for the gradient's norm, where that is apart from `update`.
+  Price measure;
 };
 
 /// Under the ZeRO stage of `layout`, when `stages` hold the bucket.

@@ -83,6 +83,7 @@ void readKernels(JsonObject &fields, Kernels &kernels) {
   read(fields, "pads_parameters", kernels.padsParameters);
   read(fields, "stream_passes", kernels.streamPasses, 1);
   read(fields, "update_passes", kernels.updatePasses, 1);
+  read(fields, "measures_norm", kernels.measuresNorm);
   readSection(fields, "scores", kernels.scores, readSpill);
   readSection(fields, "loss", kernels.loss, readSpill);
   kernels.hostSeconds =

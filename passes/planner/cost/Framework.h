@@ -56,6 +56,9 @@ struct Framework {
     double streamPasses = 1;
     /// The same for the optimizer's step.
     double updatePasses = 1;
+    /// The gradient's norm has a pass of its own, which all stages finish
+    /// before they update whole buckets. Otherwise `updatePasses` includes it.
+    bool measuresNorm = true;
     /// `scores` applies only to plain attention.
     Spill scores, loss;
     /// The host's time to issue a kernel, and a collective.
