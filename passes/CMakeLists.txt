@@ -63,6 +63,7 @@ kerf_library(KerfPasses DIALECTS
   partition/Captures.cpp
   partition/ClosePullbacks.cpp
   partition/InsertReshards.cpp
+  partition/JoinProducts.cpp
   partition/LocalMoves.cpp
   partition/Localize.cpp
   partition/LowerReshards.cpp

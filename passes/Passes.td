@@ -213,6 +213,16 @@ def ClosePullbacks : Kerf_Pass<"dist-close-pullbacks"> {
   }];
 }
 
+def JoinProducts : Kerf_Pass<"dist-join-products"> {
+  let summary = "Makes one GEMM of those that share an operand";
+  let description = [{
+    Parameters with one number in `dist.joined` become one argument, transposed if their own
+    dimensions do not come first, and so do their gradients. What is done to each part of a
+    joined tensor is then done to the whole: the products, the sum of their input's gradients,
+    their weights' gradients, and their biases. Parts that are all saved are saved as one.
+  }];
+}
+
 def SplitWeightGradients : Kerf_Pass<"dist-split-weight-gradients"> {
   let summary = "Gives the gradients of parameters a function of their own";
   let description = [{
@@ -272,7 +282,12 @@ def LowerRouting : Kerf_LowerPass<"exec-lower-routing"> {
 }
 
 def PackOperands : Kerf_LowerPass<"exec-pack-operands"> {
-  let summary = "Transposes operands where a GEMM or a collective cannot take them as they are";
+  let summary = "Copies operands where a command cannot take them as they are";
+  let description = [{
+    That is a transpose for a GEMM or a collective, and a dense copy of a `dist.part` for
+    what cannot step over other columns. A `dist.join` becomes a buffer that its pieces are
+    inserted into.
+  }];
 }
 
 def Fuse : Kerf_LowerPass<"exec-fuse"> {
@@ -287,7 +302,8 @@ def Bufferize : Kerf_LowerPass<"exec-bufferize"> {
   let summary = "Replaces tensors by buffers, and ops by commands";
   let description = [{
     A value that is returned or stored is computed in that place. A GEMM whose result
-    is accumulated adds onto the gradient, and an all-reduce works in place if it can.
+    is accumulated adds onto the gradient, one whose result gets a bias or a residual adds
+    those itself, and an all-reduce works in place if it can.
   }];
 }
 

@@ -16,7 +16,7 @@
 namespace kerf::runtime {
 
 // The addresses that a command's `Ref`s resolve to. Each is a multiple of
-// `format::kBufferAlignment`.
+// `format::kBufferAlignment`, or with a stride of `format::kStrideAlignment`.
 
 struct GemmOperands {
   const void *a = nullptr, *b = nullptr;
@@ -26,6 +26,8 @@ struct GemmOperands {
   int64_t rows = 0;
   /// For such a call, in place of the command's own.
   bool accumulate = false;
+  /// Null if the command has none.
+  const void *bias = nullptr, *addend = nullptr;
 };
 
 struct AttentionOperands {

@@ -20,7 +20,14 @@ std::string describe(const Gemm &op) {
          " " + (op.transposeA ? "t" : "n") + (op.transposeB ? "t" : "n") +
          (op.batch == 1 ? "" : " batch=" + to_string(op.batch)) +
          " m=" + to_string(op.m) + " n=" + to_string(op.n) +
-         " k=" + to_string(op.k) + (op.accumulate ? " accumulate" : "");
+         " k=" + to_string(op.k) + (op.accumulate ? " accumulate" : "") +
+         (op.bias ? " bias" : "") + (op.addend ? " addend" : "");
+}
+
+std::string describe(const Strides &strides, const std::string &name) {
+  return strides == Strides()
+             ? ""
+             : " " + name + "=" + toString({strides.q, strides.k, strides.v});
 }
 
 std::string describe(const Attention &op, const Segments &positions) {
@@ -35,7 +42,7 @@ std::string describe(const Attention &op, const Segments &positions) {
          (op.window > 0 ? " window=" + to_string(op.window) : "") +
          (starts == Shape{0} ? "" : " from " + toString(starts)) +
          (op.keyMask ? " masked" : "") + (op.softcap > 0 ? " capped" : "") +
-         (op.seeds ? " dropout" : "");
+         (op.seeds ? " dropout" : "") + describe(op.strides, "strides");
 }
 
 double flops(const Shape &sizes) {
@@ -73,7 +80,9 @@ CommandLabel labelOf(const Attention &op, const Segments &positions) {
 }
 
 CommandLabel labelOf(const AttentionGrad &op, const Segments &positions) {
-  return {"attention gradient", describe(op.forward, positions),
+  return {"attention gradient",
+          describe(op.forward, positions) +
+              describe(op.strides, "gradient_strides"),
           flops(op.forward, 3, 2)};
 }
 

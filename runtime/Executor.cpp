@@ -178,11 +178,15 @@ private:
   Action translate(const Gemm &op) {
     if (op.groups)
       return translateGrouped(op, *op.groups);
-    return labelled(labelOf(op),
-                    [&op, run = prepare(gemms, {labelOf(op).name, {}}, op)](
-                        const Frame &frame) {
-                      (*run)({frame.at(op.a), frame.at(op.b), frame.at(op.c)});
-                    });
+    return labelled(
+        labelOf(op), [&op, run = prepare(gemms, {labelOf(op).name, {}}, op)](
+                         const Frame &frame) {
+          (*run)({.a = frame.at(op.a),
+                  .b = frame.at(op.b),
+                  .c = frame.at(op.c),
+                  .bias = op.bias ? frame.at(*op.bias) : nullptr,
+                  .addend = op.addend ? frame.at(*op.addend) : nullptr});
+        });
   }
 
   Action translateGrouped(const Gemm &op, const RowGroups &groups) {
@@ -206,6 +210,7 @@ private:
   Action translate(const AttentionGrad &op) {
     Segments positions = positionsOf(op.forward);
     Key key = keyOf(op.forward, positions);
+    key.first = labelOf(op, positions).name;
     return labelled(labelOf(op, positions), [&op, run = prepare(gradients, key,
                                                                 op, positions)](
                                                 const Frame &frame) {

@@ -33,6 +33,9 @@ inline constexpr llvm::StringLiteral kZeroAxesAttr = "dist.zero_axes";
 /// On a parameter: a number that it shares with those that lie and travel in
 /// one buffer with it.
 inline constexpr llvm::StringLiteral kBucketAttr = "dist.bucket";
+/// On a parameter: a number that it shares with those that lie right beside it,
+/// and its place among them.
+inline constexpr llvm::StringLiteral kJoinedAttr = "dist.joined";
 inline constexpr llvm::StringLiteral kStrategyAttr = "dist.strategy";
 /// On a block's call: its part of the pipeline. Part p runs on stage p mod pp.
 inline constexpr llvm::StringLiteral kStageAttr = "dist.stage";

@@ -1,6 +1,7 @@
 #include "dialects/dist/DistDialect.h"
 
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
@@ -153,6 +154,61 @@ LogicalResult AccumulateOp::verify() {
   return verifyHolds(
       *this, getBuffer().getType(),
       getValue().getType().clone(Float32Type::get(getContext())));
+}
+
+//===----------------------------------------------------------------------===//
+// Tensors side by side
+//===----------------------------------------------------------------------===//
+
+/// A tensor's first dimensions must make up the rows; a buffer has none.
+static FailureOr<int64_t> countColumns(Operation *op, ShapedType type,
+                                       uint64_t rows) {
+  auto wanted = static_cast<int64_t>(rows);
+  int64_t found = 1;
+  for (int64_t size : type.getShape())
+    if (found < wanted)
+      found *= size;
+  if (isa<MemRefType>(type) ? type.getNumElements() % wanted != 0
+                            : found != wanted)
+    return op->emitOpError()
+           << "cannot take " << type << " as " << rows << " rows";
+  return type.getNumElements() / wanted;
+}
+
+template <typename Op>
+static LogicalResult verifyColumns(Op op, ShapedType part, ShapedType whole) {
+  FailureOr<int64_t> taken = countColumns(op, part, op.getRows());
+  if (failed(taken))
+    return failure();
+  FailureOr<int64_t> columns = countColumns(op, whole, op.getRows());
+  if (succeeded(columns) && op.getStartAttr().getInt() > *columns - *taken)
+    return op.emitOpError() << "needs " << *taken << " columns from "
+                            << op.getStart() << " on, of only " << *columns;
+  return columns;
+}
+
+LogicalResult JoinOp::verify() {
+  int64_t total = 0;
+  for (Type piece : getPieces().getTypes()) {
+    FailureOr<int64_t> columns =
+        countColumns(*this, cast<ShapedType>(piece), getRows());
+    if (failed(columns))
+      return failure();
+    total += *columns;
+  }
+  FailureOr<int64_t> columns = countColumns(*this, getType(), getRows());
+  if (succeeded(columns) && *columns != total)
+    return emitOpError() << "needs " << total << " columns in its result, not "
+                         << *columns;
+  return columns;
+}
+
+LogicalResult PartOp::verify() {
+  return verifyColumns(*this, getType(), getWhole().getType());
+}
+
+LogicalResult InsertOp::verify() {
+  return verifyColumns(*this, getValue().getType(), getBuffer().getType());
 }
 
 //===----------------------------------------------------------------------===//

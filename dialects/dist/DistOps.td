@@ -1,2 +1,3 @@
+include "dialects/dist/JoinOps.td"
 include "dialects/dist/ShardingOps.td"
 include "dialects/dist/StageOps.td"

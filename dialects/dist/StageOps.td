@@ -34,6 +34,7 @@ def Dist_VariableOp : Dist_Op<"variable", [Symbol, HasParent<"::mlir::ModuleOp">
 
     | role | `source` is | `global` is |
     |---|---|---|
+    | `private` | the variables that it spans, if it is a view of some that lie side by side | |
     | `weight`, `master`, `gradient` | the position among `@main`'s parameters | its sharded type |
     | `input`, `output` | the name | its sharded type |
     | `index` | the axes | |

@@ -34,14 +34,23 @@ def Exec_LaunchOp : Exec_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInt
   let assemblyFormat = "$kernel `(` $buffers `)` attr-dict `:` type($buffers)";
 }
 
-def Exec_GemmOp : Exec_Op<"gemm", [AllElementTypesMatch<["a", "b"]>]> {
+def Exec_GemmOp : Exec_Op<"gemm", [AllElementTypesMatch<["a", "b"]>, AttrSizedOperandSegments]> {
   let summary = "c = a·b, or c += a·b, for `sizes` [batch, m, n, k]";
+  let description = [{
+    On its way out it may add a `bias` to each row, and an `addend` that is like `c`.
+  }];
   let arguments = (ins Exec_Buffer:$a, Exec_Buffer:$b, Exec_Buffer:$c,
+      Optional<Exec_Buffer>:$bias, Optional<Exec_Buffer>:$addend,
       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<4>]>:$sizes,
       UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$accumulate);
+  let builders = [OpBuilder<(ins "::mlir::Value":$a, "::mlir::Value":$b, "::mlir::Value":$c,
+      "::llvm::ArrayRef<int64_t>":$sizes, "bool":$transposeA, "bool":$transposeB,
+      "bool":$accumulate),
+    [{ build($_builder, $_state, a, b, c, {}, {}, sizes, transposeA, transposeB, accumulate); }]>];
   let assemblyFormat = [{
     $sizes $a (`transposed` $transpose_a^)? `,` $b (`transposed` $transpose_b^)?
-    (`onto` $accumulate^):(`into`)? $c attr-dict `:` type($a) `,` type($b) `,` type($c)
+    (`onto` $accumulate^):(`into`)? $c (`bias` $bias^)? (`addend` $addend^)?
+    attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;
 }
@@ -74,6 +83,9 @@ def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
     `value_size` is the head size of `v` and `out`, if it is another. The other options
     are those of `graph.attention`. With `folded`, the queries are a chunk of a sequence
     that lies on a `cp` axis of that size.
+
+    `strides` are the elements from one position to the next in `q`, `k` and `v`, and then in
+    their gradients, where those are columns of wider matrices. A stride of 0 means dense.
   }];
   let arguments = (ins Exec_Buffer:$q, Exec_Buffer:$k, Exec_Buffer:$v, Exec_Buffer:$out,
       Exec_Buffer:$statistic, Optional<Exec_Buffer>:$mask, Optional<Exec_Buffer>:$seeds,
@@ -81,12 +93,12 @@ def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
       ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<6>]>:$sizes, F64Attr:$scale,
       UnitAttr:$causal, OptionalAttr<I64Attr>:$value_size, OptionalAttr<I64Attr>:$window,
       OptionalAttr<F64Attr>:$softcap, OptionalAttr<F64Attr>:$dropout,
-      OptionalAttr<I64Attr>:$folded);
+      OptionalAttr<I64Attr>:$folded, OptionalAttr<DenseI64ArrayAttr>:$strides);
   let assemblyFormat = [{
     $sizes (`causal` $causal^)? $q `,` $k `,` $v `,` $out `,` $statistic
     (`mask` $mask^)? (`seeds` $seeds^)? (`gradients` $gradients^)? `scale` $scale
     oilist(`value_size` $value_size | `window` $window | `softcap` $softcap
-           | `dropout` $dropout | `folded` $folded)
+           | `dropout` $dropout | `folded` $folded | `strides` $strides)
     attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;

@@ -233,7 +233,8 @@ private:
         gradients, sizes, op.getScale(), op.getCausal(),
         valueSize == q.back() ? nullptr : builder.getI64IntegerAttr(valueSize),
         op.getWindowAttr(), op.getSoftcapAttr(),
-        op.getSeeds() ? op.getDropoutAttr() : nullptr, op.getFoldedAttr());
+        op.getSeeds() ? op.getDropoutAttr() : nullptr, op.getFoldedAttr(),
+        /*strides=*/nullptr);
   }
 
   template <typename Op>

@@ -63,6 +63,13 @@ struct Op {
   bool takesPartial = false;
   /// A GEMM whose tensors must be transposed first.
   bool copiesOperands = false;
+  /// For a sum that the GEMM before it can add on its way out: what it adds.
+  enum class Epilogue : uint8_t { None, Bias, Addend };
+  Epilogue epilogue = Epilogue::None;
+  /// Whether a later kernel counts on having its result at hand.
+  bool handsOn = false;
+  /// For an op of a `Projection`: its share of the op that all siblings become.
+  double joinedShare = 1;
   /// Whether selective recomputation saves its results.
   bool isCostly = false;
   /// The kernels that it accounts for: none if it is part of another op's, and
@@ -117,6 +124,17 @@ struct Decision {
   std::optional<Strategy> pin;
 };
 
+/// A GEMM with a weight, which may become one with others of the same input.
+struct Projection {
+  /// Its ops, or -1. `sum` adds up the gradients of the input.
+  int product = -1, bias = -1, inputGradient = -1, sum = -1,
+      weightGradient = -1, biasGradient = -1;
+  /// The ops that take its weight and its bias into the routine.
+  std::vector<int> entries;
+  /// The ops' operands, as (op, operand), that no reshard may come before.
+  std::vector<std::pair<int, int>> edges;
+};
+
 /// A distinct block.
 struct Routine {
   std::string name;
@@ -124,6 +142,8 @@ struct Routine {
   std::vector<int> ops;
   /// The tensors that its forward and its backward pass hand to other blocks.
   std::vector<int> results, gradients;
+  /// Projections that share their input, in order.
+  std::vector<std::vector<Projection>> siblings = {};
 };
 
 /// One call of a routine. The model is a chain of them.

@@ -111,13 +111,27 @@ struct Gemm {
   /// Only into f32: libraries differ in how often they round a bf16 sum.
   bool accumulate = false;
   std::optional<RowGroups> groups = std::nullopt;
+  /// Added to the product, in `outputType`: `bias` is [n], and `addend` is like
+  /// `c`, which it does not overlap. Only for one matrix that is overwritten.
+  std::optional<Ref> bias = std::nullopt, addend = std::nullopt;
 };
 
-/// Dense operands: `q` and `out` are [batch, queries, kvHeads, group,
-/// headSize], `k` and `v` are [batch, keys, kvHeads, headSize], `logSumExp` is
-/// f32 [batch, kvHeads, group, queries], and `keyMask` is i32 [batch, keys], 0
-/// where a key is hidden. Under `causal`, query i sees keys 0 to i. A query
-/// that sees no key gives zeros.
+/// Operands with `Strides` start, and step, at multiples of so many bytes.
+inline constexpr int64_t kStrideAlignment = 16;
+
+/// The elements from one position of a sequence to the next, for operands that
+/// are some columns of a wider matrix; 0 for dense ones. The rows of a batch
+/// follow each other at the same stride. The columns between are left alone.
+struct Strides {
+  int64_t q = 0, k = 0, v = 0;
+  bool operator==(const Strides &) const = default;
+};
+
+/// But for `strides`, operands are dense: `q` and `out` are [batch, queries,
+/// kvHeads, group, headSize], `k` and `v` are [batch, keys, kvHeads, headSize],
+/// `logSumExp` is f32 [batch, kvHeads, group, queries], and `keyMask` is i32
+/// [batch, keys], 0 where a key is hidden. Under `causal`, query i sees keys 0
+/// to i. A query that sees no key gives zeros.
 struct Attention {
   Ref q, k, v, out, logSumExp;
   std::optional<Ref> keyMask;
@@ -142,13 +156,23 @@ struct Attention {
   std::optional<Ref> seeds;
   float dropout = 0;
 
+  Strides strides = {};
+
   int64_t valueSize() const { return otherValueSize.value_or(headSize); }
+  /// Its own strides or its gradients', with those of dense operands filled in.
+  Strides complete(const Strides &some) const {
+    return {some.q ? some.q : kvHeads * group * headSize,
+            some.k ? some.k : kvHeads * headSize,
+            some.v ? some.v : kvHeads * valueSize()};
+  }
 };
 
 /// Reads everything in `forward`, and overwrites `dq`, `dk` and `dv`.
 struct AttentionGrad {
   Attention forward;
   Ref dOut, dq, dk, dv;
+  /// Of `dq`, `dk` and `dv`.
+  Strides strides = {};
 };
 
 struct Zero {

@@ -94,6 +94,14 @@ void describe(Gemm &gemm, auto &field) {
   field("transpose_b", gemm.transposeB);
   field("accumulate", gemm.accumulate);
   field("groups", gemm.groups);
+  field("bias", gemm.bias);
+  field("addend", gemm.addend);
+}
+
+void describe(Strides &strides, auto &field) {
+  field("q", strides.q);
+  field("k", strides.k);
+  field("v", strides.v);
 }
 
 void describe(Attention &attention, auto &field) {
@@ -118,6 +126,7 @@ void describe(Attention &attention, auto &field) {
   field("softcap", attention.softcap, 0.0F);
   field("seeds", attention.seeds);
   field("dropout", attention.dropout, 0.0F);
+  field("strides", attention.strides, Strides());
 }
 
 void describe(AttentionGrad &gradient, auto &field) {
@@ -126,6 +135,7 @@ void describe(AttentionGrad &gradient, auto &field) {
   field("dq", gradient.dq);
   field("dk", gradient.dk);
   field("dv", gradient.dv);
+  field("strides", gradient.strides, Strides());
 }
 
 void describe(Zero &zero, auto &field) {

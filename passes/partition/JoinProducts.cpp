@@ -1,0 +1,15 @@
+#include "passes/Passes.h"
+
+namespace kerf {
+
+#define GEN_PASS_DEF_JOINPRODUCTS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+struct JoinProducts : impl::JoinProductsBase<JoinProducts> {
+  void runOnOperation() override {}
+};
+
+} // namespace
+} // namespace kerf
