@@ -349,8 +349,8 @@ struct Initializer {
   double value = 0;
 };
 
-/// Each member of a bucket starts at a multiple of this many elements, so such
-/// a *row* belongs to one parameter.
+/// A bucket is cut into *rows* of this many elements. Parameters share a row
+/// only if they have as many dimensions, and are split alike.
 inline constexpr int64_t kBucketRow = kBufferAlignment / 2;
 
 /// What the optimizer keeps for a bucket of trained parameters. A rank has
@@ -368,7 +368,8 @@ struct BucketState {
 /// Where a trained parameter's piece lies in one of `Stage::buckets`.
 struct BucketMember {
   int64_t bucket = 0;
-  int64_t firstRow = 0;
+  /// In elements.
+  int64_t start = 0;
 };
 
 /// A rank's piece of a parameter. Global element i of the parameter is element

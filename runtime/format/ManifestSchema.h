@@ -252,7 +252,7 @@ void describe(BucketState &bucket, auto &field) {
 
 void describe(BucketMember &member, auto &field) {
   field("bucket", member.bucket);
-  field("first_row", member.firstRow);
+  field("start", member.start);
 }
 
 void describe(Parameter &parameter, auto &field) {
