@@ -17,6 +17,7 @@ kerf_library(KerfPlanner
   planner/cost/Habits.cpp
   planner/cost/Network.cpp
   planner/cost/PriceList.cpp
+  planner/cost/RowChunks.cpp
   planner/cost/Simulation.cpp
   planner/cost/Spread.cpp
   planner/cost/Timetables.cpp
@@ -49,6 +50,7 @@ kerf_library(KerfPasses DIALECTS
   Pipelines.cpp
   autodiff/AddOptimizer.cpp
   autodiff/Differentiate.cpp
+  autodiff/Rematerialize.cpp
   autodiff/SpecializeBlocks.cpp
   lower/Bufferize.cpp
   lower/Destinations.cpp
@@ -58,9 +60,11 @@ kerf_library(KerfPasses DIALECTS
   lower/LowerRouting.cpp
   lower/PackOperands.cpp
   lower/PlanArena.cpp
+  lower/ReuseBuffers.cpp
   lower/SummaSteps.cpp
   lower/UsedRows.cpp
   partition/Captures.cpp
+  partition/ChunkRows.cpp
   partition/ClosePullbacks.cpp
   partition/InsertReshards.cpp
   partition/JoinProducts.cpp
@@ -68,6 +72,7 @@ kerf_library(KerfPasses DIALECTS
   partition/Localize.cpp
   partition/LowerReshards.cpp
   partition/Padding.cpp
+  partition/RowLoop.cpp
   pipeline/FormStages.cpp
   pipeline/Places.cpp
   pipeline/SplitWeightGradients.cpp

@@ -9,6 +9,12 @@ class Kerf_Pass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
     "::mlir::func::FuncDialect"];
 }
 
+class Kerf_LowerPass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::kerf::graph::GraphDialect", "::kerf::dist::DistDialect",
+    "::kerf::exec::ExecDialect"];
+}
+
 //===----------------------------------------------------------------------===//
 // --kerf-prepare
 //===----------------------------------------------------------------------===//
@@ -167,6 +173,15 @@ def Decompose : Kerf_Pass<"graph-decompose"> {
   }];
 }
 
+def Rematerialize : Kerf_Pass<"graph-rematerialize"> {
+  let summary = "Computes cheap values again in the backward pass, rather than saving them";
+  let description = [{
+    A pullback gets its own copy of the elementwise ops that make a value, if only
+    kernels read it there, and if what those ops read is saved anyway or takes no more
+    room. The forward pass then writes less, and the backward pass reads no more.
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Planning
 //===----------------------------------------------------------------------===//
@@ -210,6 +225,19 @@ def ClosePullbacks : Kerf_Pass<"dist-close-pullbacks"> {
     and under a call's `dist.recompute` for more. `full` keeps only the block's
     arguments. `selective` also keeps the results of GEMMs, attention and reductions, and
     of each collective but an all-gather.
+
+    A block that has a product with `dist.chunk_rows` runs whole in its backward
+    function, which then returns the loss too.
+  }];
+}
+
+def ChunkRows : Kerf_LowerPass<"dist-chunk-rows"> {
+  let summary = "Computes a wide product, and all that needs it, some rows at a time";
+  let description = [{
+    From a `graph.einsum` with `dist.chunk_rows`, it finds the ops that use values of that
+    size and those between them. They become a function that is called for each chunk,
+    so a head's logits and their gradient are never held whole. Each of those ops must
+    treat the rows apart, or else sum them into a parameter's gradient.
   }];
 }
 
@@ -243,12 +271,6 @@ def FormStages : Kerf_Pass<"dist-form-stages"> {
     micro-batch in flight; one that another stage needs is passed along the stages
     between.
   }];
-}
-
-class Kerf_LowerPass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
-  let dependentDialects = [
-    "::kerf::graph::GraphDialect", "::kerf::dist::DistDialect",
-    "::kerf::exec::ExecDialect"];
 }
 
 def BucketParameters : Kerf_LowerPass<"dist-bucket-parameters"> {
@@ -304,6 +326,14 @@ def Bufferize : Kerf_LowerPass<"exec-bufferize"> {
     A value that is returned or stored is computed in that place. A GEMM whose result
     is accumulated adds onto the gradient, one whose result gets a bias or a residual adds
     those itself, and an all-reduce works in place if it can.
+  }];
+}
+
+def ReuseBuffers : Kerf_LowerPass<"exec-reuse-buffers"> {
+  let summary = "Lets kernels write their results over operands that nothing else needs";
+  let description = [{
+    Both must be temporary buffers of one type, and each point of the kernel must store
+    where it loads.
   }];
 }
 

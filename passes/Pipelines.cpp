@@ -68,6 +68,7 @@ void buildPartitionPipeline(OpPassManager &passes) {
   passes.addPass(createLocalize());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createClosePullbacks());
+  passes.addPass(createChunkRows());
   passes.addPass(createSplitWeightGradients());
 }
 
@@ -83,6 +84,7 @@ void buildLowerPipeline(OpPassManager &passes) {
   passes.addPass(createPackOperands());
   passes.addPass(createFuse());
   passes.addPass(createBufferize());
+
   passes.addPass(createPlanArena());
   passes.addPass(createProveCollectives());
   passes.addPass(createProveNoRaces());

@@ -26,6 +26,8 @@ struct PrepareOptions {
   /// each can take; 0 is the worst case.
   int64_t ep = 1;
   double capacity = 0;
+  /// Whether cheap values are computed again; other frameworks save them.
+  bool rematerialize = true;
 };
 
 /// From a model as it is written to the blocks of simple ops, forward and

@@ -115,17 +115,15 @@ void Compilation::State::import(const import::Model &model) {
 }
 
 void Compilation::State::prepare(int64_t ep) {
+  bool isKerf = workload.framework == Workload().framework;
   // Other frameworks allocate as tokens arrive, so even routing takes one
   // share.
-  double capacity =
-      workload.capacity == 0 && workload.framework != Workload().framework
-          ? 1
-          : workload.capacity;
+  double capacity = workload.capacity == 0 && !isKerf ? 1 : workload.capacity;
   run([&](OpPassManager &passes) {
     buildPreparePipeline(passes,
                          {workload.batch, workload.sequence, workload.trains(),
                           workload.dtype == "bf16", workload.optimizer,
-                          workload.dropout == "config", ep, capacity});
+                          workload.dropout == "config", ep, capacity, isKerf});
   });
   FailureOr<ModuleProgram> program = readProgram(*module);
   check(program);

@@ -195,7 +195,9 @@ void graph::updateSignature(func::FuncOp function) {
 
 void graph::eraseUnusedOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
-    if (isOpTriviallyDead(&op) || (isa<func::CallOp>(op) && op.use_empty()))
+    if (isOpTriviallyDead(&op) ||
+        (isa<func::CallOp>(op) && op.use_empty() &&
+         llvm::none_of(op.getOperandTypes(), llvm::IsaPred<MemRefType>)))
       op.erase();
 }
 

@@ -43,6 +43,8 @@ struct Plan {
   double stepSeconds = 0;
   std::vector<StageCost> stages;
   bool fits = false;
+  /// The rows that the loss's block takes at a time, or 0 if it takes them all.
+  int64_t chunkRows = 0;
 
   /// The stage with the least bubble, and the one with the most memory.
   const StageCost &busiest() const;

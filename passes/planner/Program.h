@@ -9,6 +9,7 @@
 #include "passes/planner/cost/Traits.h"
 
 #include <array>
+#include <map>
 
 namespace kerf::planner {
 
@@ -196,6 +197,16 @@ struct BlockKind {
   std::vector<int> passing, crossingForward, crossingBackward;
 };
 
+/// The ops of the loss's block that can take their rows a chunk at a time.
+struct RowLoop {
+  /// In order. There are none if the model has no such loop.
+  std::vector<int> ops;
+  /// The GEMM whose result is wide.
+  int product = 0;
+  /// The tensors that have rows, and the leading dimensions that make those up.
+  std::map<int, size_t> rowDims;
+};
+
 struct Program {
   std::vector<Tensor> tensors;
   std::vector<Op> ops;
@@ -218,6 +229,7 @@ struct Program {
   Axes mesh;
   /// The block that computes the loss, if there is one.
   std::optional<int> lossBlock;
+  RowLoop rowLoop;
   bool train = false;
   /// The f32 tensors that the optimizer keeps for each parameter.
   int64_t optimizerStates = 0;

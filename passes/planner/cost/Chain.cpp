@@ -1,5 +1,6 @@
 #include "passes/planner/cost/Chain.h"
 #include "passes/lower/Arena.h"
+#include "passes/planner/cost/RowChunks.h"
 
 #include <algorithm>
 
@@ -15,6 +16,7 @@ static std::vector<Strategy> choicesOf(const Cutting &cuts) {
 
 Chain::Chain(Catalog &catalog, Cutting cuts)
     : program(catalog.prices.program), choices(choicesOf(cuts)),
+      chunkRows(chunkRowsOf(catalog, cuts)),
       buckets(formBuckets(program, choices, program.distinctParameters)),
       catalog(catalog), cuts(std::move(cuts)) {
   for (const BlockKind &kind : program.kinds)
@@ -25,6 +27,12 @@ Chain::Chain(Catalog &catalog, Cutting cuts)
         if (int kind = program.blocks[use.block].kind;
             program.kinds[kind].block == use.block)
           edges[kind].entries.emplace_back(bucket, use.op);
+}
+
+Chain Chain::withoutChunks() const {
+  Chain whole(catalog, cuts);
+  whole.chunkRows = 0;
+  return whole;
 }
 
 /// As its op makes it.
@@ -96,7 +104,11 @@ Trace Chain::traceOf(int routine, Recompute recompute,
                      bool defersWeights) const {
   Trace trace = traceRoutine(catalog, program.routines[routine], cuts);
   lendArguments(trace);
-  replayForward(trace, recompute, program.framework);
+  if (chunkRows > 0 &&
+      routine == program.blocks[program.lossBlock.value_or(0)].routine)
+    takeRowsInChunks(trace, catalog, cuts, chunkRows);
+  else
+    replayForward(trace, recompute, program.framework);
   if (defersWeights)
     deferWeightGradients(trace);
   reduceInPlace(trace);

@@ -38,8 +38,13 @@ public:
   /// The steps that a link's cost is measured from.
   Trace traceOf(int routine, Recompute recompute, bool defersWeights) const;
 
+  /// The same, were the loss's block to take all its rows at once.
+  Chain withoutChunks() const;
+
   const Program &program;
   const std::vector<Strategy> choices;
+  /// As in `Plan`.
+  int64_t chunkRows;
   /// Those of `Program::distinctParameters`. Each block of a kind has a copy of
   /// those that only the first uses.
   const std::vector<Bucket> buckets;

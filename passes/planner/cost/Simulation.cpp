@@ -412,6 +412,7 @@ Plan Simulation::play(const SlottedTimetable &timetable,
     plan.stages.push_back(
         {totals[stage].computeSeconds, totals[stage].communicationSeconds,
          totals[stage].sentBytes, memoryOf(stage, timetable)});
+  plan.chunkRows = chain.chunkRows;
   plan.fits = plan.peakBytes() <= prices.cluster.device.memoryBytes;
   return plan;
 }

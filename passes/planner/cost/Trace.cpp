@@ -311,8 +311,9 @@ void deferWeightGradients(Trace &trace) {
   for (Step &step : trace.steps) {
     for (int value : step.writes)
       makers[value] = &step;
-    if (step.accumulatesFor < 0 && !any(step.reads, isLate) &&
-        (!step.isProduct || any(step.writes, isNeeded)))
+    if (step.isChunked ||
+        (step.accumulatesFor < 0 && !any(step.reads, isLate) &&
+         (!step.isProduct || any(step.writes, isNeeded))))
       continue;
     step.phase = Phase::Weights;
     for (int value : step.writes)

@@ -57,6 +57,8 @@ struct Trace {
     /// What it stands for, in a report: an op, or else a move of a reshard.
     int op = -1;
     const Route::Move *move = nullptr;
+    /// It runs once for each chunk of rows.
+    bool isChunked = false;
   };
 
   std::vector<Value> values;

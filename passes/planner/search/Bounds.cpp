@@ -42,13 +42,22 @@ Bounds::Bounds(const Program &program, const Cluster &cluster, const Pins &pins,
   if (!cuts)
     refuseBatchSplit(prices);
   const Chain &chain = placements.chainOf(placement, *cuts);
+  // With fewer rows, or cut otherwise, the loss's block may take no chunks.
+  std::optional<Chain> unchunked;
+  if (chain.chunkRows > 0)
+    unchunked.emplace(chain.withoutChunks());
   for (bool defers : {false, true})
     for (Recompute recompute :
-         {Recompute::None, Recompute::Selective, Recompute::Full})
-      rowCosts[defers][indexOf(recompute)] =
-          leastCostsOf(chain, recompute, defers,
-                       !cardsRivalNodeLinks(cluster)) *
-          (1 / real(whole.micro));
+         {Recompute::None, Recompute::Selective, Recompute::Full}) {
+      auto costsOf = [&](const Chain &some) {
+        return leastCostsOf(some, recompute, defers,
+                            !cardsRivalNodeLinks(cluster)) *
+               (1 / real(whole.micro));
+      };
+      LeastCosts &costs = rowCosts[defers][indexOf(recompute)] = costsOf(chain);
+      if (unchunked)
+        costs.lowerTo(costsOf(*unchunked));
+    }
   addHoldings(chain);
 }
 

@@ -33,6 +33,24 @@ LeastCosts LeastCosts::operator*(double scale) const {
   return costs;
 }
 
+void LeastCosts::lowerTo(const LeastCosts &other) {
+  // The bounds count a micro-batch's way from its start to the end of a phase.
+  double mine = 0, theirs = 0, before = 0;
+  for (Phase phase : kPhases) {
+    mine += modelSeconds[phase];
+    theirs += other.modelSeconds[phase];
+    modelSeconds[phase] = std::min(mine, theirs) - before;
+    before = std::min(mine, theirs);
+    lower(layerSeconds[phase], other.layerSeconds[phase]);
+  }
+  for (auto bytes : {&LeastCosts::kept, &LeastCosts::replayed})
+    for (auto part : {&Bytes::saved, &Bytes::passed, &Bytes::savedLonger})
+      lower(this->*bytes.*part, other.*bytes.*part);
+  for (auto figure : {&LeastCosts::headSeconds, &LeastCosts::replaySeconds,
+                      &LeastCosts::temporaryBytes, &LeastCosts::otherBytes})
+    lower(this->*figure, other.*figure);
+}
+
 LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
                         bool defersWeights, bool countsCommunication) {
   const Program &program = chain.program;

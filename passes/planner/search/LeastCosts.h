@@ -28,6 +28,8 @@ struct LeastCosts {
   double messageBytes = 0;
 
   LeastCosts operator*(double scale) const;
+  /// Makes these a bound on `other` too.
+  void lowerTo(const LeastCosts &other);
 };
 
 LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
