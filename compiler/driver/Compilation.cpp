@@ -2,12 +2,12 @@
 
 #include "compiler/driver/Request.h"
 #include "compiler/emit/Emit.h"
+#include "compiler/import/ModelText.h"
 #include "dialects/graph/ExpertOps.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/Pipelines.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/cost/Habits.h"
-#include "passes/planner/input/JsonObject.h"
 #include "runtime/format/Error.h"
 
 #include "mlir/IR/Verifier.h"
@@ -98,7 +98,7 @@ void Compilation::State::import(const import::Model &model) {
     check(verify(*module));
     return;
   }
-  module = parseSourceString<ModuleOp>(readTextFile(source),
+  module = parseSourceString<ModuleOp>(import::readModelText(source),
                                        ParserConfig(&context), source);
   check(success(static_cast<bool>(module)));
   if (!graph::getMain(*module))

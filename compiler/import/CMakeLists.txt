@@ -1,7 +1,7 @@
 kerf_library(KerfGraphBuilder GraphBuilder.cpp MLIR LINK KerfGraphDialect)
 
 kerf_library(KerfImport UNOPTIMISED
-  Config.cpp Decoder.cpp Layer.cpp LlamaParts.cpp Model.cpp Rope.cpp
+  Config.cpp Decoder.cpp Layer.cpp LlamaParts.cpp Model.cpp ModelText.cpp Rope.cpp
   Gemma2.cpp Gpt2.cpp GptNeoX.cpp Llama.cpp Mistral.cpp Opt.cpp Phi3.cpp Qwen.cpp
   DeepSeekV3.cpp Experts.cpp Mixtral.cpp Qwen3Moe.cpp
   LINK KerfPlannerInputs)

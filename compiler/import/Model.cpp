@@ -76,7 +76,7 @@ static Model fromFile(const std::string &name, const fs::path &path) {
     throw InputError(
         name + ": is not a model's description; give a folder, a config.json "
                "or a .mlir file");
-  return fromConfig(name, JsonObject::readFile(path));
+  return fromConfig(name, JsonObject::readFile(path, kMostSettingsMib));
 }
 
 Model findModel(const std::string &name) {

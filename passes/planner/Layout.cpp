@@ -131,7 +131,11 @@ void forEachKey(Visit visit) {
 }
 
 std::string textOf(const Json &value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
+  if (value.is_string())
+    return value.get<std::string>();
+  // Some writers of JSON give every number a point.
+  std::string text = value.dump();
+  return text.ends_with(".0") ? text.substr(0, text.size() - 2) : text;
 }
 
 void pin(Pins &pins, const std::string &key, const std::string &value) {

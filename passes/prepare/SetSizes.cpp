@@ -3,7 +3,9 @@
 
 #include "llvm/Support/CheckedArithmetic.h"
 
+#include <cmath>
 #include <limits>
+#include <numeric>
 
 using namespace mlir;
 
@@ -100,6 +102,47 @@ struct Resize {
   }
 };
 
+/// Each tensor's size is bounded by its type. These bounds keep the sums of
+/// sizes that the planner takes within 64 bits.
+constexpr int kMostParametersLog2 = 46, kMostElementsLog2 = 58;
+
+/// Those of all the tensors that `function` and its callees make.
+double countElements(func::FuncOp function, SymbolTable &symbols,
+                     DenseMap<Operation *, double> &known) {
+  if (auto [found, isNew] = known.try_emplace(function); !isNew)
+    return found->second;
+  double count = 0;
+  for (Operation &op : function.getOps()) {
+    if (auto call = dyn_cast<func::CallOp>(op))
+      count += countElements(symbols.lookup<func::FuncOp>(call.getCallee()),
+                             symbols, known);
+    else
+      for (auto type : op.getResultTypes())
+        if (auto tensor = dyn_cast<RankedTensorType>(type))
+          count += std::accumulate(tensor.getShape().begin(),
+                                   tensor.getShape().end(), 1.0,
+                                   std::multiplies<double>());
+  }
+  return known[function] = count;
+}
+
+LogicalResult checkTotals(ModuleOp module, func::FuncOp main) {
+  double parameters = 0;
+  for (ParameterOp parameter : main.getOps<ParameterOp>())
+    parameters += static_cast<double>(parameter.getType().getNumElements());
+  if (std::log2(parameters) > kMostParametersLog2)
+    return main.emitError()
+           << "the model has more than 2^" << kMostParametersLog2
+           << " parameters, which is Kerf's limit";
+  SymbolTable symbols(module);
+  DenseMap<Operation *, double> known;
+  if (std::log2(countElements(main, symbols, known)) > kMostElementsLog2)
+    return main.emitError()
+           << "the tensors of a step have more than 2^" << kMostElementsLog2
+           << " elements, which is Kerf's limit; lower --batch or --seq";
+  return success();
+}
+
 struct SetSizes : impl::SetSizesBase<SetSizes> {
   using Base::Base;
 
@@ -161,7 +204,7 @@ struct SetSizes : impl::SetSizesBase<SetSizes> {
           "--batch or --seq cannot be followed through this reshape; write the "
           "model with sizes above 1 that differ from its other dimensions");
     });
-    return failure(walk.wasInterrupted());
+    return walk.wasInterrupted() ? failure() : checkTotals(module, main);
   }
 };
 

@@ -88,7 +88,7 @@ static Json describeCluster(const std::string &spec) {
   if (!preset &&
       (std::filesystem::exists(spec, error) || spec.ends_with(".json") ||
        spec.find('/') != std::string::npos))
-    return JsonObject::readFile(spec).json();
+    return JsonObject::readFile(spec, kMostSettingsMib).json();
   if (!preset)
     throw InputError(
         "--cluster " + spec +
@@ -115,8 +115,10 @@ static Pod readPod(JsonObject fields) {
 }
 
 Cluster clusterFromJson(const Json &json, const std::string &source) {
-  JsonObject fields = presets().expand({json, source});
-  fields.expectFormat("kerf-cluster", kClusterVersion);
+  // First, as a newer file may name a newer preset.
+  JsonObject file(json, source);
+  file.expectFormat("kerf-cluster", kClusterVersion);
+  JsonObject fields = presets().expand(file);
   Cluster cluster;
   cluster.name = fields.text("name", source);
   // A misspelt key explains a missing one, so it is reported first.
@@ -143,7 +145,11 @@ Cluster clusterFromJson(const Json &json, const std::string &source) {
 
 /// `8x200Gb/s`, or `100Gb/s` for one card.
 static Json parseNetwork(const std::string &flag) {
-  Words parts = split(flag, 'x');
+  std::string text = flag;
+  for (std::string_view times : {"×", "X", "*"})
+    if (size_t at = text.find(times); at != std::string::npos)
+      text.replace(at, times.size(), "x");
+  Words parts = split(text, 'x');
   std::optional<int64_t> cards = parts.size() == 2 ? parseInteger(parts[0]) : 1;
   double rate = parseQuantity(parts.back(), Unit::BytesPerSecond).value_or(0);
   if (parts.size() > 2 || !cards || *cards < 1 || *cards > 1024 ||

@@ -10,16 +10,40 @@
 
 namespace kerf {
 
-std::string readTextFile(const std::string &path) {
-  constexpr size_t kMostBytes = size_t{256} << 20;
+/// `Json::merge_patch`, in time that is linear in the size of `patch`.
+static Json merged(const Json &base, const Json &patch) {
+  if (!patch.is_object())
+    return patch;
+  Json result = base.is_object() ? base : Json::object();
+  Json::object_t added;
+  for (const auto &[key, value] : patch.items())
+    if (value.is_null())
+      result.erase(key);
+    else if (result.contains(key))
+      result[key] = merged(result[key], value);
+    else
+      added.emplace_back(key, merged(nullptr, value));
+  for (auto &[key, value] : added)
+    result.get_ref<Json::object_t &>().emplace_back(key, std::move(value));
+  return result;
+}
+
+/// People and spreadsheets put numbers in quotes.
+static std::string quoteAdvice(const Json &value) {
+  return value.is_string() && Json::accept(value.get<std::string>())
+             ? ", without quotes"
+             : "";
+}
+
+std::string readTextFile(const std::string &path, size_t mostMib) {
   std::ifstream file(path, std::ios::binary);
   std::string text;
   std::array<char, 65536> block{};
   while (file.read(block.data(), block.size()) || file.gcount() > 0) {
     text.append(block.data(), file.gcount());
-    if (text.size() > kMostBytes)
-      throw InputError(path +
-                       ": is larger than 256 MiB; is it the right file?");
+    if (text.size() > mostMib << 20)
+      throw InputError(path + ": is larger than " + std::to_string(mostMib) +
+                       " MiB; is it the right file?");
   }
   if (!file.eof())
     throw InputError(path + ": cannot read it: " + std::strerror(errno));
@@ -38,8 +62,8 @@ JsonObject JsonObject::parse(const std::string &text,
   return {parseJson(text, source), source};
 }
 
-JsonObject JsonObject::readFile(const std::string &path) {
-  return parse(readTextFile(path), path);
+JsonObject JsonObject::readFile(const std::string &path, size_t mostMib) {
+  return parse(readTextFile(path, mostMib), path);
 }
 
 Words JsonObject::keys() const {
@@ -76,7 +100,7 @@ int64_t JsonObject::integer(const std::string &key, int64_t least, int64_t most,
   double number = found->is_number() ? found->get<double>() : NAN;
   if (number != std::floor(number) || number < static_cast<double>(least) ||
       number > static_cast<double>(most))
-    refuse(key, ", but needs " + expected);
+    refuse(key, ", but needs " + expected + quoteAdvice(*found));
   return static_cast<int64_t>(number);
 }
 
@@ -88,7 +112,7 @@ double JsonObject::number(const std::string &key, double least, double most,
     return fallback.value_or(0);
   if (!found->is_number() || found->get<double>() < least ||
       found->get<double>() > most)
-    refuse(key, ", but needs " + expected);
+    refuse(key, ", but needs " + expected + quoteAdvice(*found));
   return found->get<double>();
 }
 
@@ -123,7 +147,7 @@ double JsonObject::latency(const std::string &key) {
 bool JsonObject::flag(const std::string &key, std::optional<bool> fallback) {
   const Json *found = find(key, !fallback, "true or false");
   if (found && !found->is_boolean())
-    refuse(key, ", but needs true or false");
+    refuse(key, ", but needs true or false" + quoteAdvice(*found));
   return found ? found->get<bool>() : fallback.value_or(false);
 }
 
@@ -183,11 +207,10 @@ std::vector<JsonObject> JsonObject::objects(const std::string &key) {
   return list;
 }
 
-JsonObject JsonObject::over(Json base) const {
-  base.merge_patch(*value);
-  JsonObject merged = *this;
-  merged.value = std::make_shared<Json>(std::move(base));
-  return merged;
+JsonObject JsonObject::over(const Json &base) const {
+  JsonObject result = *this;
+  result.value = std::make_shared<Json>(merged(base, *value));
+  return result;
 }
 
 void JsonObject::expectFormat(const std::string &format, int64_t version) {

@@ -16,8 +16,12 @@ namespace kerf {
 
 using Json = nlohmann::ordered_json;
 
-/// The whole of a text file of a sensible size.
-std::string readTextFile(const std::string &path);
+/// Limits on a file's size. The lower is for configs and cluster files, so that
+/// a data set given by mistake is refused at once.
+inline constexpr size_t kMostTextMib = 256, kMostSettingsMib = 4;
+
+std::string readTextFile(const std::string &path,
+                         size_t mostMib = kMostTextMib);
 
 /// A null counts as an absent key. Reading an absent key gives `fallback`, and
 /// is an error if there is none.
@@ -26,7 +30,8 @@ public:
   /// `source` names the object in errors.
   JsonObject(const Json &json, std::string source);
   static JsonObject parse(const std::string &text, const std::string &source);
-  static JsonObject readFile(const std::string &path);
+  static JsonObject readFile(const std::string &path,
+                             size_t mostMib = kMostTextMib);
 
   const Json &json() const { return *value; }
   const std::string &source() const { return name; }
@@ -57,7 +62,7 @@ public:
   std::vector<JsonObject> objects(const std::string &key);
 
   /// These fields on top of those of `base`, with objects merged key by key.
-  JsonObject over(Json base) const;
+  JsonObject over(const Json &base) const;
 
   /// Checks the `format` and `version` of one of Kerf's own files.
   void expectFormat(const std::string &format, int64_t version);

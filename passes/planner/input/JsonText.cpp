@@ -9,11 +9,40 @@
 namespace kerf {
 namespace {
 
+/// What people, Python and word processors write where JSON allows none of it.
+/// Empty if the byte `at` starts no such thing.
+std::string nameMistake(std::string_view text, size_t at) {
+  if (trim(text).empty())
+    return "the file is empty";
+  at = std::min(at, text.size());
+  std::string_view rest = text.substr(at);
+  auto startsWithAny = [&](std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(
+        words, [&](std::string_view word) { return rest.starts_with(word); });
+  };
+  if (startsWithAny({"}", "]"}) && trim(text.substr(0, at)).ends_with(','))
+    return "remove the comma before the closing bracket";
+  if (startsWithAny({"NaN", "Infinity"}))
+    return "a number must be finite, not NaN or Infinity";
+  if (startsWithAny({"True", "False", "None"}))
+    return "write true, false or null, not True, False or None";
+  if (startsWithAny({"'", "‘", "’", "“", "”"}))
+    return "use straight double quotes";
+  if (startsWithAny({"```"}))
+    return "remove Markdown's ``` lines";
+  if (startsWithAny({"\u00a0"}))
+    return "replace the no-break space with a plain one";
+  if (startsWithAny({"#"}))
+    return "start a comment with //";
+  return "";
+}
+
 /// The library's own builder looks through an ordered object for each new key,
 /// and a plan's `parameters` can have tens of thousands.
 class Builder final : public nlohmann::json_sax<Json> {
 public:
-  Builder(Json &root, const std::string &source) : root(root), source(source) {}
+  Builder(Json &root, const std::string &text, const std::string &source)
+      : root(root), text(text), source(source) {}
 
   bool null() override { return add(nullptr); }
   bool boolean(bool value) override { return add(value); }
@@ -41,13 +70,16 @@ public:
     return true;
   }
 
-  bool parse_error(size_t, const std::string &,
+  bool parse_error(size_t bytesRead, const std::string &,
                    const Json::exception &error) override {
     // Without the library's own error code, or the bytes that it read last.
     std::string why = error.what();
     why = why.substr(why.find("] ") + 2);
-    throw InputError(
-        source + ": is not JSON: " + why.substr(0, why.find("; last read")));
+    why = why.substr(0, why.find("; last read"));
+    if (std::string mistake = nameMistake(text, bytesRead - 1);
+        !mistake.empty())
+      why = why.substr(0, why.find(": ")) + ": " + mistake;
+    throw InputError(source + ": is not JSON: " + why);
   }
 
 private:
@@ -77,7 +109,7 @@ private:
   };
 
   Json &root;
-  const std::string &source;
+  const std::string &text, &source;
   std::vector<Container> open;
 };
 
@@ -87,7 +119,7 @@ Json parseJson(const std::string &text, const std::string &source) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     throw InputError(source + ": is UTF-16 text; save it as UTF-8");
   Json json;
-  Builder builder(json, source);
+  Builder builder(json, text, source);
   Json::sax_parse(text, &builder, Json::input_format_t::json, /*strict=*/true,
                   /*ignore_comments=*/true);
   return json;

@@ -27,7 +27,7 @@ JsonObject Presets::expand(JsonObject fields) const {
   Json base = expand({json().at(*name), *name}).json();
   base.erase("aliases");
   base.erase("driver_name");
-  return fields.over(std::move(base));
+  return fields.over(base);
 }
 
 } // namespace kerf

@@ -38,6 +38,8 @@ static std::optional<double> scaleOf(std::string name, Unit unit) {
                    {"μs", 1e-6},
                    {"ns", 1e-9}},
                   name);
+  if (name.ends_with("/sec"))
+    name.resize(name.size() - 2);
   // A rate's `b` is bits and its `B` bytes, so `gb/s` could be either.
   if (unit == Unit::BytesPerSecond && name.ends_with("b/s") &&
       name == lowercase(name))
@@ -45,15 +47,20 @@ static std::optional<double> scaleOf(std::string name, Unit unit) {
   double prefix = takePrefix(name);
   std::optional<double> base;
   if (unit == Unit::Bytes)
-    base = lookUp({{"b", 1}, {"bytes", 1}}, lowercase(name));
+    base =
+        lookUp({{"", 1}, {"b", 1}, {"byte", 1}, {"bytes", 1}}, lowercase(name));
   else if (unit == Unit::FlopsPerSecond)
-    base = lookUp({{"flop/s", 1}, {"flops", 1}}, lowercase(name));
+    base =
+        lookUp({{"flop/s", 1}, {"flops", 1}, {"flops/s", 1}}, lowercase(name));
   else
     base = lookUp({{"B/s", 1},
                    {"Bps", 1},
+                   {"Byte/s", 1},
+                   {"Bytes/s", 1},
                    {"b/s", 0.125},
                    {"bps", 0.125},
-                   {"bit/s", 0.125}},
+                   {"bit/s", 0.125},
+                   {"bits/s", 0.125}},
                   name);
   return base ? std::optional(prefix * *base) : std::nullopt;
 }

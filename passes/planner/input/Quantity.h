@@ -16,8 +16,8 @@ enum class Unit : uint8_t { Bytes, BytesPerSecond, FlopsPerSecond, Seconds };
 /// second.
 inline constexpr double kLeastMagnitude = 1e4;
 
-/// Reads `80GB`, `80 GiB`, `400Gb/s`, `50 GB/s`, `989 TFLOP/s` or `4 us`. A
-/// bare number is in `unit` itself.
+/// Reads `80GB`, `80 GiB`, `80Gi`, `400Gb/s`, `50 GB/s`, `989 TFLOP/s` or `4
+/// us`. A bare number is in `unit` itself.
 std::optional<double> parseQuantity(std::string_view text, Unit unit);
 
 /// `a size such as 80GB or 79.1 GiB`, for errors.

@@ -79,10 +79,14 @@ static size_t editDistance(const std::string &a, const std::string &b) {
 }
 
 std::string suggest(std::string_view word, const Words &choices) {
-  size_t least = std::clamp<size_t>(word.size() / 3, 1, 3);
+  constexpr size_t kMostEdits = 3, kShortestStem = 4;
+  std::string typed = lowercase(word);
+  size_t least = std::clamp<size_t>(word.size() / 3, 1, kMostEdits);
   Words closest;
   for (const std::string &choice : choices) {
-    size_t distance = editDistance(lowercase(word), lowercase(choice));
+    if (typed.size() > choice.size() + kMostEdits)
+      continue;
+    size_t distance = editDistance(typed, lowercase(choice));
     if (distance < least)
       closest.clear();
     if (distance <= least) {
@@ -90,6 +94,12 @@ std::string suggest(std::string_view word, const Words &choices) {
       closest.push_back("'" + choice + "'");
     }
   }
+  // `microbatch` for `micro`, and `num_devices` for `devices`.
+  if (closest.empty())
+    for (const std::string &choice : choices)
+      if (choice.size() >= kShortestStem &&
+          typed.find(lowercase(choice)) != std::string::npos)
+        closest.push_back("'" + choice + "'");
   if (closest.empty())
     return "use " + either(choices);
   return "did you mean " + either(closest) + "?";
