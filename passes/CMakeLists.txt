@@ -1,6 +1,7 @@
 # Plain C++.
 add_subdirectory(schedule)
 kerf_library(KerfArena lower/Arena.cpp)
+kerf_library(KerfRowCut lower/RowCut.cpp LINK KerfArena KerfLayout)
 kerf_library(KerfRuns prepare/Runs.cpp)
 include(planner/Inputs.cmake)
 kerf_library(KerfPlanner
@@ -43,7 +44,7 @@ kerf_library(KerfPlanner
   planner/search/StageCut.cpp
   planner/search/StepBound.cpp
   planner/search/Variants.cpp
-  LINK KerfArena KerfLayout KerfPlannerInputs KerfSchedule)
+  LINK KerfArena KerfLayout KerfPlannerInputs KerfRowCut KerfSchedule)
 
 kerf_tablegen(KerfPassesGenerated Passes.td Passes.h.inc "-gen-pass-decls -name Kerf")
 kerf_library(KerfPasses DIALECTS
@@ -58,6 +59,7 @@ kerf_library(KerfPasses DIALECTS
   lower/GemmLayout.cpp
   lower/KernelBuilder.cpp
   lower/LowerRouting.cpp
+  lower/OverlapCollectives.cpp
   lower/PackOperands.cpp
   lower/PlanArena.cpp
   lower/ReuseBuffers.cpp

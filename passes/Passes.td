@@ -269,7 +269,7 @@ def FormStages : Kerf_Pass<"dist-form-stages"> {
   let description = [{
     A value that outlives a piece of work gets a variable with a slot for each
     micro-batch in flight; one that another stage needs is passed along the stages
-    between.
+    between. An exchange runs beside the next piece of work, unless that needs it.
   }];
 }
 
@@ -337,6 +337,17 @@ def ReuseBuffers : Kerf_LowerPass<"exec-reuse-buffers"> {
   }];
 }
 
+def OverlapCollectives : Kerf_LowerPass<"exec-overlap-collectives"> {
+  let summary = "Runs the tensor axis's collectives beside GEMMs";
+  let description = [{
+    It acts only under a `dist.overlap`. A gather or a sum then starts before the last GEMM
+    that adds to a parameter's gradient, if no other collective has come since, and is waited
+    for after it. Failing that, the GEMM right after a gather, or right before a sum, is cut
+    by rows into at most so many pieces, and one piece travels while another is multiplied.
+    No more bytes are sent, and no buffer is added.
+  }];
+}
+
 def PlanArena : Kerf_LowerPass<"exec-plan-arena"> {
   let summary = "Gives each variable, frame and temporary buffer its offset";
   let description = "Buffers whose lives do not overlap share bytes.";
@@ -352,8 +363,8 @@ def ProveCollectives : Kerf_LowerPass<"exec-prove-collectives"> {
 def ProveNoRaces : Kerf_LowerPass<"exec-prove-no-races"> {
   let summary = "Proves that commands which may run at once do not race on the arena";
   let description = [{
-    No command touches bytes that a collective in flight writes, or writes bytes that
-    one reads, and each collective is waited for once.
+    No command touches bytes that a collective or a message in flight writes, or writes
+    bytes that one reads, and each collective is waited for once.
   }];
 }
 

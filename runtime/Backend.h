@@ -57,9 +57,9 @@ struct Transfer {
   int64_t bytes = 0;
 };
 
-/// Where a group's collectives queue. Exchanges are in the foreground.
-enum class Lane : uint8_t { Foreground, Background };
-inline constexpr size_t kLaneCount = 2;
+/// Where a group's collectives queue. Exchanges have the last to themselves.
+enum class Lane : uint8_t { Foreground, Background, Messages };
+inline constexpr size_t kLaneCount = 3;
 
 /// Whether any work may come between a collective and the wait for it. All the
 /// ranks of its group must say the same.

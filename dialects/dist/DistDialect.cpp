@@ -49,6 +49,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                  (name == kStrategyAttr && isa<StrategyAttr>(value)) ||
                  (name == kStageAttr && isa<IntegerAttr>(value)) ||
                  (name == kChunksAttr && isa<IntegerAttr>(value)) ||
+                 (name == kOverlapAttr && isa<IntegerAttr>(value)) ||
                  (name == kZeroAttr && isa<IntegerAttr>(value)) ||
                  (name == kZeroAxesAttr && isa<AxesAttr>(value)) ||
                  (name == kBucketAttr && isa<IntegerAttr>(value)) ||

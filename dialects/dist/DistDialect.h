@@ -27,6 +27,8 @@ inline constexpr llvm::StringLiteral kMeshAttr = "dist.mesh";
 inline constexpr llvm::StringLiteral kScheduleAttr = "dist.schedule";
 /// On the module: how many parts of the pipeline each stage runs, if not one.
 inline constexpr llvm::StringLiteral kChunksAttr = "dist.chunks";
+/// On the module: the layout's `overlap`, if not 0.
+inline constexpr llvm::StringLiteral kOverlapAttr = "dist.overlap";
 /// On the module: the ZeRO stage, if not 0, and the axes that it splits over.
 inline constexpr llvm::StringLiteral kZeroAttr = "dist.zero";
 inline constexpr llvm::StringLiteral kZeroAxesAttr = "dist.zero_axes";

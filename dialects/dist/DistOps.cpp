@@ -224,6 +224,12 @@ LogicalResult RunOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return success();
 }
 
+LogicalResult ExchangeOp::verify() {
+  if (getBeside() && !isa_and_present<RunOp>((*this)->getNextNode()))
+    return emitOpError("has `beside`, so a dist.run must follow it");
+  return success();
+}
+
 LogicalResult SendOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return findVariable(*this, getVariableAttr(), symbols);
 }

@@ -183,8 +183,13 @@ def Dist_RunOp : Dist_Op<"run", [
 
 def Dist_ExchangeOp : Dist_Op<"exchange", [SingleBlock, NoTerminator, Dist_InSchedule]> {
   let summary = "Sends and receives that progress together, until all are done";
+  let description = [{
+    With `beside`, they are waited for only after the `dist.run` that follows.
+  }];
+  let arguments = (ins UnitAttr:$beside);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "attr-dict-with-keyword $region";
+  let assemblyFormat = "(`beside` $beside^)? attr-dict-with-keyword $region";
+  let hasVerifier = 1;
 }
 
 class Dist_MessageOp<string mnemonic, string preposition>

@@ -26,13 +26,15 @@ struct Loop {
 /// The loop of this stride that `steps` starts with, if only a single step.
 Loop findLoop(ArrayRef<Step> steps, int64_t stride, const Pipeline &pipeline) {
   auto follows = [&](const Step &earlier, const Step &later) {
-    return std::ranges::equal(earlier, later, [&](Entry a, const Entry &b) {
+    auto repeats = [&](Entry a, const Entry &b) {
       a.micro += stride;
       bool completesGradients =
           b.micro + 1 == pipeline.microBatches &&
           (b.event == Event::Backward || b.event == Event::Weights);
       return a == b && !completesGradients;
-    });
+    };
+    return earlier.isBesideNext == later.isBesideNext &&
+           std::ranges::equal(earlier.entries, later.entries, repeats);
   };
   ArrayRef<Step> near =
       steps.take_front(kEvents * pipeline.chunks * stride + 1);
@@ -43,21 +45,27 @@ Loop findLoop(ArrayRef<Step> steps, int64_t stride, const Pipeline &pipeline) {
   size_t period = again - near.begin(), end = period;
   while (end < steps.size() && follows(steps[end - period], steps[end]))
     ++end;
+  // An exchange stays with the work that it runs beside.
+  if (steps[period - 1].isBesideNext)
+    return {};
   return end / period > 1 ? Loop{period, end / period, stride} : Loop();
 }
 
 void createStep(OpBuilder &builder, const Step &step, const Pipeline &pipeline,
                 ArrayRef<PartActions> parts) {
   Location location = builder.getUnknownLoc();
-  const auto &functions = parts[step.front().part].functions;
-  if (auto work = functions.find(step.front().event); work != functions.end()) {
+  const Entry &first = step.entries.front();
+  const auto &functions = parts[first.part].functions;
+  if (auto work = functions.find(first.event); work != functions.end()) {
     builder.create<dist::RunOp>(location, func::FuncOp(work->second).getName(),
-                                step.front().micro);
+                                first.micro);
     return;
   }
   OpBuilder::InsertionGuard guard(builder);
-  builder.createBlock(&builder.create<dist::ExchangeOp>(location).getRegion());
-  for (auto [event, part, micro] : step) {
+  builder.createBlock(
+      &builder.create<dist::ExchangeOp>(location, step.isBesideNext)
+           .getRegion());
+  for (auto [event, part, micro] : step.entries) {
     int64_t peer = pipeline.stageOf(event == Event::SendForward ||
                                             event == Event::ReceiveBackward
                                         ? part + 1
@@ -79,11 +87,13 @@ void createStage(OpBuilder &builder, const Timetable &timetable, int64_t stage,
                  func::FuncOp end) {
   std::vector<Step> steps = timetable.stepsOf(stage);
   for (Step &step : steps)
-    std::erase_if(step, [&](const Entry &entry) {
+    std::erase_if(step.entries, [&](const Entry &entry) {
       return !parts[entry.part].functions.contains(entry.event) &&
              !parts[entry.part].messages.contains(entry.event);
     });
-  std::erase(steps, Step());
+  for (size_t i = 1; i < steps.size(); ++i)
+    steps[i - 1].isBesideNext &= !steps[i].entries.empty();
+  std::erase_if(steps, [](const Step &step) { return step.entries.empty(); });
 
   Location location = builder.getUnknownLoc();
   OpBuilder::InsertionGuard guard(builder);
@@ -97,6 +107,8 @@ void createStage(OpBuilder &builder, const Timetable &timetable, int64_t stage,
         findLoop(rest, 1, pipeline),
         findLoop(rest, pipeline.chunks > 1 ? pipeline.stages : 1, pipeline), {},
         &Loop::steps);
+    if (loop.count == 1 && rest.front().isBesideNext)
+      loop.period = 2;
     if (loop.count > 1)
       builder.createBlock(
           &builder.create<dist::RepeatOp>(location, loop.count, loop.stride)

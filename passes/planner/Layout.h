@@ -78,6 +78,9 @@ struct Layout {
   AxisOrder order = {Axis::Stage, Axis::Data, Axis::Context, Axis::Tensor};
   /// How much time the placement of ops gives up to save memory.
   int64_t thrift = 0;
+  /// Unless 0, the tensor axis's collectives run beside GEMMs, which are cut
+  /// into at most so many pieces for that.
+  int64_t overlap = 0;
 
   int64_t sizeOf(Axis axis) const {
     return std::array{pp, dp, cp, tp}[static_cast<size_t>(axis)];
@@ -107,7 +110,7 @@ struct Pins {
   std::optional<std::vector<int64_t>> stages;
   std::optional<int64_t> ep;
   std::optional<AxisOrder> order;
-  std::optional<int64_t> thrift;
+  std::optional<int64_t> thrift, overlap;
 
   bool operator==(const Pins &) const = default;
 };

@@ -37,6 +37,8 @@ struct Pipeline {
   ScheduleKind kind = ScheduleKind::OneFOneB;
   int64_t stages = 1, chunks = 1, microBatches = 1;
   bool train = true;
+  /// Messages run beside work where they can. Otherwise each one blocks.
+  bool overlaps = false;
 
   int64_t parts() const { return stages * chunks; }
   int64_t stageOf(int64_t part) const { return part % stages; }
@@ -49,6 +51,11 @@ struct Pipeline {
   /// backward pass.
   int64_t interleavedLead(int64_t stage) const {
     return (chunks - 1) * stages + 2 * (stages - 1 - stage) + 1;
+  }
+  /// Whether no stage waits for what it has itself set off, but at the turn
+  /// from the forward passes to the backward ones.
+  bool flowsOneWay() const {
+    return chunks == 1 && (!train || kind == ScheduleKind::GPipe);
   }
   /// Why there can be no such pipeline, if so.
   std::optional<std::string> check() const;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <stdexcept>
+#include <utility>
 
 namespace kerf {
 namespace {
@@ -10,6 +12,8 @@ namespace {
 using Event = Timetable::Event;
 
 constexpr std::array kPhases{Phase::Forward, Phase::Backward, Phase::Weights};
+constexpr int64_t kEvents = static_cast<int64_t>(Event::Weights) + 1;
+constexpr int32_t kNotYet = std::numeric_limits<int32_t>::max();
 
 /// The work whose results `work` starts from.
 std::optional<Work> sourceOf(const Pipeline &pipeline, const Work &work) {
@@ -24,12 +28,33 @@ std::optional<Work> sourceOf(const Pipeline &pipeline, const Work &work) {
   return Work{phase, part - 1, micro};
 }
 
-/// The other part whose message `work` starts from.
-std::optional<int64_t> senderOf(const Pipeline &pipeline, const Work &work) {
+/// Whether `work` starts from another part's results.
+bool needsMessage(const Pipeline &pipeline, const Work &work) {
   std::optional<Work> source = sourceOf(pipeline, work);
-  if (!source || source->part == work.part)
-    return std::nullopt;
-  return source->part;
+  return source && source->part != work.part;
+}
+
+/// Whether work stays a round further behind its sender, which leaves that
+/// round to the message. That must not lengthen a micro-batch's round trip.
+/// Under zero-bubble, the weights phase leaves room for it in one direction.
+bool lags(const Pipeline &pipeline, Phase phase) {
+  return pipeline.overlaps &&
+         (pipeline.flowsOneWay() ||
+          (pipeline.lastPhase() == Phase::Weights && phase == Phase::Forward));
+}
+
+Event receiveOf(Phase phase) {
+  return phase == Phase::Forward ? Event::ReceiveForward
+                                 : Event::ReceiveBackward;
+}
+
+Event sendOf(Phase phase) {
+  return phase == Phase::Forward ? Event::SendForward : Event::SendBackward;
+}
+
+/// The part that sends one of a timetable's messages.
+int64_t originOf(const Work &message) {
+  return message.part + (message.phase == Phase::Forward ? -1 : 1);
 }
 
 std::string describe(const Work &work) {
@@ -108,153 +133,257 @@ Timetable::Timetable(const Pipeline &pipeline, const Schedule &schedule)
     throw std::invalid_argument(
         "the schedule has " + std::to_string(schedule.size()) +
         " stages, not " + std::to_string(pipeline.stages));
-  size_t total = 0;
-  for (int64_t stage = 0; stage < pipeline.stages; ++stage) {
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
     checkOrder(pipeline, stage, schedule[stage]);
-    total += schedule[stage].size();
-  }
-  works.reserve(total);
-  done.resize(pipeline.parts() * kPhases.size());
+  times.resize(kEvents * pipeline.parts() * pipeline.microBatches, kNotYet);
+  placeWork(schedule);
+  placeMessages();
+  if (pipeline.overlaps)
+    placeWaits();
+}
 
+size_t Timetable::indexOf(Event event, int64_t part, int64_t micro) const {
+  return (micro * shape.parts() + part) * kEvents + static_cast<int64_t>(event);
+}
+
+void Timetable::placeWork(const Schedule &schedule) {
   // With several chunks the stages form a ring. If neighbours were in different
   // phases, some backward pass would always be on its way round, and every
   // round would take as long as that. So there the phases take turns.
-  int32_t turns = pipeline.chunks > 1 && pipeline.train ? 2 : 1;
+  bool takesTurns = shape.chunks > 1 && shape.train;
   auto canStart = [&](const Work &work, int32_t round) {
-    if (turns > 1 && (work.phase == Phase::Forward) != (round % 2 == 0))
+    if (takesTurns && (work.phase == Phase::Forward) != (round % 2 == 0))
       return false;
-    std::optional<Work> source = sourceOf(pipeline, work);
+    std::optional<Work> source = sourceOf(shape, work);
     return !source ||
-           std::ssize(roundsOf(source->phase, source->part)) > work.micro;
+           times[indexOf(eventOf(source->phase), source->part, work.micro)] <
+               2 * (round -
+                    (source->part != work.part && lags(shape, work.phase)));
   };
   std::vector<std::span<const Work>> rest(schedule.begin(), schedule.end());
-  for (int32_t round = 0, idle = 0; works.size() < total; ++round) {
-    for (std::span<const Work> &order : rest)
-      if (!order.empty() && canStart(order.front(), round)) {
-        works.push_back(order.front());
-        order = order.subspan(1);
-      }
-    roundStarts.push_back(works.size());
-    for (const Work &work : workIn(round))
-      done[work.part * kPhases.size() + static_cast<size_t>(work.phase)]
-          .push_back(round);
+  size_t total = 0;
+  for (std::span<const Work> order : rest)
+    total += order.size();
+  tasks.reserve(total);
+  for (int32_t round = 0, idle = 0; tasks.size() < total; ++round) {
+    for (std::span<const Work> &order : rest) {
+      if (order.empty() || !canStart(order.front(), round))
+        continue;
+      auto [phase, part, micro] = order.front();
+      tasks.push_back({order.front()});
+      order = order.subspan(1);
+      times[indexOf(eventOf(phase), part, micro)] = 2 * round;
+      // They stay so for messages that the part does not have.
+      if (phase != Phase::Weights)
+        for (Event event : {receiveOf(phase), sendOf(phase)})
+          times[indexOf(event, part, micro)] = 2 * round;
+    }
+    roundStarts.push_back(tasks.size());
     idle = workIn(round).empty() ? idle + 1 : 0;
-    if (idle == turns)
-      throw std::invalid_argument(describeCycle(pipeline, rest));
+    if (idle == 2)
+      throw std::invalid_argument(describeCycle(shape, rest));
+  }
+}
+
+void Timetable::placeMessages() {
+  std::vector<int32_t> lastReceives(shape.stages, -1);
+  auto post = [&](const Work &work, int32_t round) {
+    messages.push_back(work);
+    lastReceives[shape.stageOf(work.part)] = round;
+    times[indexOf(receiveOf(work.phase), work.part, work.micro)] =
+        times[indexOf(sendOf(work.phase), originOf(work), work.micro)] =
+            2 * round - 1;
+  };
+  auto canLeaveIn = [&](const Work &work, int32_t round) {
+    return shape.overlaps && lastReceives[shape.stageOf(work.part)] < round &&
+           times[indexOf(eventOf(work.phase), originOf(work), work.micro)] <
+               2 * round;
+  };
+  messages.reserve(tasks.size());
+  std::vector<Work> late;
+  for (int32_t round = 1; round < rounds(); ++round) {
+    for (const Work &work : workIn(round)) {
+      if (!needsMessage(shape, work))
+        continue;
+      if (canLeaveIn(work, round - 1))
+        post(work, round - 1);
+      else
+        late.push_back(work);
+    }
+    messageStarts.push_back(messages.size());
+    for (const Work &work : late)
+      post(work, round);
+    late.clear();
+  }
+  messageStarts.push_back(messages.size());
+}
+
+void Timetable::placeWaits() {
+  /// The exchange that is a stage's latest step, if one is.
+  struct Exchange {
+    int32_t time = kNotYet;
+    std::vector<size_t> sends;
+  };
+  std::vector<Exchange> latest(shape.stages);
+  for (int32_t round = 0; round < rounds(); ++round) {
+    auto exchangeOf = [&](int64_t part) -> Exchange & {
+      Exchange &exchange = latest[shape.stageOf(part)];
+      if (std::exchange(exchange.time, 2 * round - 1) != 2 * round - 1)
+        exchange.sends.clear();
+      return exchange;
+    };
+    for (const Work &message : messagesIn(round)) {
+      exchangeOf(message.part);
+      exchangeOf(originOf(message))
+          .sends.push_back(
+              indexOf(sendOf(message.phase), originOf(message), message.micro));
+    }
+    for (size_t i = roundStarts[round]; i < roundStarts[round + 1]; ++i) {
+      Task &task = tasks[i];
+      Exchange &exchange = latest[shape.stageOf(task.part)];
+      int32_t posted = std::exchange(exchange.time, kNotYet);
+      task.isBesideExchange =
+          posted != kNotYet &&
+          (task.phase == Phase::Weights ||
+           posted !=
+               times[indexOf(receiveOf(task.phase), task.part, task.micro)]);
+      if (task.isBesideExchange)
+        for (size_t send : exchange.sends)
+          times[send] = 2 * round;
+    }
   }
 }
 
 std::vector<Timetable::Step> Timetable::stepsOf(int64_t stage) const {
   std::vector<Step> steps;
   for (int64_t round = 0; round < rounds(); ++round) {
-    Step exchange, own;
-    for (const Work &work : workIn(round)) {
-      bool isForward = work.phase == Phase::Forward;
-      std::optional<int64_t> sender = senderOf(shape, work);
-      if (shape.stageOf(work.part) == stage) {
-        own = {{eventOf(work.phase), work.part, work.micro}};
-        if (sender)
-          exchange.push_back(
-              {isForward ? Event::ReceiveForward : Event::ReceiveBackward,
-               work.part, work.micro});
-      } else if (sender && shape.stageOf(*sender) == stage) {
-        exchange.insert(exchange.begin(),
-                        {isForward ? Event::SendForward : Event::SendBackward,
-                         *sender, work.micro});
-      }
+    std::vector<Entry> exchange;
+    for (const Work &message : messagesIn(round))
+      if (shape.stageOf(message.part) == stage)
+        exchange.push_back(
+            {receiveOf(message.phase), message.part, message.micro});
+      else if (shape.stageOf(originOf(message)) == stage)
+        exchange.insert(exchange.begin(), {sendOf(message.phase),
+                                           originOf(message), message.micro});
+    if (!exchange.empty())
+      steps.push_back({std::move(exchange)});
+    for (const Task &task : workIn(round)) {
+      if (shape.stageOf(task.part) != stage)
+        continue;
+      if (task.isBesideExchange)
+        steps.back().isBesideNext = true;
+      steps.push_back({{{eventOf(task.phase), task.part, task.micro}}});
     }
-    for (Step *step : {&exchange, &own})
-      if (!step->empty())
-        steps.push_back(std::move(*step));
   }
   return steps;
 }
 
 int64_t Timetable::inFlight(int64_t part, Event first, Event last) const {
-  struct Times {
-    const std::vector<int32_t> &rounds;
-    bool isExchange;
-
-    int64_t operator[](int64_t micro) const {
-      return 2 * int64_t{rounds[micro]} - isExchange;
-    }
-  };
-  auto timesOf = [&](Event event) -> Times {
+  auto timeOf = [&](Event event, int64_t micro) {
     if (!shape.train)
       event = std::min(event, Event::SendForward);
-    Phase phase = event <= Event::SendForward ? Phase::Forward
-                  : event == Event::Weights   ? shape.lastPhase()
-                                              : Phase::Backward;
-    int64_t doer =
-        part + (event == Event::SendForward) - (event == Event::SendBackward);
-    if (doer < 0 || doer == shape.parts())
-      return {roundsOf(phase, part), false};
-    return {roundsOf(phase, doer), event != eventOf(phase)};
+    if (event == Event::Weights)
+      event = eventOf(shape.lastPhase());
+    return times[indexOf(event, part, micro)];
   };
-  Times starts = timesOf(first), ends = timesOf(last);
   // `most` is the widest window so far, and only a wider one is of interest.
   int64_t most = 1;
   for (int64_t micro = 1; micro < shape.microBatches; ++micro)
-    most += ends[micro - most] >= starts[micro];
+    most += timeOf(last, micro - most) >= timeOf(first, micro);
   return most;
 }
 
+namespace {
+
+/// One stage's progress through a timetable.
+class Clock {
+public:
+  Clock(int64_t stage, std::vector<PlayedSpan> *log) : stage(stage), log(log) {}
+
+  /// When the stage posts its exchange of this round.
+  double post(int64_t round) {
+    if (std::exchange(postedRound, round) != round)
+      wait();
+    return seconds.end;
+  }
+
+  void addMessage(double end, double length) {
+    exchangeEnd = std::max(exchangeEnd, end);
+    longestMessage = std::max(longestMessage, length);
+  }
+
+  void work(const Timetable::Task &task, double length, double slowdown) {
+    if (!task.isBesideExchange)
+      wait();
+    if (log)
+      log->push_back({stage, task, seconds.end, seconds.end + length});
+    seconds.end += length;
+    wait(slowdown);
+  }
+
+  /// For the exchange in flight, if there is one. It takes at least the share
+  /// `slowdown` of its time.
+  void wait(double slowdown = 0) {
+    if (longestMessage == 0)
+      return;
+    double left =
+               std::max(exchangeEnd - seconds.end, slowdown * longestMessage),
+           exposed = std::min(left, std::exchange(longestMessage, 0));
+    seconds.end += left;
+    seconds.messages += exposed;
+    if (log && exposed > 0)
+      log->push_back({stage, std::nullopt, seconds.end - exposed, seconds.end});
+  }
+
+  StageSeconds seconds;
+
+private:
+  int64_t stage, postedRound = -1;
+  double exchangeEnd = 0, longestMessage = 0;
+  std::vector<PlayedSpan> *log;
+};
+
+} // namespace
+
 std::vector<StageSeconds> play(const Timetable &timetable,
                                std::span<const PartSeconds> parts,
-                               std::vector<PlayedSpan> *log) {
-  struct Clock {
-    /// When the stage reaches this round's exchange, and when it leaves it.
-    double arrival = 0, departure = 0;
-    double longestMessage = 0, work = 0;
-  };
+                               double slowdown, std::vector<PlayedSpan> *log) {
   const Pipeline &pipeline = timetable.pipeline();
-  std::vector<StageSeconds> stages(pipeline.stages);
-  std::vector<Clock> clocks(pipeline.stages);
+  std::vector<Clock> clocks;
+  clocks.reserve(pipeline.stages);
+  for (int64_t stage = 0; stage < pipeline.stages; ++stage)
+    clocks.emplace_back(stage, log);
   std::vector<Clock *> clockOf;
   clockOf.reserve(pipeline.parts());
   for (int64_t part = 0; part < pipeline.parts(); ++part)
     clockOf.push_back(&clocks[pipeline.stageOf(part)]);
 
   for (int64_t round = 0; round < timetable.rounds(); ++round) {
-    for (const Work &work : timetable.workIn(round)) {
-      const PartSeconds &part = parts[work.part];
-      Clock *to = clockOf[work.part];
-      to->work = std::array{part.forward, part.backward,
-                            part.weights}[static_cast<size_t>(work.phase)];
-      std::optional<int64_t> sender = senderOf(pipeline, work);
-      if (!sender)
-        continue;
-      double seconds = work.phase == Phase::Forward
-                           ? parts[*sender].sendForward
-                           : parts[*sender].sendBackward;
-      if (seconds == 0)
-        continue;
-      Clock *from = clockOf[*sender];
-      double end = std::max(from->arrival, to->arrival) + seconds;
-      for (Clock *clock : {from, to}) {
-        clock->departure = std::max(clock->departure, end);
-        clock->longestMessage = std::max(clock->longestMessage, seconds);
-      }
+    for (const Work &message : timetable.messagesIn(round)) {
+      int64_t sender = originOf(message);
+      Clock *from = clockOf[sender], *to = clockOf[message.part];
+      double begin = std::max(from->post(round), to->post(round)),
+             seconds = message.phase == Phase::Forward
+                           ? parts[sender].sendForward
+                           : parts[sender].sendBackward;
+      if (seconds > 0)
+        for (Clock *clock : {from, to})
+          clock->addMessage(begin + seconds, seconds);
     }
-    if (log) {
-      for (int64_t s = 0; s < pipeline.stages; ++s)
-        if (const Clock &clock = clocks[s]; clock.longestMessage > 0)
-          log->push_back({s, std::nullopt,
-                          clock.departure - clock.longestMessage,
-                          clock.departure});
-      for (const Work &work : timetable.workIn(round)) {
-        const Clock &clock = *clockOf[work.part];
-        double begin = std::max(clock.arrival, clock.departure);
-        log->push_back(
-            {pipeline.stageOf(work.part), work, begin, begin + clock.work});
-      }
+    for (const Timetable::Task &task : timetable.workIn(round)) {
+      const PartSeconds &part = parts[task.part];
+      clockOf[task.part]->work(
+          task,
+          std::array{part.forward, part.backward,
+                     part.weights}[static_cast<size_t>(task.phase)],
+          slowdown);
     }
-    for (int64_t s = 0; s < pipeline.stages; ++s) {
-      Clock &clock = clocks[s];
-      stages[s].end = std::max(clock.arrival, clock.departure) + clock.work;
-      stages[s].messages += clock.longestMessage;
-      clock = {.arrival = stages[s].end};
-    }
+  }
+  std::vector<StageSeconds> stages;
+  stages.reserve(clocks.size());
+  for (Clock &clock : clocks) {
+    clock.wait();
+    stages.push_back(clock.seconds);
   }
   return stages;
 }

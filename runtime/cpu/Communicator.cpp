@@ -45,15 +45,9 @@ void Communicator::startCollective(const format::Collective &op,
   LaneThread &lane = threadOf(group.lane);
   const auto *from = static_cast<const std::byte *>(source);
   auto *to = static_cast<std::byte *>(target);
-  std::array<Access, 2> accesses = {
-      {{from, format::sourceBytes(op, group.ranks.size), false},
-       {to, format::targetBytes(op, group.ranks.size), true}}};
-  for (const Access &access : accesses)
-    finishMessagesBefore(access);
-
   bool inForeground = group.lane == Lane::Foreground;
   if (overlap == Overlap::None) {
-    finishCollectives(group.lane, lane.startedCount());
+    lane.finishThrough(lane.startedCount());
     mpi.run(op, group.ranks, from, to);
   } else {
     lane.start([=, this, ranks = group.ranks, &lane] {
@@ -62,12 +56,8 @@ void Communicator::startCollective(const format::Collective &op,
         meet(ranks, lane);
       mpi.run(op, ranks, from, to);
     });
-    if (inForeground)
-      for (const Access &access : accesses)
-        collectiveAccesses.push_back({access, lane.startedCount()});
   }
-  tokens[op.token] = {group.lane, lane.startedCount(),
-                      inForeground ? exchanges : 0};
+  tokens[op.token] = {group.lane, lane.startedCount()};
 }
 
 void Communicator::startExchange(std::span<const Transfer> transfers,
@@ -78,12 +68,9 @@ void Communicator::startExchange(std::span<const Transfer> transfers,
     return Access{static_cast<const std::byte *>(transfer.buffer),
                   transfer.bytes, !transfer.send};
   };
-  for (const Transfer &transfer : transfers) {
+  for (const Transfer &transfer : transfers)
     finishMessagesBefore(accessOf(transfer));
-    finishCollectivesBefore(accessOf(transfer));
-  }
-  tokens[token] = {Lane::Foreground, threadOf(Lane::Foreground).startedCount(),
-                   ++exchanges};
+  tokens[token] = {Lane::Messages, ++exchanges};
 
   for (const Transfer &transfer : transfers)
     inPieces(transfer.bytes, kMessageBytes, [&](int64_t at, int bytes) {
@@ -99,8 +86,10 @@ void Communicator::startExchange(std::span<const Transfer> transfers,
 }
 
 void Communicator::wait(int64_t token) {
-  finishCollectives(tokens[token].lane, tokens[token].collective);
-  finishMessages(tokens[token].exchange);
+  if (auto [lane, number] = tokens[token]; lane == Lane::Messages)
+    finishMessages(number);
+  else
+    threadOf(lane).finishThrough(number);
 }
 
 void Communicator::progress() {
@@ -119,27 +108,12 @@ void Communicator::finishMessages(int64_t exchange) {
     checkMpi(MPI_Wait(&messages.front().request, MPI_STATUS_IGNORE));
 }
 
-void Communicator::finishCollectives(Lane lane, int64_t collective) {
-  threadOf(lane).finishThrough(collective);
-  while (lane == Lane::Foreground && !collectiveAccesses.empty() &&
-         collectiveAccesses.front().collective <= collective)
-    collectiveAccesses.pop_front();
-}
-
 void Communicator::finishMessagesBefore(const Access &access) {
   int64_t last = 0;
   for (const Message &message : messages)
     if (message.access.conflictsWith(access))
       last = message.exchange;
   finishMessages(last);
-}
-
-void Communicator::finishCollectivesBefore(const Access &access) {
-  int64_t last = 0;
-  for (const CollectiveAccess &earlier : collectiveAccesses)
-    if (earlier.access.conflictsWith(access))
-      last = earlier.collective;
-  finishCollectives(Lane::Foreground, last);
 }
 
 int64_t Communicator::minimum(int64_t value) const {

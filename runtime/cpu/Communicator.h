@@ -39,11 +39,10 @@ private:
     MpiGroup ranks;
     Lane lane;
   };
-  /// Exchanges, and each lane's collectives, are numbered from 1. A token
-  /// stands for the last of each that its lane had started when it was taken.
+  /// The commands of each lane are numbered from 1.
   struct Token {
     Lane lane = Lane::Foreground;
-    int64_t collective = 0, exchange = 0;
+    int64_t number = 0;
   };
   struct Access {
     bool conflictsWith(const Access &other) const;
@@ -56,28 +55,21 @@ private:
     MPI_Request request;
     int64_t exchange;
   };
-  struct CollectiveAccess {
-    Access access;
-    int64_t collective;
-  };
 
   LaneThread &threadOf(Lane lane) { return threads[static_cast<size_t>(lane)]; }
 
-  // These finish everything up to and including the given number.
+  /// Up to and including those of this exchange.
   void finishMessages(int64_t exchange);
-  void finishCollectives(Lane lane, int64_t collective);
-  // The foreground completes in order, so a command may use the buffer of an
-  // earlier one without a `Wait` between them.
+  /// A lane completes in order, so an exchange may use the buffer of an earlier
+  /// one without a `Wait` between them.
   void finishMessagesBefore(const Access &access);
-  void finishCollectivesBefore(const Access &access);
 
   Mpi mpi;
   std::vector<Group> groups;
   std::vector<Token> tokens;
   int64_t exchanges = 0;
-  /// Of the foreground, and not known to have finished.
+  /// Those not known to have finished.
   std::deque<Message> messages;
-  std::deque<CollectiveAccess> collectiveAccesses;
   /// Last, so that they end before MPI does.
   std::array<LaneThread, kLaneCount> threads;
 };

@@ -137,11 +137,12 @@ void Collectives::run(const format::Collective &collective, const void *source,
 }
 
 void Collectives::exchange(std::span<const Transfer> transfers) {
+  cudaStream_t stream = device.communication(Lane::Messages);
   if (communicators) {
     ncclComm_t everyone = communicators->world();
     return communicators->issue(everyone, "start an exchange", [&] {
       for (const Transfer &transfer : transfers)
-        if (ncclResult_t status = post(transfer, everyone, foreground))
+        if (ncclResult_t status = post(transfer, everyone, stream))
           return status;
       return ncclSuccess;
     });
@@ -155,7 +156,7 @@ void Collectives::exchange(std::span<const Transfer> transfers) {
                            [](const Transfer &each) { return !each.send; });
     if (receive == transfers.end() || receive->bytes != send.bytes)
       throw Failure("a rank sends to itself without a receive to match");
-    copy(receive++->buffer, send.buffer, send.bytes, foreground);
+    copy(receive++->buffer, send.buffer, send.bytes, stream);
   }
 }
 

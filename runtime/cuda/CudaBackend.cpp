@@ -87,9 +87,9 @@ public:
 
   void startExchange(std::span<const Transfer> transfers,
                      int64_t token) override {
-    followCompute(Lane::Foreground);
+    followCompute(Lane::Messages);
     collectives.exchange(transfers);
-    signal(Lane::Foreground, token);
+    signal(Lane::Messages, token);
   }
 
   void wait(int64_t token) override {

@@ -196,7 +196,8 @@ struct UsedRows {
 
 /// Starts once all earlier commands have finished, and may then run beside
 /// later ones until a `Wait` for its token. In each of the two lanes,
-/// collectives and exchanges complete in the order in which they start.
+/// collectives complete in the order in which they start. One with `used` takes
+/// the lane of exchanges instead.
 ///
 /// With P ranks in the group, `source` and `target` hold, in elements:
 /// all-reduce `count` and `count` (they may be the same buffer); all-gather
@@ -238,8 +239,8 @@ struct Message {
   int64_t bytes = 0;
 };
 
-/// Messages that progress together. It starts like a `Collective`. Between two
-/// ranks, sends match receives in order.
+/// Messages that progress together. It starts like a `Collective`, but in a
+/// third lane. Between two ranks, sends match receives in order.
 struct Exchange {
   std::vector<Message> messages;
   int64_t token = 0;

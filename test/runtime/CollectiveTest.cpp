@@ -220,8 +220,8 @@ TEST_P(Collectives, InPlaceInSeveralPieces) {
 }
 
 TEST_P(Collectives, OneLaneRunsThemOneAfterAnother) {
-  // A reduce-scatter and an all-gather make an all-reduce, which the first
-  // stage then sends on. Nothing waits between them.
+  // A reduce-scatter and an all-gather make an all-reduce, with no wait between
+  // them. The first stage then sends it on.
   constexpr int64_t kCount = 20'000;
   setRanks(2, 2);
   Tensor tensor = draw(DType::F32, ranks * kCount);
@@ -230,9 +230,9 @@ TEST_P(Collectives, OneLaneRunsThemOneAfterAnother) {
   commands(0) = {
       {Collective{ReduceScatter, {}, 0, DType::F32, kCount, whole, chunk, 0}},
       {Collective{AllGather, {}, 0, DType::F32, kCount, chunk, whole, 1}},
+      {Wait{1}},
       {Exchange{{{true, 1, whole, 0, bytes}}, 2}},
       {Wait{2}},
-      {Wait{1}},
       {Wait{0}}};
   commands(1) = {{Exchange{{{false, 0, whole, 0, bytes}}, 0}}, {Wait{0}}};
   for (int64_t i = 0; i < ranks * kCount; ++i)
@@ -264,6 +264,30 @@ TEST_P(Collectives, TheBackgroundDoesNotHoldUpTheForeground) {
                  {broadcast},
                  {Wait{0}}};
   early.held[0][0] = early.held[1][0] += early.held[0][0];
+  expect("late", late, 1);
+  expect("early", early, 1);
+  check();
+}
+
+TEST_P(Collectives, AnExchangeDoesNotHoldUpTheForeground) {
+  // The last stage posts its receive only after a broadcast, which the first
+  // starts after its send.
+  if (GetParam() == Target::Cuda)
+    GTEST_SKIP() << "NCCL connects two ranks in their first message, for which "
+                    "the host waits";
+  setRanks(2, 2);
+  manifest.groups[1] = {{}, {0, 1}, false};
+  Tensor late = draw(DType::F32, 100'000), early = draw(DType::F32, 1);
+  Ref big = ref(late.buffer), small = ref(early.buffer);
+  Collective broadcast{Broadcast, {}, 1, DType::F32, 1, small, small, 1};
+  commands(0) = {{Exchange{{{true, 1, big, 0, 400'000}}, 0}},
+                 {broadcast},
+                 {Wait{1}},
+                 {Wait{0}}};
+  commands(1) = {{broadcast},
+                 {Wait{1}},
+                 {Exchange{{{false, 0, big, 0, 400'000}}, 0}},
+                 {Wait{0}}};
   expect("late", late, 1);
   expect("early", early, 1);
   check();

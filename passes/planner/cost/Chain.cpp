@@ -14,11 +14,11 @@ static std::vector<Strategy> choicesOf(const Cutting &cuts) {
   return choices;
 }
 
-Chain::Chain(Catalog &catalog, Cutting cuts)
+Chain::Chain(Catalog &catalog, Cutting cuts, std::optional<int64_t> overlap)
     : program(catalog.prices.program), choices(choicesOf(cuts)),
       chunkRows(chunkRowsOf(catalog, cuts)),
       buckets(formBuckets(program, choices, program.distinctParameters)),
-      catalog(catalog), cuts(std::move(cuts)) {
+      overlap(overlap.value_or(0)), catalog(catalog), cuts(std::move(cuts)) {
   for (const BlockKind &kind : program.kinds)
     addEdges(kind);
   for (int bucket = 0; bucket < std::ssize(buckets); ++bucket)

@@ -26,7 +26,8 @@ struct Boundary {
 /// All that is the same under every layout that shares its catalog.
 class Chain {
 public:
-  Chain(Catalog &catalog, Cutting cuts);
+  /// Without an `overlap`, it takes the fastest.
+  Chain(Catalog &catalog, Cutting cuts, std::optional<int64_t> overlap = 0);
 
   struct Link {
     BlockCost cost;
@@ -50,6 +51,8 @@ public:
   const std::vector<Bucket> buckets;
   /// After each kind of block.
   std::vector<Boundary> boundaries;
+  /// As in `Layout`.
+  int64_t overlap = 0;
 
 private:
   /// What happens at the edges of a kind of block.

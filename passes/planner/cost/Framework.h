@@ -98,6 +98,10 @@ struct Framework {
     bool backward = false;
     /// Every collective of activations, and the messages between stages.
     bool activations = false;
+    /// The messages between stages, as a `Timetable` overlaps them.
+    bool messages = true;
+    /// The tensor axis's collectives, as the layout's `overlap` says.
+    bool products = true;
 
     bool operator==(const Overlap &) const = default;
   } overlap;

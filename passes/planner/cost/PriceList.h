@@ -32,6 +32,8 @@ struct ReshardPrice : Price {
   int64_t scratchBytes = 0, resultBytes = 0;
   /// What has been taken off its time, in the hope that kernels hide it.
   double hiddenSeconds = 0;
+  /// Its time in gathers and sums on the tensor axis, which `overlap` acts on.
+  double tensorSeconds = 0;
   /// It would need a collective between micro-batches.
   bool isImpossible = false;
   /// It needs one between replicas, beyond those that share out the experts.
@@ -64,6 +66,10 @@ public:
   /// of those take part.
   Price collectivePrice(ReshardStep::Kind kind, const Axes &axes, int64_t bytes,
                         const std::vector<int64_t> &stages = {}) const;
+  /// A reduce takes as long.
+  double broadcastSeconds(const Axes &axes, int64_t bytes) const {
+    return network.broadcastSeconds(axes, bytes);
+  }
   Price sendPrice(int64_t fromStage, int64_t toStage, int64_t bytes) const;
   /// A kernel that reads and writes so many bytes in all.
   Price streamPrice(int64_t bytes) const;

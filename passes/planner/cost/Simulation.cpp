@@ -385,9 +385,9 @@ Plan Simulation::play(const SlottedTimetable &timetable,
   }
 
   std::vector<double> clocks;
-  for (const StageSeconds &stage :
-       kerf::play(timetable.timetable, seconds,
-                  recording ? &recording->spans : nullptr)) {
+  for (const StageSeconds &stage : kerf::play(
+           timetable.timetable, seconds, prices.cluster.device.overlapSlowdown,
+           recording ? &recording->spans : nullptr)) {
     totals[clocks.size()].communicationSeconds += stage.messages;
     clocks.push_back(stage.end);
   }

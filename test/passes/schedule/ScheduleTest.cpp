@@ -18,8 +18,10 @@ std::vector<Pipeline> smallPipelines() {
       for (int64_t chunks = 1; chunks <= 4; ++chunks)
         for (int64_t micro = 1; micro <= 16; ++micro)
           for (bool train : {true, false})
-            if (Pipeline p{kind, stages, chunks, micro, train}; !p.check())
-              pipelines.push_back(p);
+            for (bool overlaps : {false, true})
+              if (Pipeline p{kind, stages, chunks, micro, train, overlaps};
+                  !p.check())
+                pipelines.push_back(p);
   return pipelines;
 }
 
@@ -27,8 +29,14 @@ std::string describe(const Pipeline &p) {
   return (testing::Message()
           << nameOf(p.kind) << ", " << p.stages << " stages, " << p.chunks
           << " chunks, " << p.microBatches << " micro-batches"
-          << (p.train ? "" : ", forward only"))
+          << (p.train ? "" : ", forward only")
+          << (p.overlaps ? ", overlapped" : ""))
       .GetString();
+}
+
+bool isReceive(const Timetable::Entry &entry) {
+  return entry.event == Event::ReceiveForward ||
+         entry.event == Event::ReceiveBackward;
 }
 
 /// Runs the stages with blocking messages and no notion of rounds, and says
@@ -39,8 +47,7 @@ bool finishes(const Timetable &timetable) {
     std::ranges::reverse(left.emplace_back(timetable.stepsOf(stage)));
 
   auto perform = [&](const Timetable::Entry &entry) {
-    if (entry.event == Event::ReceiveForward ||
-        entry.event == Event::ReceiveBackward)
+    if (isReceive(entry))
       return false;
     bool isForward = entry.event == Event::SendForward;
     if (!isForward && entry.event != Event::SendBackward)
@@ -49,15 +56,16 @@ bool finishes(const Timetable &timetable) {
                                         : Event::ReceiveBackward,
                               entry.part + (isForward ? 1 : -1), entry.micro};
     auto &peer = left[timetable.pipeline().stageOf(received.part)];
-    return !peer.empty() && std::erase(peer.back(), received) == 1;
+    return !peer.empty() && std::erase(peer.back().entries, received) == 1;
   };
   for (bool moved = true; moved;) {
     moved = false;
     for (std::vector<Timetable::Step> &steps : left) {
       if (steps.empty())
         continue;
-      moved |= std::erase_if(steps.back(), perform) > 0 || steps.back().empty();
-      if (steps.back().empty())
+      std::vector<Timetable::Entry> &entries = steps.back().entries;
+      moved |= std::erase_if(entries, perform) > 0 || entries.empty();
+      if (entries.empty())
         steps.pop_back();
     }
   }
@@ -65,7 +73,7 @@ bool finishes(const Timetable &timetable) {
 }
 
 /// The time for which the last stage to finish has been idle, with messages
-/// that block but take next to no time. The times are those of a whole stage.
+/// that take next to no time. The times are those of a whole stage.
 double bubble(const Pipeline &p, double forward, double backward,
               double weights = 0) {
   auto chunks = static_cast<double>(p.chunks);
@@ -104,7 +112,7 @@ TEST(Schedule, AMicroBatchMeetsItsEventsInOrder) {
     std::map<std::pair<int64_t, int64_t>, std::vector<Event>> met;
     for (int64_t stage = 0; stage < p.stages; ++stage)
       for (const Timetable::Step &step : timetable.stepsOf(stage))
-        for (auto [event, part, micro] : step)
+        for (auto [event, part, micro] : step.entries)
           met[{part, micro}].push_back(event);
     ASSERT_EQ(std::ssize(met), p.parts() * p.microBatches) << describe(p);
     for (const auto &[where, events] : met) {
@@ -121,13 +129,15 @@ TEST(Schedule, InFlightIsTheMostCopiesThatAreEverLive) {
   for (const Pipeline &p : smallPipelines()) {
     Timetable timetable(p);
     for (int64_t part = 0; part < p.parts(); ++part) {
-      // The step in which each micro-batch meets each event.
+      // The step in which each micro-batch meets each event. A send lasts
+      // through the work that it runs beside.
       std::map<Event, std::vector<size_t>> times;
       std::vector<Timetable::Step> steps = timetable.stepsOf(p.stageOf(part));
       for (size_t time = 0; time < steps.size(); ++time)
-        for (const Timetable::Entry &entry : steps[time])
+        for (const Timetable::Entry &entry : steps[time].entries)
           if (entry.part == part)
-            times[entry.event].push_back(time);
+            times[entry.event].push_back(
+                time + (steps[time].isBesideNext && !isReceive(entry)));
       for (auto first = times.begin(); first != times.end(); ++first)
         for (auto last = first; last != times.end(); ++last) {
           int64_t most = 0;
@@ -157,7 +167,7 @@ TEST(Schedule, OnlyGPipeHoldsEveryMicroBatch) {
   }
 }
 
-TEST(Schedule, BlockingMessagesLeaveTheTextbookBubbles) {
+TEST(Schedule, MessagesLeaveTheTextbookBubbles) {
   for (const Pipeline &p : smallPipelines()) {
     SCOPED_TRACE(describe(p));
     auto waits = static_cast<double>(p.stages - 1);
@@ -191,6 +201,59 @@ TEST(Schedule, BothEndsOfAMessageWaitForIt) {
   EXPECT_EQ(stages[0].end, stages[1].end + 2);
   EXPECT_EQ(stages[0].messages, 30);
   EXPECT_EQ(stages[1].messages, 30);
+}
+
+TEST(Schedule, NoWorkRunsBesideTheMessageThatItNeeds) {
+  for (const Pipeline &p : smallPipelines()) {
+    Timetable timetable(p);
+    for (int64_t stage = 0; stage < p.stages; ++stage) {
+      std::vector<Timetable::Step> steps = timetable.stepsOf(stage);
+      for (size_t i = 0; i < steps.size(); ++i) {
+        if (!steps[i].isBesideNext)
+          continue;
+        ASSERT_TRUE(p.overlaps);
+        auto [event, part, micro] = steps.at(i + 1).entries.front();
+        ASSERT_TRUE(event == Event::Forward || event == Event::Backward ||
+                    event == Event::Weights);
+        Event needed = event == Event::Forward ? Event::ReceiveForward
+                                               : Event::ReceiveBackward;
+        ASSERT_EQ(std::ranges::count(steps[i].entries,
+                                     Timetable::Entry{needed, part, micro}),
+                  0)
+            << describe(p);
+      }
+    }
+  }
+}
+
+/// The messages that one more micro-batch adds to the step of four stages.
+double exposedMessages(ScheduleKind kind, int64_t chunks, bool train,
+                       bool overlaps, double slowdown = 0) {
+  constexpr double kMessage = 0.125;
+  auto stepOf = [&](int64_t microBatches, double message) {
+    Pipeline p{kind, 4, chunks, microBatches, train, overlaps};
+    std::vector<PartSeconds> parts(p.parts(), {1, 1, 1, message, message});
+    return std::ranges::max(play(Timetable(p), parts, slowdown), {},
+                            &StageSeconds::end)
+        .end;
+  };
+  return (stepOf(32, kMessage) - stepOf(16, kMessage) - stepOf(32, 0) +
+          stepOf(16, 0)) /
+         16 / kMessage;
+}
+
+TEST(Schedule, OverlapHidesEachMessageThatHasSlack) {
+  EXPECT_EQ(exposedMessages(GPipe, 1, true, false), 2);
+  EXPECT_EQ(exposedMessages(GPipe, 1, true, true), 0);
+  EXPECT_EQ(exposedMessages(GPipe, 1, true, true, 0.25), 0.5);
+  EXPECT_EQ(exposedMessages(OneFOneB, 1, false, false), 1);
+  EXPECT_EQ(exposedMessages(OneFOneB, 1, false, true), 0);
+  EXPECT_EQ(exposedMessages(Interleaved, 2, true, false), 4);
+  EXPECT_EQ(exposedMessages(Interleaved, 2, true, true), 0);
+  EXPECT_GE(exposedMessages(ZeroBubble, 1, true, false), 2);
+  EXPECT_EQ(exposedMessages(ZeroBubble, 1, true, true), 1);
+  // Here a micro-batch's round trip sets the pace.
+  EXPECT_EQ(exposedMessages(OneFOneB, 1, true, true), 2);
 }
 
 TEST(Schedule, ADeadlockIsRefusedWithItsCycle) {
