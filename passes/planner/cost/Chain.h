@@ -51,8 +51,6 @@ public:
   const std::vector<Bucket> buckets;
   /// After each kind of block.
   std::vector<Boundary> boundaries;
-  /// As in `Layout`.
-  int64_t overlap = 0;
 
 private:
   /// What happens at the edges of a kind of block.
