@@ -18,7 +18,7 @@ Chain::Chain(Catalog &catalog, Cutting cuts, std::optional<int64_t> overlap)
     : program(catalog.prices.program), choices(choicesOf(cuts)),
       chunkRows(chunkRowsOf(catalog, cuts)),
       buckets(formBuckets(program, choices, program.distinctParameters)),
-      overlap(overlap.value_or(0)), catalog(catalog), cuts(std::move(cuts)) {
+      catalog(catalog), cuts(std::move(cuts)), overlaps{overlap, overlap} {
   for (const BlockKind &kind : program.kinds)
     addEdges(kind);
   for (int bucket = 0; bucket < std::ssize(buckets); ++bucket)

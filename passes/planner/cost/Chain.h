@@ -41,6 +41,8 @@ public:
 
   /// The same, were the loss's block to take all its rows at once.
   Chain withoutChunks() const;
+  /// As in `Layout`.
+  int64_t overlapOf(bool defersWeights) const;
 
   const Program &program;
   const std::vector<Strategy> choices;
@@ -65,10 +67,13 @@ private:
   const Form *formOf(int tensor) const;
   void addEdges(const BlockKind &kind);
   void lendArguments(Trace &trace) const;
+  Trace blockingTraceOf(int routine, Recompute recompute,
+                        bool defersWeights) const;
 
   Catalog &catalog;
   const Cutting cuts;
   std::vector<Edges> edges;
+  mutable std::array<std::optional<int64_t>, 2> overlaps;
   mutable std::array<std::array<std::vector<Link>, 2>, 3> knownLinks;
 };
 
