@@ -30,6 +30,8 @@ struct BucketKind {
   Axes partial;
   /// It holds experts, so `ep` neither reduces it nor splits it for ZeRO.
   bool isBanked = false;
+  /// One micro-batch adds to some of its gradients in several goes.
+  bool needsZeros = false;
 
   void add(const Shape &shape, const Sharding &sharding);
   auto operator<=>(const BucketKind &) const = default;
