@@ -8,6 +8,22 @@ using namespace mlir;
 using namespace kerf;
 using namespace kerf::dist;
 
+/// The step goes without saying.
+static ParseResult parseProgram(OpAsmParser &parser,
+                                StageProgramAttr &program) {
+  for (StageProgram each : {StageProgram::Update, StageProgram::Evaluate})
+    if (!program &&
+        succeeded(parser.parseOptionalKeyword(stringifyStageProgram(each))))
+      program = StageProgramAttr::get(parser.getContext(), each);
+  return success();
+}
+
+static void printProgram(OpAsmPrinter &printer, Operation * /*op*/,
+                         StageProgramAttr program) {
+  if (program && program.getValue() != StageProgram::Step)
+    printer << ' ' << stringifyStageProgram(program.getValue());
+}
+
 #define GET_OP_CLASSES
 #include "dialects/dist/DistOps.cpp.inc"
 

@@ -161,7 +161,7 @@ def Dist_StageOp : Dist_Op<"stage", [
   let arguments = (ins I64Attr:$index,
       DefaultValuedOptionalAttr<Dist_StageProgram, "StageProgram::Step">:$program);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$index ($program^)? attr-dict-with-keyword $region";
+  let assemblyFormat = "$index `` custom<Program>($program) attr-dict-with-keyword $region";
 }
 
 def Dist_InSchedule : ParentOneOf<["StageOp", "RepeatOp"]>;
