@@ -89,11 +89,6 @@ public:
     auto number = [&] { return cast<FloatAttr>(source).getValueAsDouble(); };
     switch (variable.getRole()) {
     case Role::Private:
-    case Role::GradientScale:
-    case Role::State:
-    case Role::Decayed:
-    case Role::Counted:
-    case Role::Squares:
       break;
     case Role::Weight:
       parameterOf(variable, stageIndex).copies.push_back(buffer);
@@ -106,7 +101,31 @@ public:
     }
     case Role::Gradient:
       parameterOf(variable, stageIndex).gradient = buffer;
+      parameterOf(variable, stageIndex).member = {
+          bucketOf(variable.getWithinAttr(), stage),
+          variable.getStartAttr().getInt()};
       manifest.mode = format::Mode::Train;
+      break;
+    case Role::State: {
+      auto pair = cast<ArrayAttr>(source);
+      stateOf(pair[0], stage).states.push_back(buffer);
+      if (std::string name = cast<StringAttr>(pair[1]).str();
+          !llvm::is_contained(manifest.states, name))
+        manifest.states.push_back(name);
+      break;
+    }
+    case Role::Decayed:
+      stateOf(source, stage).decayed = buffer;
+      stateOf(source, stage).rows = variable.getType().getNumElements();
+      break;
+    case Role::Counted:
+      stateOf(source, stage).counted = buffer;
+      break;
+    case Role::Squares:
+      stage.squares = {buffer, variable.getType().getNumElements()};
+      break;
+    case Role::GradientScale:
+      stage.scalars.push_back({Kind::GradientScale, {}, 0, buffer});
       break;
     case Role::Input:
       stage.inputs.push_back(
@@ -162,6 +181,25 @@ private:
     return buffer;
   }
 
+  /// Where its stage has the state of a bucket of gradients.
+  int64_t bucketOf(Attribute name, format::Stage &stage) {
+    auto [position, isNew] =
+        buckets.try_emplace(name, std::ssize(stage.buckets));
+    if (isNew) {
+      auto gradients = symbols.lookup<dist::VariableOp>(
+          cast<FlatSymbolRefAttr>(name).getAttr());
+      dist::AxesAttr owners = gradients.getOwnersAttr();
+      stage.buckets.emplace_back().owners =
+          toFormat(owners ? owners.getValue() : Axes());
+    }
+    return position->second;
+  }
+
+  format::BucketState &stateOf(Attribute name, format::Stage &stage) {
+    int64_t index = bucketOf(name, stage);
+    return stage.buckets[index];
+  }
+
   format::Parameter &parameterOf(dist::VariableOp variable, size_t stage) {
     int64_t index = cast<IntegerAttr>(variable.getSourceAttr()).getInt();
     std::vector<format::Parameter> &held = manifest.stages[stage].parameters;
@@ -183,7 +221,7 @@ private:
   SymbolTable symbols;
   format::Manifest &manifest;
   SmallVector<graph::ParameterOp> parameters;
-  DenseMap<Attribute, int64_t> inputs, weights;
+  DenseMap<Attribute, int64_t> inputs, weights, buckets;
   /// Where each stage has each parameter in its list.
   DenseMap<std::pair<size_t, int64_t>, size_t> positions;
 };

@@ -48,6 +48,8 @@ public:
     for (Stage &stage : stages)
       createStage(builder, timetable, stage.index, parts, stage.begin,
                   stage.end);
+    if (pipeline.train)
+      createUpdateAndEvaluation(builder);
     for (Operation &op :
          llvm::make_early_inc_range(llvm::reverse(main.front())))
       if (!isa<InputOp, ParameterOp, func::ReturnOp>(op))
@@ -75,6 +77,36 @@ private:
           parts[part].functions[eventOf(phase)] =
               createFunction(nameOf(phase), part);
     stages[stage].end = createFunction("end", stage);
+    stages[stage].update =
+        pipeline.train ? createFunction("update", stage) : stages[stage].end;
+  }
+
+  /// An evaluation is the step's timetable without its backward work, so the
+  /// step's variables have enough slots for it.
+  void createUpdateAndEvaluation(OpBuilder &builder) {
+    std::vector<PartActions> forwardParts = parts;
+    auto isBackward = [](auto &action) {
+      return action.first > Event::SendForward;
+    };
+    for (PartActions &part : forwardParts) {
+      std::erase_if(part.functions, isBackward);
+      std::erase_if(part.messages, isBackward);
+    }
+    for (Stage &stage : stages) {
+      auto update = builder.create<dist::StageOp>(main.getLoc(), stage.index,
+                                                  dist::StageProgram::Update);
+      OpBuilder::atBlockEnd(&update.getRegion().emplaceBlock())
+          .create<dist::RunOp>(main.getLoc(), stage.update.getName(), 0);
+
+      // So far `end` only completes the loss.
+      func::FuncOp end = stage.end.clone();
+      end.setName(("end_evaluation" + Twine(stage.index)).str());
+      symbols.insert(end, ++Block::iterator(stage.end));
+      createStage(builder, timetable, stage.index, forwardParts, stage.begin,
+                  end);
+      cast<dist::StageOp>(module.getBody()->back())
+          .setProgram(dist::StageProgram::Evaluate);
+    }
   }
 
   func::FuncOp createFunction(StringRef name, int64_t index) {

@@ -23,7 +23,7 @@ dist::AxesAttr axesLeftOf(MLIRContext *context, Axes partial) {
   return partial.empty() ? nullptr : dist::AxesAttr::get(context, partial);
 }
 
-/// Ends the step by giving each of a buffer's `holders` its next value, which
+/// Gives each of a buffer's `holders` its next value, which
 /// one of them has.
 void commit(MutableArrayRef<Stage> stages, ArrayRef<int64_t> holders,
             dist::ShardOp buffer) {
@@ -31,7 +31,7 @@ void commit(MutableArrayRef<Stage> stages, ArrayRef<int64_t> holders,
   Location location = buffer.getLoc();
   for (int64_t holder : holders) {
     Stage &stage = stages[holder];
-    OpBuilder builder = atEndOf(stage.end);
+    OpBuilder builder = atEndOf(stage.update);
     Value value;
     if (VariableOp next = stage.nextValues.lookup(buffer))
       value = builder.create<dist::LoadOp>(location, type,
@@ -164,10 +164,13 @@ void StageVariables::finishParameter(MutableArrayRef<Stage> stages,
     if (update == parameter->user_end())
       continue;
     VariableOp gradient = gradientOf(stage, parameter);
-    auto step = atEndOf(stage.end).create<dist::UpdateOp>(
-        parameter.getLoc(),
-        stringifyOptimizer(cast<UpdateOp>(*update).getOptimizer()),
-        stage.variables[parameter].getSymName(), gradient.getSymName(), master);
+    auto step =
+        atEndOf(stage.update)
+            .create<dist::UpdateOp>(
+                parameter.getLoc(),
+                stringifyOptimizer(cast<UpdateOp>(*update).getOptimizer()),
+                stage.variables[parameter].getSymName(), gradient.getSymName(),
+                master);
     if (dist::AxesAttr partial = axesLeftOf(
             step.getContext(), parameter.getSharding().getValue().partial))
       step.setPartialAttr(partial);

@@ -15,6 +15,8 @@ struct Stage {
   int64_t index = 0;
   /// Before the first micro-batch, and after the last.
   mlir::func::FuncOp begin, end;
+  /// Changes the weights and the buffers. Without training, it is `end`.
+  mlir::func::FuncOp update;
   /// Inputs, weights and set-up values by the value of `@main` that each holds,
   /// and gradients by their parameter's.
   llvm::DenseMap<mlir::Value, dist::VariableOp> variables, gradients;

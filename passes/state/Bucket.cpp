@@ -22,10 +22,13 @@ static VariableOp pack(Bucket &bucket, VariableOp Bucket::Member::*field,
   if (!first)
     return nullptr;
   bool isSplit = bucket.zero >= firstSplit;
+  int64_t elements = isSplit ? bucket.chunk : bucket.elements();
+  // The optimizer takes whole rows.
+  if (!bucket.updates.empty())
+    elements = nextMemberStart(elements);
   VariableOp buffer = dist::declareVariable(
       symbols, first.getSymName() + ".bucket", Role::Private,
-      first.getType().clone({isSplit ? bucket.chunk : bucket.elements()}),
-      first.getStage());
+      first.getType().clone({elements}), first.getStage());
   // Under ZeRO 1 a gradient is collected whole, but only its chunk is
   // completed.
   bool isInPlace = bucket.zero == 1 && first.getRole() == Role::Gradient;
@@ -77,7 +80,8 @@ static LogicalResult pack(Bucket &bucket, ModuleOp module,
   }
   bucket.chunk = chunkElements(end, sizeOf(bucket.owners));
   bucket.gradients = pack(bucket, &Bucket::Member::gradient, 2, symbols);
-  if (bucket.zero > 0) {
+  if (bucket.zero > 0 ||
+      isa<FloatType>(VariableOp(first.weight).getType().getElementType())) {
     bucket.masters = pack(bucket, &Bucket::Member::master, 1, symbols);
     bucket.weights = pack(bucket, &Bucket::Member::weight, 3, symbols);
   }

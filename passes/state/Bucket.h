@@ -26,7 +26,7 @@ struct Bucket {
   int64_t zero = 0;
   Axes owners;
   int64_t chunk = 0;
-  /// Those that it has; without ZeRO only gradients share a buffer.
+  /// Those that it has. Without ZeRO, weights that are no floats stay apart.
   dist::VariableOp weights, masters, gradients;
 
   int64_t elements() const { return chunk * sizeOf(owners); }

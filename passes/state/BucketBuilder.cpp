@@ -19,6 +19,8 @@ Value BucketBuilder::chunkOf(const Bucket &bucket, Value buffer) {
   auto type = cast<MemRefType>(buffer.getType());
   if (type.getNumElements() == bucket.chunk)
     return buffer;
+  if (bucket.owners.empty())
+    return view(buffer, 0, type.clone({bucket.chunk}));
   return create<exec::ViewOp>(getUnknownLoc(), type.clone({bucket.chunk}),
                               buffer, 0,
                               getAttr<dist::AxesAttr>(bucket.owners));
@@ -34,8 +36,7 @@ int64_t BucketBuilder::start(StringRef kind, Value source, Value target,
   return nextToken++;
 }
 
-int64_t BucketBuilder::startScatter(const Bucket &bucket, Value gradients) {
-  // A weight's padding must stay zero, and a chunk no longer shows where it is.
+void BucketBuilder::clearPadding(const Bucket &bucket, Value gradients) {
   for (Bucket::Member member : bucket.members) {
     auto global = cast<RankedTensorType>(*member.gradient.getGlobal());
     Sharding sharding = dist::shardingOf(global);
@@ -45,6 +46,11 @@ int64_t BucketBuilder::startScatter(const Bucket &bucket, Value gradients) {
       clearPadding(view(gradients, 4 * member.start, member.gradient.getType()),
                    global.clone(getF32Type()));
   }
+}
+
+int64_t BucketBuilder::startScatter(const Bucket &bucket, Value gradients) {
+  // A chunk no longer shows where the padding is.
+  clearPadding(bucket, gradients);
   return start("reduce_scatter", gradients, chunkOf(bucket, gradients),
                bucket.owners);
 }

@@ -31,6 +31,9 @@ public:
   /// Empties `tokens`.
   void wait(llvm::SmallVectorImpl<int64_t> &tokens);
 
+  /// Of a whole bucket of gradients: a weight's padding must stay zero, and
+  /// add nothing to the norm.
+  void clearPadding(const Bucket &bucket, mlir::Value gradients);
   void zero(mlir::Value buffer);
   void add(mlir::Value source, mlir::Value target);
 

@@ -13,7 +13,11 @@
 namespace kerf {
 
 /// So many elements keep a buffer aligned in bf16, and so in f32.
-inline constexpr int64_t kBucketAlignment = format::kBufferAlignment / 2;
+inline constexpr int64_t kBucketAlignment = format::kBucketRow;
+
+/// The rows of a gradient that make one partial sum of its norm. Their flags
+/// take a byte each, so they stay aligned too.
+inline constexpr int64_t kRowsInSum = format::kBufferAlignment;
 
 /// Where a member starts, after `elements` of earlier ones.
 inline int64_t nextMemberStart(int64_t elements) {

@@ -47,10 +47,13 @@ public:
         startReduction(*bucket);
     for (Bucket *bucket : llvm::make_first_range(reductions))
       if (!isTied(*bucket))
-        update(*bucket);
+        complete(*bucket);
     for (Bucket *bucket : llvm::make_second_range(trained))
       if (isTied(*bucket))
-        update(*bucket);
+        complete(*bucket);
+
+    for (Bucket *bucket : llvm::make_second_range(trained))
+      update(*bucket);
     builder.wait(published);
     for (Bucket &bucket : stage.buckets)
       for (dist::UpdateOp update : bucket.updates)
@@ -152,7 +155,7 @@ private:
     }
   }
 
-  void update(Bucket &bucket) {
+  void complete(Bucket &bucket) {
     builder.wait(reductions[&bucket]);
     dist::UpdateOp first = bucket.updates.front();
     if (isTied(bucket)) {
@@ -163,21 +166,27 @@ private:
           first.getStagesAttr());
     }
     if (bucket.zero == 0) {
-      for (dist::UpdateOp member : bucket.updates)
-        builder.create<dist::UpdateOp>(member.getLoc(), member.getOptimizer(),
-                                       member.getWeight(), member.getGradient(),
-                                       member.getMasterAttr());
-      return;
+      Value gradients = builder.ref(bucket.gradients);
+      builder.clearPadding(bucket, gradients);
+      if (gradients.use_empty())
+        gradients.getDefiningOp()->erase();
     }
-    builder
-        .create<dist::UpdateOp>(
-            first.getLoc(), first.getOptimizer(), bucket.weights.getSymName(),
-            bucket.gradients.getSymName(),
-            bucket.masters
-                ? FlatSymbolRefAttr::get(bucket.masters.getSymNameAttr())
-                : nullptr)
-        .setOwnersAttr(builder.getAttr<dist::AxesAttr>(bucket.owners));
-    if (bucket.zero < 3) {
+    builder.create<dist::MeasureOp>(first.getLoc(),
+                                    bucket.gradients.getSymName());
+  }
+
+  /// One update takes the place of the members'.
+  void update(Bucket &bucket) {
+    dist::UpdateOp first = bucket.updates.front();
+    builder.setInsertionPoint(first->getBlock()->getTerminator());
+    auto whole = builder.create<dist::UpdateOp>(
+        first.getLoc(), first.getOptimizer(), bucket.weights.getSymName(),
+        bucket.gradients.getSymName(),
+        bucket.masters ? FlatSymbolRefAttr::get(bucket.masters.getSymNameAttr())
+                       : nullptr);
+    if (bucket.zero > 0)
+      whole.setOwnersAttr(builder.getAttr<dist::AxesAttr>(bucket.owners));
+    if (bucket.zero == 1 || bucket.zero == 2) {
       Value weights = builder.ref(bucket.weights);
       published.push_back(builder.start("all_gather",
                                         builder.chunkOf(bucket, weights),

@@ -1,6 +1,7 @@
 #include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
-#include "passes/state/PaddedGradient.h"
+#include "passes/state/BucketLayout.h"
+#include "passes/state/Optimizers.h"
 
 using namespace mlir;
 
@@ -15,51 +16,20 @@ using namespace graph;
 using dist::Role;
 using dist::VariableOp;
 
-/// What an optimizer's formula reads, and the variables that it updates.
-class Step : public Formula {
+/// Writes the body of a function of buffers.
+class Body : public OptimizerStep {
 public:
-  using Formula::Formula;
+  Body(OpBuilder &builder, func::FuncOp function)
+      : OptimizerStep(builder, function.getLoc()), function(function) {}
 
-  std::function<Indexed(Role role, double beta)> scalar;
-  Indexed weight, gradient;
-  SmallVector<Indexed> state;
+  Indexed load(size_t argument, const Shape &shape) {
+    Value buffer = function.getArgument(argument);
+    Type element = cast<MemRefType>(buffer.getType()).getElementType();
+    return indexed(create<dist::LoadOp>(tensor(shape, element), buffer));
+  }
+
+  func::FuncOp function;
 };
-
-/// Both follow `torch.optim`, with its defaults.
-void stepAdamW(Step &f) {
-  constexpr double kBeta1 = 0.9, kBeta2 = 0.999, kEpsilon = 1e-8;
-  auto average = [&](const Indexed &old, const Indexed &now, double beta) {
-    return f.add(f.mul(old, f.number(beta)), f.mul(now, f.number(1 - beta)));
-  };
-  Indexed rate = f.scalar(Role::LearningRate, 0);
-  Indexed mean = f.state[0] = average(f.state[0], f.gradient, kBeta1);
-  Indexed square = f.state[1] =
-      average(f.state[1], f.mul(f.gradient, f.gradient), kBeta2);
-  Indexed spread = f.add(f.mul(f.map<SqrtOp>(square),
-                               f.map<RsqrtOp>(f.scalar(Role::Debias, kBeta2))),
-                         f.number(kEpsilon));
-  Indexed decayed =
-      f.mul(f.weight,
-            f.sub(f.number(1), f.mul(rate, f.scalar(Role::WeightDecay, 0))));
-  f.weight = f.sub(decayed, f.mul(f.div(rate, f.scalar(Role::Debias, kBeta1)),
-                                  f.div(mean, spread)));
-}
-
-void stepSgd(Step &f) {
-  Indexed slope =
-      f.add(f.gradient, f.mul(f.weight, f.scalar(Role::WeightDecay, 0)));
-  f.weight = f.sub(f.weight, f.mul(slope, f.scalar(Role::LearningRate, 0)));
-}
-
-struct Recipe {
-  StringRef name;
-  void (*step)(Step &);
-  size_t states;
-  double learningRate, weightDecay;
-};
-
-constexpr Recipe kRecipes[] = {{"adamw", stepAdamW, 2, 1e-3, 1e-2},
-                               {"sgd", stepSgd, 0, 1e-3, 0}};
 
 class UpdateExpander {
 public:
@@ -67,125 +37,221 @@ public:
       : symbols(module), builder(module.getContext()) {}
 
   LogicalResult expand(dist::UpdateOp update) {
-    const Recipe *recipe = llvm::find_if(
-        kRecipes, [&](auto &r) { return r.name == update.getOptimizer(); });
-    if (recipe == std::end(kRecipes))
+    const OptimizerRecipe *recipe = findOptimizer(update.getOptimizer());
+    if (!recipe)
       return update.emitOpError("names an unknown optimizer");
-    // The f32 weight, its gradient, the state, and last any narrower copy of
-    // the weight.
-    SmallVector<VariableOp> variables = {
-        symbols.lookup<VariableOp>(
-            update.getMaster().value_or(update.getWeight())),
-        symbols.lookup<VariableOp>(update.getGradient())};
-    if (llvm::is_contained(variables, nullptr) ||
-        (!update.getOwners() && !variables[0].getGlobal()))
-      return update.emitOpError(
-          "needs variables that hold a parameter and its gradient");
     if (update.getPartial() || update.getStages())
       return update.emitOpError(
           "has a partial gradient; run --dist-bucket-parameters first");
-    RankedTensorType global = typeToUpdate(update, variables[0], variables[1]);
-    MemRefType local = dist::bufferTypeOf(dist::localTypeOf(global));
-    for (size_t i = 0; i < recipe->states; ++i)
-      variables.push_back(dist::declareVariable(
-          symbols, update.getWeight() + ".state" + Twine(i), Role::Private,
-          local.clone(builder.getF32Type()), variables[0].getStage()));
-    if (update.getMaster())
-      variables.push_back(symbols.lookup<VariableOp>(update.getWeight()));
+    auto master = symbols.lookup<VariableOp>(
+        update.getMaster().value_or(update.getWeight()));
+    auto weight = symbols.lookup<VariableOp>(update.getWeight());
+    auto gradient = symbols.lookup<VariableOp>(update.getGradient());
+    int64_t rows = rowsOf(gradient);
+    if (!master || !weight || rows == 0)
+      return update.emitOpError(
+          "needs buckets of weights and of gradients, in whole rows");
 
     builder.setInsertionPoint(update);
-    auto buffers = llvm::map_to_vector(variables, [&](VariableOp v) -> Value {
-      Value buffer = dist::createRef(builder, v);
-      if (v.getType().getShape() == local.getShape())
-        return buffer;
-      return builder.create<exec::ViewOp>(update.getLoc(),
-                                          v.getType().clone(local.getShape()),
-                                          buffer, 0, update.getOwnersAttr());
-    });
-    func::FuncOp &function =
-        functions[{recipe, global, buffers.back().getType()}];
-    if (!function)
-      function = createFunction(*recipe, global, ValueRange(buffers).getTypes(),
-                                update.getLoc());
-    builder.create<func::CallOp>(update.getLoc(), function, buffers);
-    update.erase();
+    auto chunk = [&](VariableOp v) {
+      return chunkOf(v, rows, update.getOwnersAttr());
+    };
+    SmallVector<Value> buffers = {
+        chunk(gradient), declareFlags(Role::Decayed, gradient), chunk(master)};
+    for (StringRef name : recipe->states) {
+      VariableOp state = declare(gradient, name, Role::State,
+                                 rows * kBucketAlignment, builder.getF32Type());
+      state.setSourceAttr(builder.getArrayAttr(
+          {update.getGradientAttr(), builder.getStringAttr(name)}));
+      buffers.push_back(chunk(state));
+    }
+    if (weight != master)
+      buffers.push_back(chunk(weight));
+    call(recipe->name, update.getLoc(), buffers,
+         [&](Body &f) { writeStep(f, *recipe, rows); });
     return success();
   }
 
+  /// A kernel's reduction runs on one thread or in one block, so each sum takes
+  /// only a run of rows. Buckets add onto the same sums, one after another.
+  LogicalResult expand(dist::MeasureOp measure, Value sums) {
+    auto gradient = symbols.lookup<VariableOp>(measure.getGradient());
+    int64_t rows = rowsOf(gradient);
+    if (rows == 0)
+      return measure.emitOpError("needs a bucket of gradients, in whole rows");
+    builder.setInsertionPoint(measure);
+    Value chunk = chunkOf(gradient, rows, gradient.getOwnersAttr()),
+          counted = declareFlags(Role::Counted, gradient);
+    auto addSquares = [&](int64_t first, int64_t count, int64_t run) {
+      if (count == 0)
+        return;
+      SmallVector<Value> buffers = {
+          part(chunk, first * kBucketAlignment, count * run * kBucketAlignment),
+          part(counted, first, count * run), part(sums, 0, count)};
+      call("squares", measure.getLoc(), buffers, [&](Body &f) {
+        Indexed x = f.load(0, {count, run, kBucketAlignment});
+        Indexed square =
+            f.select(f.load(1, {count, run}), f.mul(x, x), f.number(0));
+        f.create<dist::AccumulateOp>(f.sum(square, "a").value,
+                                     f.function.getArgument(2));
+      });
+    };
+    addSquares(0, rows / kRowsInSum, kRowsInSum);
+    addSquares(rows - rows % kRowsInSum, rows % kRowsInSum, 1);
+    return success();
+  }
+
+  /// Zeroed before the first of a function's `measures`.
+  Value declareSums(ArrayRef<dist::MeasureOp> measures) {
+    int64_t count = 1;
+    std::optional<int64_t> stage;
+    for (dist::MeasureOp measure : measures)
+      if (auto gradient = symbols.lookup<VariableOp>(measure.getGradient())) {
+        int64_t rows = rowsOf(gradient);
+        count = std::max({count, rows / kRowsInSum, rows % kRowsInSum});
+        stage = gradient.getStage();
+      }
+    builder.setInsertionPoint(measures.front());
+    Value sums = dist::createRef(
+        builder,
+        dist::declareVariable(
+            symbols, "squares", Role::Squares,
+            RankedTensorType::get({count}, builder.getF32Type()), stage));
+    builder.create<dist::ZeroOp>(sums.getLoc(), sums);
+    return sums;
+  }
+
 private:
-  /// A parameter's sharded type, or that of a bucket's chunk.
-  static RankedTensorType typeToUpdate(dist::UpdateOp update, VariableOp weight,
-                                       VariableOp gradient) {
-    if (!update.getOwners())
-      return cast<RankedTensorType>(*weight.getGlobal());
-    int64_t chunks =
-        gradient.getInPlace() ? sizeOf(update.getOwnersAttr().getValue()) : 1;
-    return RankedTensorType::get({gradient.getType().getNumElements() / chunks},
-                                 weight.getType().getElementType());
+  /// Of a device's chunk, or 0 if this is no bucket.
+  static int64_t rowsOf(VariableOp bucket) {
+    if (!bucket || bucket.getWithin())
+      return 0;
+    int64_t elements = bucket.getType().getNumElements();
+    if (dist::AxesAttr owners = bucket.getOwnersAttr();
+        owners && bucket.getInPlace())
+      elements /= sizeOf(owners.getValue());
+    return elements % kBucketAlignment == 0 ? elements / kBucketAlignment : 0;
   }
 
-  func::FuncOp createFunction(const Recipe &recipe, RankedTensorType global,
-                              TypeRange buffers, Location location) {
-    auto function = func::FuncOp::create(location, recipe.name,
-                                         builder.getFunctionType(buffers, {}));
-    function.setPrivate();
-    symbols.insert(function);
-    OpBuilder body = OpBuilder::atBlockEnd(function.addEntryBlock());
-    Step f(body, location);
-    Shape shape = dist::shardingOf(global).localShape(global.getShape());
-    auto load = [&](size_t argument) {
-      return indexed(f.create<dist::LoadOp>(f.tensor(shape),
-                                            function.getArgument(argument)));
-    };
-    f.scalar = [&](Role role, double beta) {
+  Value chunkOf(VariableOp bucket, int64_t rows, dist::AxesAttr owners) {
+    Value buffer = dist::createRef(builder, bucket);
+    MemRefType type = bucket.getType().clone({rows * kBucketAlignment});
+    if (type == bucket.getType())
+      return buffer;
+    return builder.create<exec::ViewOp>(buffer.getLoc(), type, buffer, 0,
+                                        owners);
+  }
+
+  Value part(Value buffer, int64_t first, int64_t count) {
+    auto type = cast<MemRefType>(buffer.getType());
+    if (count == type.getNumElements())
+      return buffer;
+    return builder.create<exec::ViewOp>(
+        buffer.getLoc(), type.clone({count}), buffer,
+        first * dist::bytesOf(type.clone({1})), Attribute());
+  }
+
+  VariableOp declare(VariableOp gradient, StringRef name, Role role,
+                     int64_t count, Type element) {
+    return dist::declareVariable(symbols, gradient.getSymName() + "." + name,
+                                 role, RankedTensorType::get({count}, element),
+                                 gradient.getStage());
+  }
+
+  Value declareFlags(Role role, VariableOp gradient) {
+    VariableOp flags = declare(gradient, stringifyRole(role), role,
+                               rowsOf(gradient), builder.getI1Type());
+    flags.setSourceAttr(FlatSymbolRefAttr::get(gradient.getSymNameAttr()));
+    return dist::createRef(builder, flags);
+  }
+
+  /// The arguments are the gradient, the flags, the f32 weight, the state, and
+  /// last any narrower copy of the weight.
+  void writeStep(Body &f, const OptimizerRecipe &recipe, int64_t rows) {
+    constexpr size_t kWeight = 2;
+    Shape shape = {rows, kBucketAlignment};
+    auto scalar = [&](Role role, std::optional<double> source) {
       return indexed(f.create<dist::LoadOp>(
-          f.tensor({}), dist::createRef(body, scalarFor(recipe, role, beta))));
+          f.tensor({}),
+          f.create<dist::RefOp>(MemRefType::get({1}, builder.getF32Type()),
+                                scalarFor(role, source).getSymName())));
     };
-    f.weight = load(0);
-    f.gradient = zeroPadding(f, load(1), global);
-    for (size_t i = 0; i < recipe.states; ++i)
-      f.state.push_back(load(2 + i));
+    f.debias = [&](double beta) { return scalar(Role::Debias, beta); };
+    f.rate = scalar(Role::LearningRate, recipe.learningRate);
+    Indexed isDecayed = f.load(1, {rows}),
+            decay = scalar(Role::WeightDecay, recipe.weightDecay);
+    f.decay = f.select(isDecayed, decay, f.number(0));
+    Indexed scale = scalar(Role::GradientScale, std::nullopt);
+    f.gradient = f.mul(f.load(0, shape), scale);
+    f.weight = f.load(kWeight, shape);
+    for (size_t i = 0; i < recipe.states.size(); ++i)
+      f.state.push_back(f.load(kWeight + 1 + i, shape));
     recipe.step(f);
-    if (buffers.size() > 2 + recipe.states)
-      f.state.push_back(f.convert(
-          f.weight, cast<MemRefType>(buffers.back()).getElementType()));
-    f.create<dist::StoreOp>(f.weight.value, function.getArgument(0));
-    for (auto [value, buffer] :
-         llvm::zip(f.state, function.getArguments().drop_front(2)))
+
+    auto targets = f.function.getArguments().drop_front(kWeight);
+    SmallVector<Indexed> values = {f.weight};
+    values.append(f.state);
+    if (targets.size() > values.size())
+      values.push_back(f.convert(
+          f.weight,
+          cast<MemRefType>(targets.back().getType()).getElementType()));
+    for (auto [value, buffer] : llvm::zip_equal(values, targets))
       f.create<dist::StoreOp>(value.value, buffer);
-    f.create<func::ReturnOp>();
-    return function;
   }
 
-  VariableOp scalarFor(const Recipe &recipe, Role role, double beta) {
-    VariableOp &variable = scalars[{role, beta}];
+  /// Calls a function that `write` makes, once for each name and type.
+  void call(StringRef name, Location location, ValueRange buffers,
+            function_ref<void(Body &)> write) {
+    FunctionType type = builder.getFunctionType(buffers.getTypes(), {});
+    func::FuncOp &function = functions[{name, type}];
+    if (!function) {
+      function = func::FuncOp::create(location, name, type);
+      function.setPrivate();
+      symbols.insert(function);
+      OpBuilder inside = OpBuilder::atBlockEnd(function.addEntryBlock());
+      Body body(inside, function);
+      write(body);
+      body.create<func::ReturnOp>();
+    }
+    builder.create<func::CallOp>(location, function, buffers);
+  }
+
+  VariableOp scalarFor(Role role, std::optional<double> source) {
+    VariableOp &variable = scalars[{role, source}];
     if (!variable) {
       variable = dist::declareVariable(
           symbols, stringifyRole(role), role,
           RankedTensorType::get({}, builder.getF32Type()));
-      variable.setSourceAttr(builder.getF64FloatAttr(
-          role == Role::LearningRate  ? recipe.learningRate
-          : role == Role::WeightDecay ? recipe.weightDecay
-                                      : beta));
+      if (source)
+        variable.setSourceAttr(builder.getF64FloatAttr(*source));
     }
     return variable;
   }
 
   SymbolTable symbols;
   OpBuilder builder;
-  DenseMap<std::tuple<const Recipe *, Type, Type>, func::FuncOp> functions;
-  std::map<std::pair<Role, double>, VariableOp> scalars;
+  DenseMap<std::pair<StringRef, Type>, func::FuncOp> functions;
+  std::map<std::pair<Role, std::optional<double>>, VariableOp> scalars;
 };
 
 struct ExpandUpdates : impl::ExpandUpdatesBase<ExpandUpdates> {
   void runOnOperation() override {
-    SmallVector<dist::UpdateOp> updates;
-    getOperation().walk(
-        [&](dist::UpdateOp update) { updates.push_back(update); });
     UpdateExpander expander(getOperation());
-    for (dist::UpdateOp update : updates)
-      if (failed(expander.expand(update)))
-        return signalPassFailure();
+    for (auto function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      auto measures = llvm::to_vector(function.getOps<dist::MeasureOp>());
+      Value sums = measures.empty() ? Value() : expander.declareSums(measures);
+      for (dist::MeasureOp measure : measures) {
+        if (failed(expander.expand(measure, sums)))
+          return signalPassFailure();
+        measure.erase();
+      }
+      for (auto update : llvm::to_vector(function.getOps<dist::UpdateOp>())) {
+        if (failed(expander.expand(update)))
+          return signalPassFailure();
+        update.erase();
+      }
+    }
   }
 };
 

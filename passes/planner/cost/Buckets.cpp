@@ -101,6 +101,12 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
           whole = chunk * sizeOf(owners);
 
   const Framework &framework = program.framework;
+  bool isMeasured = framework.kernels.measuresNorm && bucket.isTrained;
+  // The optimizer then takes whole rows.
+  auto bufferBytes = [&](int64_t elementBytes, int64_t elements) {
+    return alignedBytes(elementBytes *
+                        (isMeasured ? nextMemberStart(elements) : elements));
+  };
   const Framework::Saving &saving = framework.saving;
   int64_t gradientBytes = std::max(saving.gradientBytes, bucket.elementBytes),
           reducedBytes = std::max(saving.reducedBytes, bucket.elementBytes);
@@ -110,11 +116,11 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
   Memory &memory = cost.memory;
   if (zero < 3 || !hasMasters || !saving.gathersMasters)
     memory.weightBytes =
-        alignedBytes(bucket.elementBytes * (zero == 3 ? chunk : whole));
+        bufferBytes(bucket.elementBytes, zero == 3 ? chunk : whole);
   // In training, even a frozen parameter is saved with every bit that it came
   // with.
   memory.optimizerBytes =
-      alignedBytes(4 * chunk) *
+      bufferBytes(4, chunk) *
       (hasMasters + (bucket.isTrained ? program.optimizerStates : 0));
   Price gather = prices.collectivePrice(Kind::AllGather, owners,
                                         bucket.elementBytes * whole);
@@ -125,8 +131,7 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
   if (!bucket.isTrained)
     return cost;
 
-  memory.gradientBytes =
-      alignedBytes(gradientBytes * (zero >= 2 ? chunk : whole));
+  memory.gradientBytes = bufferBytes(gradientBytes, zero >= 2 ? chunk : whole);
   Price scatter =
       prices.collectivePrice(Kind::ReduceScatter, owners, reducedBytes * whole);
   if (zero > 0 && bucket.paddedElements > 0)
@@ -149,7 +154,7 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
                              reducedBytes * chunk, stages);
 
   // The gradient is zeroed, and then read by a kernel that reads and writes the
-  // state: one for the bucket under ZeRO, and else one for each member.
+  // state. Without ZeRO, other frameworks have one for each member.
   cost.update = prices.streamPrice(memory.gradientBytes);
   cost.update += prices.streamPrice(
       std::llround(framework.kernels.updatePasses *
@@ -157,8 +162,15 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
                         2 * memory.optimizerBytes)));
   if (layout.dp * layout.cp > 1)
     memory.gradientBytes += saving.bucketBytes * whole;
-  if (zero == 0)
+  if (isMeasured) {
+    int64_t rows = ceilDiv(chunk, kBucketAlignment);
+    memory.optimizerBytes += 2 * alignedBytes(rows) + 4 * (rows / kRowsInSum);
+    cost.measure = prices.streamPrice(gradientBytes * chunk);
+    if (zero == 0 && bucket.paddedElements > 0)
+      cost.measure += prices.streamPrice(8 * bucket.paddedElements);
+  } else if (zero == 0) {
     cost.update += prices.streamPrice(0) * (bucket.members - 1);
+  }
   if (zero < 3)
     cost.publish = gather;
   return cost;

@@ -12,7 +12,10 @@ int64_t overheadBytes(const PriceList &prices) {
   // Indices, the learning rate and the loss. An index on the batch's axes takes
   // a slot more for each micro-batch.
   constexpr int64_t kScalarBytes = 4096;
-  return prices.program.setupBytes + kScalarBytes +
+  bool isMeasured =
+      prices.program.train && prices.program.framework.kernels.measuresNorm;
+  int64_t normBytes = isMeasured ? 4 * kRowsInSum + alignedBytes(4) : 0;
+  return prices.program.setupBytes + kScalarBytes + normBytes +
          alignedBytes(1) * prices.microBatches;
 }
 
@@ -296,7 +299,9 @@ double Simulation::leastSeconds() const {
 
 /// Takes each stage from the end of its work to the end of the step. A bucket
 /// is updated once the background lane has reduced it, and then handed round in
-/// that lane. The buckets that stages share come last.
+/// that lane. The buckets that stages share come last. If the gradient's norm
+/// has a pass of its own, that takes the update's place, and all updates wait
+/// for it.
 double Simulation::finish(std::vector<double> clocks,
                           std::vector<Price> &totals) const {
   std::vector<double> lanes(clocks.size());
@@ -323,6 +328,18 @@ double Simulation::finish(std::vector<double> clocks,
                std::max(lanes[stage], time) + price.communicationSeconds;
   };
 
+  std::vector<std::pair<int64_t, const BucketCost *>> measured;
+  auto update = [&](int64_t stage, const BucketCost &cost) {
+    run(stage, cost.update);
+    start(stage, clocks[stage], cost.publish);
+  };
+  auto complete = [&](int64_t stage, const BucketCost &cost) {
+    if (!framework.kernels.measuresNorm)
+      return update(stage, cost);
+    run(stage, cost.measure);
+    measured.emplace_back(stage, &cost);
+  };
+
   std::map<int, BucketCost> tied;
   for (const auto &[bucket, holders] : ties)
     tied[bucket] =
@@ -339,10 +356,8 @@ double Simulation::finish(std::vector<double> clocks,
     }
     for (const auto &[cost, done] : reduced) {
       waitUntil(stage, done);
-      if (cost) {
-        run(stage, cost->update);
-        start(stage, clocks[stage], cost->publish);
-      }
+      if (cost)
+        complete(stage, *cost);
     }
   }
   for (const auto &[bucket, holders] : ties) {
@@ -352,10 +367,13 @@ double Simulation::finish(std::vector<double> clocks,
     for (int64_t stage : holders) {
       clocks[stage] = met;
       run(stage, tied[bucket].reduceAcrossStages);
-      run(stage, tied[bucket].update);
-      start(stage, clocks[stage], tied[bucket].publish);
+      complete(stage, tied[bucket]);
     }
   }
+  if (!measured.empty())
+    std::ranges::fill(clocks, double{std::ranges::max(clocks)});
+  for (const auto &[stage, cost] : measured)
+    update(stage, *cost);
   for (int64_t stage = 0; stage < pipeline.stages; ++stage)
     waitUntil(stage,
               lanes[stage] -

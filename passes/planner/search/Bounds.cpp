@@ -123,7 +123,8 @@ LeastState Bounds::stateOf(const PriceList &prices,
       figures.scatter += share * cost.scatter.communicationSeconds;
       figures.scatterCompute += share * cost.scatter.computeSeconds;
       figures.reduce += share * cost.reduce.communicationSeconds;
-      figures.update += share * cost.update.seconds();
+      figures.update +=
+          share * (cost.measure.seconds() + cost.update.seconds());
       figures.publish += share * cost.publish.communicationSeconds;
     };
     add(state.stage, 1, real(layers) * holding.rereadShare);

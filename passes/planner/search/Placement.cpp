@@ -176,7 +176,8 @@ CostTable Placement::priceIntake(const Couplings::Intake &intake,
     alone.add(parameter.shape, shardingOf(program, parameter, cut->choice));
     BucketCost cost = priceBucket(prices, plain, alone);
     table.costs.push_back(intake.count *
-                          ((cost.reduce.seconds() + cost.update.seconds()) /
+                          ((cost.reduce.seconds() + cost.measure.seconds() +
+                            cost.update.seconds()) /
                                real(prices.microBatches) +
                            secondsPerByte * real(cost.memory.totalBytes())));
   }
