@@ -33,6 +33,7 @@ add_library(KerfFormat STATIC
   format/Executable.cpp
   format/ManifestJson.cpp
   format/MappedFile.cpp
+  format/Npy.cpp
   format/PendingFile.cpp
   format/Pieces.cpp
   format/Placement.cpp
@@ -46,29 +47,36 @@ target_include_directories(KerfFormat SYSTEM PUBLIC
 # can check and launch a run without loading their libraries.
 add_library(KerfRuntime STATIC
   Arena.cpp
+  Checkpoint.cpp
   CommandLabel.cpp
   Executor.cpp
+  FileChecksum.cpp
   GroupedGemm.cpp
   Initializer.cpp
   Inputs.cpp
   Job.cpp
   Launcher.cpp
   Lifeline.cpp
+  LoadedRank.cpp
+  OptimizerState.cpp
   Process.cpp
   Profile.cpp
+  Progress.cpp
   Rank.cpp
   Results.cpp
   RowExchange.cpp
   RunOptions.cpp
+  Settings.cpp
   SharedWriter.cpp
   StopRequest.cpp
+  Tokens.cpp
   Weights.cpp
   World.cpp
   measure/Measure.cpp
   measure/Stopwatch.cpp)
 target_link_libraries(KerfRuntime PUBLIC KerfFormat Threads::Threads)
 # Optimising these would take far longer than they ever run.
-set_source_files_properties(RunOptions.cpp ${KERF_ROOT}/tools/kerf-run.cpp
+set_source_files_properties(Progress.cpp RunOptions.cpp ${KERF_ROOT}/tools/kerf-run.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(format/ManifestJson.cpp format/Safetensors.cpp
   format/Validate.cpp Weights.cpp measure/Measure.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -103,27 +103,41 @@ void check(const Source &source) {
     checkElements<float>(source);
 }
 
+template <typename Value>
+void fill(const Box &box, std::vector<Value> &local, double value) {
+  gather(box, local, [&](ElementRun run, Value *target) {
+    std::fill_n(target, run.count, static_cast<Value>(value));
+  });
+}
+
 /// Reads a box of a step's batch from the file, which has any number of rows.
 template <typename Value>
 void gatherRows(Box box, std::vector<Value> &local, const Input &input,
-                const TensorView &tensor, int64_t batch) {
+                const TensorView &tensor, const Batch &batch) {
   if (!input.batchDimension)
     return gatherFromFile(box, local, tensor);
-  // The box breaks wherever its rows wrap around the end of the file.
-  int64_t d = *input.batchDimension, fileRows = tensor.shape[d];
-  Box::Dimension &rows = box.dimensions[d];
-  int64_t left = rows.count;
-  rows.start = (batch % fileRows * input.shape[d] + rows.start) % fileRows;
-  for (; left > 0; left -= rows.count, rows.start = 0) {
-    rows.count = std::min(left, fileRows - rows.start);
+  // The box breaks wherever its rows do not follow each other in the file.
+  Box::Dimension &rows = box.dimensions[*input.batchDimension];
+  int64_t row = rows.start, end = row + rows.count;
+  int64_t counted = input.ignored ? std::min(end, batch.countedRows) : end;
+  for (; row < counted; row += rows.count) {
+    rows.start = batch.rowOf(row);
+    rows.count = 1;
+    while (row + rows.count < counted &&
+           batch.rowOf(row + rows.count) == rows.start + rows.count)
+      ++rows.count;
     gatherFromFile(box, local, tensor);
     box.localOffset += rows.count * rows.localStride;
   }
+  rows.count = end - row;
+  if (input.ignored && rows.count > 0)
+    fill(box, local, static_cast<double>(*input.ignored));
 }
 
 template <typename Value>
 void loadPort(const Place &place, const Arena &arena, const Port &port,
-              const std::optional<TensorView> &tensor, int64_t batch) {
+              const Batch &batch) {
+  const std::optional<TensorView> &tensor = batch.inputs.tensors[port.tensor];
   const Input &input = place.manifest.inputs[port.tensor];
   Holding holding = holdingAt(place, port.shard, port.buffer);
   std::vector<Value> local(holding.count);
@@ -132,10 +146,7 @@ void loadPort(const Place &place, const Arena &arena, const Port &port,
     if (tensor)
       gatherRows(box, local, input, *tensor, batch);
     else
-      gather(box, local, [&](ElementRun run, Value *target) {
-        std::fill_n(target, run.count,
-                    static_cast<Value>(input.defaultValue.value_or(0)));
-      });
+      fill(box, local, input.defaultValue.value_or(0));
   }
   arena.store(port.buffer, place.micro, local);
 }
@@ -143,10 +154,14 @@ void loadPort(const Place &place, const Arena &arena, const Port &port,
 } // namespace
 
 Inputs openInputs(const std::filesystem::path &path, const Manifest &manifest) {
-  Inputs inputs;
-  if (!path.empty())
-    inputs.file = readSafetensors(path);
+  return checkInputs(path.empty() ? SafetensorsFile() : readSafetensors(path),
+                     manifest);
+}
+
+Inputs checkInputs(SafetensorsFile tensors, const Manifest &manifest) {
+  Inputs inputs{.file = std::move(tensors)};
   const SafetensorsFile &file = inputs.file;
+  const std::filesystem::path &path = file.path;
   // A misspelt optional input must not pass for an absent one.
   for (const auto &[name, tensor] : file.tensors)
     if (std::ranges::count(manifest.inputs, name, &Input::name) == 0)
@@ -174,7 +189,7 @@ Inputs openInputs(const std::filesystem::path &path, const Manifest &manifest) {
     inputs.tensors.back() = *tensor;
     if (!input.batchDimension)
       continue;
-    int64_t rows = tensor->shape[*input.batchDimension];
+    int64_t rows = inputs.rows = tensor->shape[*input.batchDimension];
     if (!firstRows)
       firstRows = {name, rows};
     if (rows != firstRows->second)
@@ -184,14 +199,31 @@ Inputs openInputs(const std::filesystem::path &path, const Manifest &manifest) {
   return inputs;
 }
 
-void loadBatch(const Place &place, const Arena &arena, const Inputs &inputs,
-               int64_t batch) {
+Batch rowsInOrder(const Inputs &inputs, int64_t first) {
+  return {inputs, [first, rows = inputs.rows](int64_t row) {
+            return (first % rows + row) % rows;
+          }};
+}
+
+int64_t batchRows(const Manifest &manifest) {
+  for (const Input &input : manifest.inputs)
+    if (input.batchDimension)
+      return input.shape[*input.batchDimension];
+  return 1;
+}
+
+bool canLeaveRowsOut(const Manifest &manifest) {
+  return std::ranges::any_of(manifest.inputs, [](const Input &input) {
+    return input.ignored && input.batchDimension;
+  });
+}
+
+void loadBatch(const Place &place, const Arena &arena, const Batch &batch) {
   for (const Port &port : place.manifest.stages[place.stage()].inputs) {
     auto *load =
         isFloat(port.buffer.type) ? loadPort<float> : loadPort<int64_t>;
     for (int64_t slot = 0; slot < port.buffer.slots; ++slot)
-      load({place.manifest, place.rank, slot}, arena, port,
-           inputs.tensors[port.tensor], batch);
+      load({place.manifest, place.rank, slot}, arena, port, batch);
   }
 }
 

@@ -14,6 +14,8 @@ struct Inputs {
   /// value.
   std::vector<std::optional<format::TensorView>> tensors;
   format::SafetensorsFile file;
+  /// Of each tensor that has a batch dimension.
+  int64_t rows = 1;
 };
 
 /// Checks names, shapes, types and every element, and throws `InputError` at
@@ -21,10 +23,29 @@ struct Inputs {
 Inputs openInputs(const std::filesystem::path &path,
                   const format::Manifest &manifest);
 
-/// Writes this rank's pieces of a batch, for all micro-batches. Batches count
-/// from 0, take rows in order, and wrap around.
+/// The same for tensors that are in memory, and outlive the result.
+Inputs checkInputs(format::SafetensorsFile tensors,
+                   const format::Manifest &manifest);
+
+struct Batch {
+  const Inputs &inputs;
+  /// The row of `inputs` that stands in a row of the batch.
+  std::function<int64_t(int64_t)> rowOf;
+  /// In later rows, an input that has a value to be ignored gets that.
+  int64_t countedRows = INT64_MAX;
+};
+
+/// From row `first` on, wrapping around.
+Batch rowsInOrder(const Inputs &inputs, int64_t first);
+
+/// 1 if no input has a batch dimension.
+int64_t batchRows(const format::Manifest &manifest);
+/// Whether the loss heeds `Batch::countedRows`.
+bool canLeaveRowsOut(const format::Manifest &manifest);
+
+/// Writes this rank's pieces of a batch, for all micro-batches.
 void loadBatch(const format::Place &place, const Arena &arena,
-               const Inputs &inputs, int64_t batch);
+               const Batch &batch);
 
 } // namespace kerf::runtime
 

@@ -1,11 +1,10 @@
 #include "runtime/Rank.h"
 
-#include "runtime/Executor.h"
+#include "runtime/NumberText.h"
+#include "runtime/Progress.h"
 #include "runtime/Results.h"
+#include "runtime/StopRequest.h"
 
-#include <charconv>
-#include <chrono>
-#include <cmath>
 #include <cstdio>
 
 namespace kerf::runtime {
@@ -13,145 +12,184 @@ namespace {
 
 using namespace format;
 
-/// The golden ratio spreads small seeds far apart, so that no step of one run
-/// repeats a step of another.
-int64_t seedWord(uint64_t seed, int64_t step) {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  return static_cast<int32_t>((seed * kGoldenRatio >> 32) +
-                              static_cast<uint64_t>(step));
-}
+class Run {
+public:
+  Run(Job &job, Backend &backend, int64_t rank)
+      : job(job), options(job.options), manifest(job.executable.manifest),
+        backend(backend), isFirst(rank == 0),
+        loaded(job.executable, backend, rank, job.settings.seed,
+               options.profile ? &profile : nullptr) {
+    if (job.checkpoint)
+      loaded.resume(*job.checkpoint);
+    else
+      loaded.loadWeights(job.weights);
+    // A mapping would keep a replaced file's room on the disk.
+    job.checkpoint.reset();
+    job.weights.reset();
+    firstStep = savedStep = loaded.stepsTaken();
 
-void writeScalars(const Place &place, const Arena &arena,
-                  const RunOptions &options, int64_t step) {
-  const Manifest &manifest = place.manifest;
-  for (const Scalar &scalar : manifest.stages[place.stage()].scalars)
-    for (int64_t slot = 0; slot < scalar.buffer.slots; ++slot) {
-      auto store = [&](double value) {
-        arena.store(scalar.buffer, slot, std::array{static_cast<float>(value)});
-      };
-      switch (scalar.kind) {
-      case Scalar::Kind::Index:
-        arena.store(
-            scalar.buffer, slot,
-            std::array{Place{manifest, place.rank, slot}.index(scalar.axes)});
-        break;
-      case Scalar::Kind::LearningRate:
-        store(options.learningRate.value_or(manifest.learningRate));
-        break;
-      case Scalar::Kind::WeightDecay:
-        store(options.weightDecay.value_or(manifest.weightDecay));
-        break;
-      case Scalar::Kind::Debias:
-        store(1 - std::pow(scalar.beta, static_cast<double>(step)));
-        break;
-      case Scalar::Kind::GradientScale:
-        store(1);
-        break;
-      case Scalar::Kind::Seed:
-        arena.store(scalar.buffer, slot,
-                    std::array{seedWord(options.seed.value_or(0), step)});
-        break;
-      }
-    }
-}
-
-/// Gives every rank the loss of the stage that has it.
-std::optional<float> shareLoss(Backend &backend, const Place &place,
-                               const Arena &arena) {
-  const Manifest &manifest = place.manifest;
-  for (int64_t stage = 0; stage < std::ssize(manifest.stages); ++stage)
-    if (const std::optional<Buffer> &buffer = manifest.stages[stage].loss) {
-      int64_t root = Place{manifest, 0}.peer(stage);
-      float loss = 0;
-      if (place.rank == root)
-        backend.download(&loss, arena.base() + buffer->offset, sizeof loss);
-      backend.broadcast(std::as_writable_bytes(std::span(&loss, 1)), root);
-      return loss;
-    }
-  return std::nullopt;
-}
-
-/// The shortest text that reads back as `value`. JSON has no NaN or infinity.
-std::string toJson(float value) {
-  std::array<char, 32> text = {};
-  std::to_chars(text.begin(), text.end(), value);
-  return std::isfinite(value) ? text.data() : "null";
-}
-
-void printStep(bool json, long long step, std::optional<float> loss,
-               float seconds, long long sentBytes) {
-  if (json) {
-    std::string lossField = loss ? ",\"loss\":" + toJson(*loss) : "";
-    std::printf("{\"step\":%lld%s,\"seconds\":%s,\"sent_bytes\":%lld}\n", step,
-                lossField.c_str(), toJson(seconds).c_str(), sentBytes);
-  } else if (loss) {
-    std::printf("step %lld  loss %.6g  %.3f s\n", step, *loss, seconds);
-  } else {
-    std::printf("step %lld  %.3f s\n", step, seconds);
+    if (isFirst)
+      progress.emplace(job.executable, job.settings.steps, options.json);
+    if (!options.outputs.empty())
+      outputs.emplace(backend, loaded.place(), job.settings.steps - firstStep,
+                      options.outputs);
+    for (const std::string &text : job.notes)
+      note(text);
   }
-  std::fflush(stdout);
-}
+
+  void run() {
+    try {
+      if (firstStep == job.settings.steps)
+        finishStep({.step = firstStep});
+      while (loaded.stepsTaken() < job.settings.steps)
+        if (agreeToStop())
+          return stop();
+        else
+          finishStep(takeStep());
+    } catch (const NotFinite &fault) {
+      // These weights may be the cause, so they replace no checkpoint.
+      std::string folder = std::filesystem::path(options.save) /
+                           ("before-step-" + toText(loaded.stepsTaken() + 1));
+      std::string saved = rescue(folder);
+      if (isFirst)
+        throw Failure(fault.what() + saved);
+    }
+    printProfile();
+  }
+
+private:
+  void note(const std::string &text) const {
+    if (isFirst)
+      std::fprintf(stderr, "note: %s\n", text.c_str());
+  }
+
+  /// It is also the barrier from which a step's time runs.
+  bool agreeToStop() { return backend.minimum(stopRequested() ? 0 : 1) == 0; }
+
+  void stop() {
+    note("stopped by a signal after step " + toText(loaded.stepsTaken()) +
+         rescue(options.save));
+  }
+
+  /// Saves any steps that would be lost, and says so as the end of a sentence.
+  std::string rescue(const std::string &folder) {
+    if (options.save.empty() || savedStep == loaded.stepsTaken())
+      return "";
+    save(folder);
+    return "; saved step " + toText(savedStep) + " in " + folder;
+  }
+
+  void save(const std::string &folder) {
+    loaded.save(folder, describeRun(job));
+    savedStep = loaded.stepsTaken();
+  }
+
+  Batch checked(Batch batch) {
+    try {
+      checkIds(backend, loaded.place(), batch);
+    } catch (const InputError &fault) {
+      throw InputError(fault.what() + rescue(options.save));
+    }
+    return batch;
+  }
+
+  Batch nextBatch() {
+    if (!job.data)
+      return rowsInOrder(job.inputs, job.position.rows);
+    const Inputs &inputs = job.data->inputs;
+    return checked({inputs, [&inputs, first = job.position.rows,
+                             seed = job.settings.seed](int64_t row) {
+                      return shuffledRow(first + row, inputs.rows, seed);
+                    }});
+  }
+
+  Report takeStep() {
+    int64_t step = loaded.stepsTaken() + 1;
+    // The first step also pays for touching memory and loading code.
+    if (step == firstStep + 2)
+      profile.restart();
+    StepSettings settings = job.settings.at(step);
+    Instant start = Instant::clock::now();
+    StepResult result = loaded.step(nextBatch(), settings);
+    std::chrono::duration<double> time = Instant::clock::now() - start;
+    job.position.rows += batchRows(manifest);
+
+    if (outputs)
+      outputs->write(loaded.arena(), step - firstStep - 1);
+    if (step == job.settings.steps && outputs)
+      outputs->commit();
+    if (step == job.settings.steps && !options.gradients.empty())
+      saveGradients(backend, loaded.place(), loaded.arena(), options.gradients);
+    return {step, result, settings.learningRate, time.count(), {}, false};
+  }
+
+  /// Every row has as many tokens, so a batch's mean weighs as its rows do.
+  double evaluate(const Inputs &inputs) {
+    int64_t each = batchRows(manifest), rows = job.evaluatedRows;
+    double sum = 0;
+    for (int64_t first = 0; first < rows; first += each) {
+      Batch batch = rowsInOrder(inputs, first);
+      batch.countedRows = std::min(each, rows - first);
+      sum += static_cast<double>(batch.countedRows) *
+             loaded.evaluate(checked(batch));
+    }
+    return sum / static_cast<double>(rows);
+  }
+
+  /// A step's line comes last, so that it can say what has been saved, and
+  /// comes even if that fails.
+  void finishStep(Report report) {
+    auto isDue = [&](int64_t every) {
+      return report.step == job.settings.steps ||
+             (every > 0 && report.step % every == 0);
+    };
+    auto print = [&] {
+      if (progress && (report.result || report.evaluationLoss))
+        progress->print(report);
+    };
+    try {
+      if (!options.save.empty() && isDue(options.saveEvery)) {
+        save(options.save);
+        report.isSaved = true;
+      }
+      if (job.evalData && isDue(options.evalEvery))
+        report.evaluationLoss = evaluate(job.evalData->inputs);
+    } catch (...) {
+      print();
+      throw;
+    }
+    print();
+  }
+
+  void printProfile() const {
+    const Place &place = loaded.place();
+    int64_t steps = loaded.stepsTaken() - firstStep;
+    if (!options.profile || steps == 0 || place.peer(0) != 0)
+      return;
+    std::string table = profile.table(std::max<int64_t>(steps - 1, 1));
+    std::fprintf(stderr, "one step of rank %lld\n%s",
+                 static_cast<long long>(place.rank), table.c_str());
+  }
+
+  Job &job;
+  const RunOptions &options;
+  const Manifest &manifest;
+  Backend &backend;
+  bool isFirst;
+  Profile profile;
+  LoadedRank loaded;
+  /// The steps taken before this run, and before the latest checkpoint.
+  int64_t firstStep = 0, savedStep = 0;
+  std::optional<Progress> progress;
+  std::optional<OutputWriter> outputs;
+};
 
 } // namespace
 
 void runRank(Job job, Backend &backend, int64_t rank) {
-  const RunOptions &options = job.options;
-  const Manifest &manifest = job.executable.manifest;
-  Place place{manifest, rank};
-  int64_t steps = options.steps.value_or(1);
-  const Stage &stage = manifest.stages[place.stage()];
-
-  backend.loadKernels(job.executable.code, manifest.kernels,
-                      manifest.requirements);
-  Arena arena(backend, stage.arenaBytes);
-  Profile profile;
-  std::function<int64_t()> runStep =
-      prepareCalls(backend, place, arena.base(), {&stage.step},
-                   options.profile ? &profile : nullptr)
-          .front();
-  for (const Constant &constant : stage.constants)
-    backend.upload(arena.base() + constant.offset, constant.bytes.data(),
-                   std::ssize(constant.bytes));
-  loadParameters(place, arena, job.checkpoint, options.seed.value_or(0));
-  job.checkpoint.reset();
-
-  std::optional<OutputWriter> outputs;
-  if (!options.outputs.empty())
-    outputs.emplace(backend, place, steps, options.outputs);
-
-  // A step's time runs from one barrier to the next.
-  backend.minimum(0);
-  for (int64_t step = 1; step <= steps; ++step) {
-    // The first step also pays for touching memory and loading code.
-    if (step == 2)
-      profile.restart();
-    auto start = std::chrono::steady_clock::now();
-    writeScalars(place, arena, options, step);
-    loadBatch(place, arena, job.inputs, step - 1);
-    int64_t sentBytes = runStep();
-    backend.synchronize();
-    std::optional<float> loss = shareLoss(backend, place, arena);
-    // The barrier also finds the most that any rank has sent.
-    sentBytes = -backend.minimum(-sentBytes);
-    std::chrono::duration<float> time =
-        std::chrono::steady_clock::now() - start;
-    if (rank == 0)
-      printStep(options.json, step, loss, time.count(), sentBytes);
-    if (outputs)
-      outputs->write(arena, step - 1);
-  }
-
-  if (options.profile && steps > 0 && place.peer(0) == 0) {
-    std::string table = profile.table(std::max<int64_t>(steps - 1, 1));
-    std::fprintf(stderr, "one step of rank %lld\n%s",
-                 static_cast<long long>(rank), table.c_str());
-  }
-  if (outputs)
-    outputs->commit();
-  if (!options.gradients.empty())
-    saveGradients(backend, place, arena, options.gradients);
-  if (!options.save.empty())
-    saveModel(backend, place, arena, job.executable, options.save);
+  if (!job.options.save.empty() && job.executable.manifest.mode == Mode::Train)
+    catchStopSignals();
+  Run(job, backend, rank).run();
 }
 
 } // namespace kerf::runtime

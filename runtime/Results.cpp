@@ -1,6 +1,5 @@
 #include "runtime/Results.h"
 
-#include "runtime/Weights.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/Stack.h"
 
@@ -10,25 +9,6 @@ namespace kerf::runtime {
 namespace {
 
 using namespace format;
-
-/// A view of a weight, and the stage whose buffer is written for it.
-struct Saved {
-  int64_t stage;
-  const Parameter &parameter;
-  const Buffer &buffer;
-};
-
-/// A tied weight is in several stages, and the first of them writes it.
-std::vector<Saved> listSaved(const Manifest &manifest, bool gradients) {
-  std::vector<Saved> list;
-  std::set<std::tuple<int64_t, int64_t, Shape, Shape>> seen;
-  for (int64_t stage = 0; stage < std::ssize(manifest.stages); ++stage)
-    for (const Parameter &p : manifest.stages[stage].parameters)
-      if ((!gradients || p.gradient) &&
-          seen.emplace(p.weight, p.offset, p.strides, p.shard.shape).second)
-        list.push_back({stage, p, gradients ? *p.gradient : p.copies.front()});
-  return list;
-}
 
 /// Writes the elements of `buffer` that this rank is the first to hold.
 void writeShare(SharedWriter &writer, const Weight &tensor, Place place,
@@ -47,23 +27,26 @@ void writeShare(SharedWriter &writer, const Weight &tensor, Place place,
   }
 }
 
-void saveParameters(Backend &backend, const Place &place, const Arena &arena,
-                    const std::filesystem::path &path, bool gradients) {
+std::unique_ptr<SharedWriter>
+writeParameters(Backend &backend, const Place &place, const Arena &arena,
+                const std::filesystem::path &path, const Metadata &metadata,
+                bool gradients) {
   const Manifest &manifest = place.manifest;
-  std::vector<Saved> list = listSaved(manifest, gradients);
+  std::vector<SavedView> list = listSaved(manifest, gradients);
   TensorViews tensors;
-  for (const Saved &saved : list)
+  for (const SavedView &saved : list)
     for (const Weight &weight :
          storedTensorsOf(manifest.weights[saved.parameter.weight]))
       tensors[weight.name] = {
           dtypeName(Arena::hostType(saved.buffer.type)), weight.shape, {}};
 
-  SharedWriter writer(backend, place.rank, path, tensors);
+  auto writer = std::make_unique<SharedWriter>(backend, place.rank, path,
+                                               tensors, metadata);
   for (const auto &[stage, parameter, buffer] : list)
     if (stage == place.stage())
-      writeShare(writer, manifest.weights[parameter.weight], place, arena,
+      writeShare(*writer, manifest.weights[parameter.weight], place, arena,
                  parameter.shard, buffer, parameter.strides, parameter.offset);
-  writer.commit();
+  return writer;
 }
 
 TensorViews listOutputs(const Manifest &manifest, int64_t steps) {
@@ -82,9 +65,20 @@ TensorViews listOutputs(const Manifest &manifest, int64_t steps) {
 
 } // namespace
 
+std::vector<SavedView> listSaved(const Manifest &manifest, bool gradients) {
+  std::vector<SavedView> list;
+  std::set<std::tuple<int64_t, int64_t, Shape, Shape>> seen;
+  for (int64_t stage = 0; stage < std::ssize(manifest.stages); ++stage)
+    for (const Parameter &p : manifest.stages[stage].parameters)
+      if ((!gradients || p.gradient) &&
+          seen.emplace(p.weight, p.offset, p.strides, p.shard.shape).second)
+        list.push_back({stage, p, gradients ? *p.gradient : p.copies.front()});
+  return list;
+}
+
 void checkSavable(const Manifest &manifest) {
   Shape held(manifest.weights.size());
-  for (const Saved &saved : listSaved(manifest, false))
+  for (const SavedView &saved : listSaved(manifest, false))
     held[saved.parameter.weight] += elementCount(saved.parameter.shard.shape);
   for (size_t i = 0; i < held.size(); ++i)
     if (held[i] < elementCount(manifest.weights[i].shape))
@@ -93,22 +87,17 @@ void checkSavable(const Manifest &manifest) {
                        "', as the model does not use it");
 }
 
-void saveModel(Backend &backend, const Place &place, const Arena &arena,
-               const Executable &executable,
-               const std::filesystem::path &folder) {
-  saveParameters(backend, place, arena, folder / kWeightsFile, false);
-  if (place.rank != 0)
-    return;
-  for (const auto &[name, text] : executable.files) {
-    PendingFile file(folder / name);
-    file.write(0, std::as_bytes(std::span(text)));
-    file.commit();
-  }
+std::unique_ptr<SharedWriter> writeWeights(Backend &backend, const Place &place,
+                                           const Arena &arena,
+                                           const std::filesystem::path &path,
+                                           const Metadata &metadata) {
+  return writeParameters(backend, place, arena, path, metadata, false);
 }
 
 void saveGradients(Backend &backend, const Place &place, const Arena &arena,
                    const std::filesystem::path &path) {
-  saveParameters(backend, place, arena, path, true);
+  writeParameters(backend, place, arena, path, {{"format", "pt"}}, true)
+      ->commit();
 }
 
 OutputWriter::OutputWriter(Backend &backend, const Place &place, int64_t steps,

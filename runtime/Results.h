@@ -6,14 +6,26 @@
 
 #include "runtime/Arena.h"
 #include "runtime/SharedWriter.h"
-#include "runtime/format/Executable.h"
 
 namespace kerf::runtime {
 
-/// Writes `model.safetensors`, and the executable's files beside it.
-void saveModel(Backend &backend, const format::Place &place, const Arena &arena,
-               const format::Executable &executable,
-               const std::filesystem::path &folder);
+/// A view of a weight, and the stage whose buffer is written for it.
+struct SavedView {
+  int64_t stage;
+  const format::Parameter &parameter;
+  const format::Buffer &buffer;
+};
+
+/// A tied weight is in several stages, and the first of them writes it.
+std::vector<SavedView> listSaved(const format::Manifest &manifest,
+                                 bool gradients);
+
+/// Fills a file with the weights, for the caller to commit.
+std::unique_ptr<SharedWriter> writeWeights(Backend &backend,
+                                           const format::Place &place,
+                                           const Arena &arena,
+                                           const std::filesystem::path &path,
+                                           const format::Metadata &metadata);
 
 /// Under their weights' names. A frozen weight is left out.
 void saveGradients(Backend &backend, const format::Place &place,

@@ -1,5 +1,6 @@
 #include "runtime/SharedWriter.h"
 
+#include "runtime/FileChecksum.h"
 #include "runtime/Lifeline.h"
 
 #include <climits>
@@ -12,9 +13,10 @@ static constexpr int64_t kWriteBytes = int64_t{1} << 20;
 
 SharedWriter::SharedWriter(Backend &backend, int64_t rank,
                            const std::filesystem::path &path,
-                           const format::TensorViews &tensors)
+                           const format::TensorViews &tensors,
+                           const format::Metadata &metadata)
     : backend(backend), rank(rank),
-      layout(format::layOutSafetensors(tensors, {{"format", "pt"}})) {
+      layout(format::layOutSafetensors(tensors, metadata)) {
   std::array<char, NAME_MAX + 1> name = {};
   if (rank == 0) {
     file.emplace(path);
@@ -66,12 +68,24 @@ void SharedWriter::write(const std::string &tensor, const format::Box &box,
   flush();
 }
 
-void SharedWriter::commit() {
-  if (rank != 0)
-    file->sync();
+void SharedWriter::syncAll() {
+  file->sync();
   backend.minimum(0);
+}
+
+std::string SharedWriter::seal(const format::Place &place) {
+  syncAll();
+  std::string checksum = computeChecksum(backend, place, file->temporaryPath());
   if (rank == 0)
-    file->commit();
+    file->write(static_cast<int64_t>(findChecksum(layout.header)),
+                std::as_bytes(std::span(checksum)));
+  return checksum;
+}
+
+void SharedWriter::commit(const std::string &otherName) {
+  syncAll();
+  if (rank == 0)
+    file->commit(otherName);
 }
 
 } // namespace kerf::runtime

@@ -17,16 +17,25 @@ public:
   /// `tensors` gives only types and shapes.
   SharedWriter(Backend &backend, int64_t rank,
                const std::filesystem::path &path,
-               const format::TensorViews &tensors);
+               const format::TensorViews &tensors,
+               const format::Metadata &metadata = {{"format", "pt"}});
 
   /// `local` holds the box in the tensor's type, with any padding.
   void write(const std::string &tensor, const format::Box &box,
              std::span<const std::byte> local, int64_t elementBytes);
 
-  /// When this returns on rank 0, the file is whole and in its place.
-  void commit();
+  /// After the last write, fills in the blank checksum that the metadata has,
+  /// and returns it.
+  std::string seal(const format::Place &place);
+
+  /// When this returns on rank 0, the file is whole and in its place, perhaps
+  /// under another name.
+  void commit(const std::string &otherName = "");
 
 private:
+  /// Returns when all ranks' writes are on the disk.
+  void syncAll();
+
   Backend &backend;
   int64_t rank;
   format::SafetensorsLayout layout;

@@ -135,12 +135,17 @@ void loadParameter(Place place, const Parameter &parameter, const Arena &arena,
 
 } // namespace
 
-Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
+StoredWeights openWeights(const fs::path &path, const Manifest &manifest) {
   refuseQuantisedFolder(path);
-  Checkpoint checkpoint;
+  std::vector<SafetensorsFile> files;
   for (const fs::path &file : listFiles(path))
-    checkpoint.files.push_back(readSafetensors(file));
+    files.push_back(readSafetensors(file));
+  return findWeights(std::move(files), path, manifest);
+}
 
+StoredWeights findWeights(std::vector<SafetensorsFile> files,
+                          const fs::path &path, const Manifest &manifest) {
+  StoredWeights stored{{}, std::move(files)};
   std::vector classes(manifest.weights.size(), ElementClass::Float);
   for (const Stage &stage : manifest.stages)
     for (const Parameter &parameter : stage.parameters)
@@ -149,18 +154,18 @@ Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
 
   std::vector<std::string> missing;
   size_t needed = 0;
-  checkpoint.tensors.resize(manifest.weights.size());
+  stored.tensors.resize(manifest.weights.size());
   for (size_t i = 0; i < manifest.weights.size(); ++i)
     for (const Weight &weight : storedTensorsOf(manifest.weights[i])) {
       ++needed;
       if (const TensorView *tensor =
-              findWeight(checkpoint.files, weight, classes[i]))
-        checkpoint.tensors[i].push_back(*tensor);
+              findWeight(stored.files, weight, classes[i]))
+        stored.tensors[i].push_back(*tensor);
       else
         missing.push_back(weight.name);
     }
   if (!missing.empty())
-    refusePacked(checkpoint.files, missing.front());
+    refusePacked(stored.files, missing.front());
   if (missing.size() == 1)
     throw InputError(path.string() + ": lacks the model's tensor '" +
                      missing.front() + "'");
@@ -169,17 +174,16 @@ Checkpoint openCheckpoint(const fs::path &path, const Manifest &manifest) {
         path.string() + ": lacks " + std::to_string(missing.size()) +
         " of the model's " + std::to_string(needed) + " tensors, such as '" +
         missing.front() + "'; are these the weights of another model?");
-  return checkpoint;
+  return stored;
 }
 
 void loadParameters(const Place &place, const Arena &arena,
-                    const std::optional<Checkpoint> &checkpoint,
-                    uint64_t seed) {
+                    const StoredWeights *stored, uint64_t seed) {
   const Manifest &manifest = place.manifest;
   for (const Parameter &parameter : manifest.stages[place.stage()].parameters) {
     const Weight &weight = manifest.weights[parameter.weight];
     auto read = [&](int64_t index) {
-      return [&tensor = checkpoint->tensors[parameter.weight][index]](
+      return [&tensor = stored->tensors[parameter.weight][index]](
                  ElementRun run, auto *target) {
         readElements(tensor, run, target);
       };
@@ -190,7 +194,7 @@ void loadParameters(const Place &place, const Arena &arena,
         drawElements(parameter.initializer, key, run, target);
       };
     };
-    if (!checkpoint)
+    if (!stored)
       loadParameter<float>(place, parameter, arena, draw);
     else if (isFloat(parameter.copies.front().type))
       loadParameter<float>(place, parameter, arena, read);

@@ -1,4 +1,4 @@
-// Finds a model's weights in a checkpoint, and loads a rank's pieces of them.
+// Finds a model's weights in files, and loads a rank's pieces of them.
 
 #ifndef KERF_RUNTIME_WEIGHTS_H
 #define KERF_RUNTIME_WEIGHTS_H
@@ -12,7 +12,7 @@ namespace kerf::runtime {
 /// The file of a folder that holds all of its weights.
 inline constexpr const char *kWeightsFile = "model.safetensors";
 
-struct Checkpoint {
+struct StoredWeights {
   /// For each of the manifest's weights, its `storedTensorsOf`.
   std::vector<std::vector<format::TensorView>> tensors;
   std::vector<format::SafetensorsFile> files;
@@ -20,12 +20,17 @@ struct Checkpoint {
 
 /// Opens a safetensors file or a Hugging Face folder, reading only headers.
 /// Throws `InputError` unless it has every weight, in the right shape and type.
-Checkpoint openCheckpoint(const std::filesystem::path &path,
+StoredWeights openWeights(const std::filesystem::path &path,
                           const format::Manifest &manifest);
 
-/// Without a checkpoint, the parameters are drawn from `seed`.
+/// The same in files that are open. `path` is for messages.
+StoredWeights findWeights(std::vector<format::SafetensorsFile> files,
+                          const std::filesystem::path &path,
+                          const format::Manifest &manifest);
+
+/// Without `stored` weights, the parameters are drawn from `seed`.
 void loadParameters(const format::Place &place, const Arena &arena,
-                    const std::optional<Checkpoint> &checkpoint, uint64_t seed);
+                    const StoredWeights *stored, uint64_t seed = 0);
 
 } // namespace kerf::runtime
 

@@ -44,12 +44,25 @@ class Request(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     weights: Tensors
     inputs: Tensors
+    data: File
+    data_type: str
+    eval_data: File
+    eval_every: int
+    eval_batches: int
     steps: int
     save: File
+    save_every: int
+    resume: File
     outputs: File
     gradients: File
     lr: float
+    warmup: int
+    schedule: Literal["constant", "cosine"]
+    min_lr: float
+    decay_steps: int
     weight_decay: float
+    weight_decay_on: Literal["all", "matrices"]
+    clip: float
     seed: int
     threads: int
     timeout: float | str

@@ -60,6 +60,12 @@ void read(const TensorView &tensor, ElementRun run, Value *target) {
     readAs<int16_t>(tensor, run, target);
   else if (dtype == "I8")
     readAs<int8_t>(tensor, run, target);
+  else if (dtype == "U64")
+    readAs<uint64_t>(tensor, run, target);
+  else if (dtype == "U32")
+    readAs<uint32_t>(tensor, run, target);
+  else if (dtype == "U16")
+    readAs<uint16_t>(tensor, run, target);
   else if (dtype == "U8" || dtype == "BOOL")
     readAs<uint8_t>(tensor, run, target);
   else

@@ -11,6 +11,10 @@
 
 namespace kerf::format {
 
+/// With any missing parents, and so that it outlasts a crash. Throws
+/// `InputError`.
+void createFolder(const std::filesystem::path &folder);
+
 class PendingFile {
 public:
   /// Throws `InputError` if no file can be put at `target`.
@@ -28,8 +32,12 @@ public:
   void resize(int64_t bytes);
   /// Returns when this process's writes are on the disk.
   void sync();
-  /// Syncs, and gives the file its name.
-  void commit();
+  /// Gives the file its name, or another in the same folder. On return, both
+  /// its bytes and its name are on the disk.
+  void commit(const std::string &otherName = "");
+
+  /// Removes what killed processes have left of files that were to be `target`.
+  static void removeLeftovers(const std::filesystem::path &target);
 
 private:
   std::filesystem::path target, temporary;

@@ -288,13 +288,9 @@ private:
             "it needs a slot for each micro-batch");
   }
 
-  void checkStage(int64_t index) {
-    const Stage &stage = manifest.stages[index];
-    subject = "stage " + to_string(index);
-    arenaBytes = product({stage.arenaBytes});
-
+  void checkProgram(const Call &call, int64_t index) {
     needs = {};
-    check(stage.step);
+    check(call);
     require(needs.arguments.empty(), "a step has no arguments to refer to");
     inRange("the last byte that its commands use",
             std::max(needs.arena.bytes, needs.frame.bytes), 0, arenaBytes);
@@ -304,6 +300,52 @@ private:
       require(stages.empty() || std::ranges::count(stages, index),
               "it uses a group that leaves it out");
     }
+  }
+
+  void checkTraining(const Stage &stage) const {
+    auto checkTyped = [&](const Buffer &buffer, DType type,
+                          const Shape &shape) {
+      require(buffer.type == type && buffer.slots == 1,
+              "a buffer of the optimizer has the wrong type or slots");
+      checkBuffer(buffer, shape);
+    };
+    if (stage.squares)
+      checkTyped(stage.squares->buffer, DType::F32, {stage.squares->count});
+    for (const BucketState &bucket : stage.buckets) {
+      require(bucket.states.size() == manifest.states.size(),
+              "a bucket needs a buffer for each of the optimizer's states");
+      for (const Buffer &state : bucket.states)
+        checkTyped(state, DType::F32, {bucket.rows, kBucketRow});
+      checkTyped(bucket.decayed, DType::Bool, {bucket.rows});
+      checkTyped(bucket.counted, DType::Bool, {bucket.rows});
+      checkAxes(bucket.owners);
+      refuseAxis("a bucket", bucket.owners, kMicroAxis);
+    }
+    for (const Parameter &parameter : stage.parameters)
+      if (const std::optional<BucketMember> &member = parameter.member) {
+        const BucketState &bucket =
+            at("a bucket", stage.buckets, member->bucket);
+        Axes all = checkShard(parameter.shard);
+        all.insert(all.end(), bucket.owners.begin(), bucket.owners.end());
+        checkAxes(all);
+        inRange("a member's start in its bucket", member->start, 0,
+                product({checkAxes(bucket.owners), bucket.rows, kBucketRow}) -
+                    product(parameter.shard.localShape));
+      }
+  }
+
+  void checkStage(int64_t index) {
+    const Stage &stage = manifest.stages[index];
+    subject = "stage " + to_string(index);
+    arenaBytes = product({stage.arenaBytes});
+    checkProgram(stage.step, index);
+    for (const std::optional<Call> &call : {stage.update, stage.evaluate}) {
+      require(call.has_value() == manifest.stages[0].update.has_value(),
+              "all stages must update and evaluate, or none");
+      if (call)
+        checkProgram(*call, index);
+    }
+    checkTraining(stage);
 
     for (const Scalar &scalar : stage.scalars) {
       bool isInteger = scalar.kind == Scalar::Kind::Index ||
