@@ -4,6 +4,7 @@
 #include "runtime/OptimizerState.h"
 #include "runtime/Results.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -2,6 +2,7 @@
 
 #include "runtime/Results.h"
 
+#include <algorithm>
 #include <set>
 
 namespace kerf::runtime {

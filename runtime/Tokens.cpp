@@ -4,6 +4,7 @@
 #include "runtime/format/MappedFile.h"
 #include "runtime/format/Npy.h"
 
+#include <algorithm>
 #include <bit>
 
 using std::to_string;

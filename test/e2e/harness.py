@@ -3,11 +3,14 @@
 import json
 import math
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import numpy as np
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -65,7 +68,8 @@ def arena_bytes(path):
 
 
 def run_as_planned(arguments):
-    """Runs model.kerf, and holds it to the memory and the bytes that plan.json predicts."""
+    """Runs model.kerf, and holds it to the memory and the bytes that plan.json predicts, and
+    to the norm of any gradients that it writes."""
     plan = json.loads(Path("plan.json").read_text())
     assert arena_bytes("model.kerf") <= plan["peak_bytes"] - plan["memory"]["reserved_bytes"]
     steps = steps_of(f"model.kerf {arguments}")
@@ -75,6 +79,10 @@ def run_as_planned(arguments):
         assert max(sent) <= plan["communication_bytes"]
     else:
         assert sent == {plan["communication_bytes"]}
+    if path := re.search(r"--gradients (\S+)", arguments):
+        gradients = load_file(path[1]).values()
+        norm = math.hypot(*(np.linalg.norm(gradient.astype(float)) for gradient in gradients))
+        assert math.isclose(steps[-1]["gradient_norm"], norm, rel_tol=1e-5)
     return [step.get("loss") for step in steps]
 
 

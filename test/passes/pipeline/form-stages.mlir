@@ -23,22 +23,28 @@ func.func @main() {
 }
 
 // The loss is reduced here. An update says over what its gradient still has to be.
-// CHECK-LABEL: func.func @end0
+// CHECK-LABEL: func.func @update0
 // CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2> stages [0, 2]
-// CHECK-LABEL: func.func @end1
+// CHECK-LABEL: func.func @update1
 // CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2>{{$}}
 // CHECK-LABEL: func.func @end2
 // CHECK: dist.all_reduce sum %{{.*}} over <dp:2> : tensor<1xf32>
 // CHECK-NEXT: dist.store
+// CHECK-LABEL: func.func @update2
 // CHECK-NEXT: dist.update "adamw" {{.*}} over <dp:2> stages [0, 2]
 
 // The middle stage holds what arrives for two micro-batches, of 500.
 // CHECK: dist.variable @[[SKIP:private.[0-9]+]] private : memref<8xf32> stage 1 slots 2
 // GPIPE: private : memref<8xf32> stage 1 slots 500
 
-// CHECK-LABEL: dist.stage 1
+// CHECK-LABEL: dist.stage 1 {
 // CHECK: dist.repeat 498 {
 // CHECK-NEXT: dist.run @{{forward1|backward1}}
 // CHECK-NEXT: dist.exchange {
 // CHECK: dist.send @[[SKIP]] to 2
 // CHECK: dist.run @end1
+
+// An evaluation has only the forward work and its messages.
+// CHECK: dist.stage 1 evaluate
+// CHECK-NOT: {{backward|to 0|from 2}}
+// CHECK: dist.run @end_evaluation1

@@ -54,7 +54,7 @@ func.func @main() {
 // CHECK: dist.ref @[[W]]
 // CHECK-LABEL: func.func @backward2
 // CHECK: dist.ref @[[DW]]
-// CHECK-LABEL: func.func @end0
+// CHECK-LABEL: func.func @update0
 // CHECK-NEXT: dist.update "sgd" @[[W]], @[[DW]]{{$}}
 // CHECK-NEXT: return
 

@@ -132,6 +132,7 @@ module attributes {
 // WHOLE-LABEL: func.func @backward_last()
 // WHOLE: call @third_backward(
 // WHOLE-NEXT: dist.ref @dd.bucket
+// ZERO0-NEXT: exec.view {{.*}} memref<256xf32> to memref<200xf32>
 // ZERO0-NEXT: exec.collective "all_reduce" {{.*}}<dp:4>) token [[D:[0-9]+]] background
 // ZERO1: exec.collective "reduce_scatter" {{.*}}<dp:4>) token [[D:[0-9]+]] background
 // WHOLE: call @second_backward(
@@ -139,23 +140,26 @@ module attributes {
 // WHOLE: call @first_backward(
 // WHOLE: exec.collective {{.*}} token [[A:[0-9]+]] background
 
-// Updates follow in that order. Under ZeRO 1 and 2 the new weights are gathered meanwhile.
+// The norm takes them in that order, and then each is updated as one. Under ZeRO 1 and 2 the new
+// weights are gathered meanwhile.
 // ALL-LABEL: func.func @end()
 // WHOLE-NEXT: exec.wait [[D]]
-// ZERO0-NEXT: dist.update "sgd" @d, @dd{{$}}
-// ZERO1-NEXT: dist.update "sgd" @d.bucket, @dd.bucket owners <dp:4>
-// ZERO1: exec.collective "all_gather" {{.*}} background
+// WHOLE-NEXT: dist.measure @dd.bucket
 // WHOLE-NEXT: exec.wait [[C]]
-// ZERO1: exec.collective "all_gather" {{.*}} background
-// WHOLE: exec.wait [[A]]
-// ZERO1: exec.collective "all_gather" {{.*}} background
+// WHOLE-NEXT: dist.measure @dc.bucket
+// WHOLE-NEXT: exec.wait [[A]]
+// WHOLE-NEXT: dist.measure @da.bucket
+// SCATTERED-COUNT-3: dist.measure @d{{.}}.bucket
+// ZERO0-NEXT: dist.update "sgd" @a.bucket, @da.bucket{{$}}
+// ZERO1-NEXT: dist.update "sgd" @a.bucket, @da.bucket owners <dp:4>
+// ZERO1-COUNT-3: exec.collective "all_gather" {{.*}} background
 // ZERO1-COUNT-3: exec.wait
 // ZERO2-COUNT-3: exec.collective "all_gather" {{.*}} background
 // ZERO2-COUNT-3: exec.wait
 // ZERO3-COUNT-3: dist.update "sgd" @{{.}}.bucket, @d{{.}}.bucket owners <dp:4>
 
 // Members start at aligned places.
-// ZERO0: @b weight : memref<200xf32> stage 0 {
+// ZERO0: @b weight : memref<200xf32> stage 0 within @a.bucket at 256 {
 // ZERO1: @b weight : memref<200xf32> stage 0 within @a.bucket at 256 {
 // ZERO2: @b weight : memref<200xf32> stage 0 within @a.bucket at 256 {
 // ZERO3: @b weight : memref<200xf32> stage 0 within @a.bucket at 256 owners <dp:4> {
@@ -168,10 +172,9 @@ module attributes {
 // SCATTERED: dist.run @backward micro 1
 
 // What a device holds of the first bucket's gradients, and of its weights.
-// ZERO0: @da.bucket private : memref<456xf32>
-// ZERO1: @da.bucket private : memref<512xf32>
+// WHOLE: @da.bucket private : memref<512xf32>
 // SCATTERED: @da.bucket private : memref<128xf32>
-// ZERO1-NEXT: @a.bucket private : memref<512xf32>
+// WHOLE-NEXT: @a.bucket private : memref<512xf32>
 // ZERO2-NEXT: @a.bucket private : memref<512xf32>
 // ZERO3-NEXT: @a.bucket private : memref<128xf32>
 

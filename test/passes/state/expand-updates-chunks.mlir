@@ -7,14 +7,15 @@ dist.variable @master private : memref<128xf32> stage 0 owners <dp:4>
 dist.variable @g private : memref<512xf32> stage 0 owners <dp:4> in_place
 
 // CHECK-LABEL: @zero1
-// CHECK-NEXT: %[[MASTER:.*]] = dist.ref @master
 // CHECK-NEXT: %[[ALL_G:.*]] = dist.ref @g
 // CHECK-NEXT: %[[G:.*]] = exec.view %[[ALL_G]] at 0 chunk(#dist.axes<dp:4>) {{.*}} to memref<128xf32>
-// CHECK-NEXT: %[[MEAN:.*]] = dist.ref @w.state0 : memref<128xf32>
-// CHECK-NEXT: %[[SQUARE:.*]] = dist.ref @w.state1 : memref<128xf32>
+// CHECK-NEXT: %[[FLAGS:.*]] = dist.ref @g.decayed : memref<1xi1>
+// CHECK-NEXT: %[[MASTER:.*]] = dist.ref @master
+// CHECK-NEXT: %[[MEAN:.*]] = dist.ref @g.exp_avg : memref<128xf32>
+// CHECK-NEXT: %[[SQUARE:.*]] = dist.ref @g.exp_avg_sq : memref<128xf32>
 // CHECK-NEXT: %[[ALL_W:.*]] = dist.ref @w
 // CHECK-NEXT: %[[W:.*]] = exec.view %[[ALL_W]] at 0 chunk(#dist.axes<dp:4>) {{.*}} to memref<128xbf16>
-// CHECK-NEXT: call @adamw(%[[MASTER]], %[[G]], %[[MEAN]], %[[SQUARE]], %[[W]])
+// CHECK-NEXT: call @adamw(%[[G]], %[[FLAGS]], %[[MASTER]], %[[MEAN]], %[[SQUARE]], %[[W]])
 func.func @zero1() {
   dist.update "adamw" @w, @g master @master owners <dp:4>
   return
@@ -27,9 +28,10 @@ dist.variable @w private : memref<128xf32> stage 0 owners <dp:4>
 dist.variable @g private : memref<128xf32> stage 0 owners <dp:4>
 
 // CHECK-LABEL: @zero3
-// CHECK-NEXT: %[[W:.*]] = dist.ref @w
 // CHECK-NEXT: %[[G:.*]] = dist.ref @g
-// CHECK-NEXT: call @sgd(%[[W]], %[[G]])
+// CHECK-NEXT: %[[FLAGS:.*]] = dist.ref @g.decayed
+// CHECK-NEXT: %[[W:.*]] = dist.ref @w
+// CHECK-NEXT: call @sgd(%[[G]], %[[FLAGS]], %[[W]])
 func.func @zero3() {
   dist.update "sgd" @w, @g owners <dp:4>
   return
@@ -49,7 +51,16 @@ func.func @end() {
 
 dist.variable @w private : memref<2xf32> stage 0
 func.func @end() {
-  // expected-error @+1 {{needs variables that hold a parameter and its gradient}}
+  // expected-error @+1 {{needs buckets of weights and of gradients, in whole rows}}
   dist.update "sgd" @w, @missing owners <dp:2>
+  return
+}
+
+// -----
+
+dist.variable @g private : memref<200xf32> stage 0
+func.func @end() {
+  // expected-error @+1 {{needs a bucket of gradients, in whole rows}}
+  dist.measure @g
   return
 }

@@ -1,0 +1,262 @@
+"""A run that stops, for whatever reason, goes on from its last complete checkpoint."""
+
+import functools
+import json
+import os
+import random
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from harness import TINY_GPT2, kerf, on_cpus, refused, write_json
+
+SETTINGS = "--seed 3 --lr 0.01 --warmup 2 --schedule cosine --decay-steps 40 --clip 1"
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """From a layout to an executable and its data. The model has dropout, a fused QKV and a tied
+    head of 11 rows."""
+    folder = tmp_path_factory.mktemp("compiled")
+    config = write_json(folder / "config.json", TINY_GPT2 | {"n_layer": 2})
+    np.save(folder / "ids.npy", np.random.default_rng(0).integers(11, size=83))
+
+    @functools.cache
+    def make(layout, flags=""):
+        path = folder / f"{layout}{flags}.kerf".replace(" ", "")
+        flags = flags if "--batch" in flags else f"{flags} --batch 4"
+        kerf(f"compile {config} --seq 8 --dropout config {flags} {on_cpus(layout)} -o {path}")
+        return f"{path} --data {folder}/ids.npy"
+
+    return make
+
+
+def losses_by_step(text):
+    lines = [json.loads(line) for line in text.splitlines(keepends=True) if line.endswith("\n")]
+    return {line["step"]: line["loss"] for line in lines}
+
+
+def run(arguments):
+    return losses_by_step(kerf(f"run {arguments} --json").stdout)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def metadata_of(path):
+    with safe_open(path, "np") as file:
+        return file.metadata()
+
+
+def state_of(folder):
+    return Path(folder) / metadata_of(f"{folder}/model.safetensors")["state"]
+
+
+def saved_step(folder):
+    return int(metadata_of(state_of(folder))["step"])
+
+
+@pytest.mark.parametrize(
+    ("layout", "flags"), [("tp=2,pp=2,micro=2", ""), ("dp=2,zero=1", "--dtype bf16")]
+)
+def test_stopping_changes_no_bit(compiled, layout, flags):
+    model = compiled(layout, flags)
+    whole = run(f"{model} {SETTINGS} --steps 6 --save whole")
+    first = run(f"{model} {SETTINGS} --steps 3 --save parts")
+    # The settings come from the checkpoint.
+    rest = run(f"{model} --steps 6 --resume parts --save parts")
+    assert list(rest) == [4, 5, 6]
+    assert first | rest == whole
+    assert contents("parts") == contents("whole")
+
+
+def test_a_run_goes_on_under_another_layout(compiled):
+    whole = run(f"{compiled('dp=1')} {SETTINGS} --steps 4 --save whole")
+    first = run(f"{compiled('tp=2,pp=2,micro=2')} {SETTINGS} --steps 2 --save first")
+    rest = run(f"{compiled('dp=4,zero=3')} --steps 4 --resume first --save rest")
+    assert first | rest == pytest.approx(whole, abs=1e-4)
+    expected, found = (
+        load_file(f"{folder}/model.safetensors") | load_file(state_of(folder))
+        for folder in ("whole", "rest")
+    )
+    assert found.keys() == expected.keys()
+    for name, tensor in expected.items():
+        # Adam moves a key's bias by its rounding errors alone.
+        if not name.endswith("c_attn.bias"):
+            assert np.linalg.norm(found[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
+
+
+def test_padding_is_not_saved(compiled):
+    run(f"{compiled('tp=4')} --steps 2 --save cut")
+    assert load_file("cut/model.safetensors")["transformer.wte.weight"].shape == (11, 48)
+    assert load_file(state_of("cut"))["transformer.wte.weight.exp_avg_sq"].shape == (11, 48)
+    assert run(f"{compiled('dp=1')} --resume cut --save whole") == {}
+    assert contents("whole") == contents("cut")
+
+
+@contextmanager
+def started(command):
+    with subprocess.Popen(
+        shlex.split(command),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def family_of(pid):
+    """The process and its descendants."""
+    yield pid
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        for child in (task / "children").read_text().split():
+            yield from family_of(int(child))
+
+
+@pytest.mark.parametrize("kills", [5, pytest.param(50, marks=pytest.mark.long)])
+def test_after_a_kill_the_last_checkpoint_resumes(compiled, kills):
+    model, chance = compiled("dp=2,zero=1", "--dtype bf16"), random.Random(0)
+    again = f"{model} {SETTINGS} --resume out --save out --save-every 1"
+    losses, saved, half_written = [], 0, 0
+    for _ in range(kills):
+        with started(f"kerf run {again} --steps 1000000 --json") as process:
+            first = process.stdout.readline()
+            assert first, process.stderr.read()
+            family = list(family_of(process.pid))
+            time.sleep(chance.uniform(0, 0.05))
+            # One rank or launcher, or all of them as in a crash.
+            for pid in chance.choice([family, [chance.choice(family)]]):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            printed = losses_by_step(first + process.stdout.read())
+            process.stderr.read()
+        assert min(printed) == saved + 1
+        saved = saved_step("out")
+        assert saved >= max(printed) - 1
+        losses += printed.items()
+        half_written += any(Path("out").glob(".kerf-partial-*"))
+    print(f"{half_written} of {kills} kills left a save half written; the last step was {saved}")
+    losses += run(f"{again} --steps {saved + 1}").items()
+    whole = run(f"{model} {SETTINGS} --steps {saved + 1} --save whole")
+    assert set(losses) <= whole.items()
+    assert contents("out") == contents("whole")
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(compiled):
+    model = compiled("dp=2,zero=1", "--dtype bf16")
+    run(f"{model} --steps 2 --save first")
+    room = sum(map(len, contents("first").values())) * 19 // 10
+    Path("disk").mkdir()
+    mount = f"mount -t tmpfs -o size={room} none disk"
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run([*private, mount], capture_output=True).returncode != 0:
+        pytest.skip("a small disk needs a mount namespace, which is not allowed here")
+    command = f"kerf run {model} --resume disk --save disk --save-every 1 --steps 9"
+    result = subprocess.run(
+        [*private, f"{mount}; cp first/* disk; {command}; status=$?; cp -r disk left; exit $status"],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert result.stderr.count("error:") == 1
+    assert "cannot write disk/model.safetensors: No space left on device" in result.stderr
+    assert contents("left") == contents("first")
+    assert list(run(f"{model} --resume left --steps 3")) == [3]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "ranks", "send", "number"),
+    [
+        ("kerf run", 2, os.kill, signal.SIGTERM),
+        ("kerf run", 2, os.killpg, signal.SIGINT),
+        ("kerf-run", 1, os.kill, signal.SIGINT),
+        (
+            "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2 kerf-run",
+            2,
+            os.kill,
+            signal.SIGUSR1,
+        ),
+    ],
+)
+def test_a_signal_saves_and_stops(compiled, launcher, ranks, send, number):
+    model = compiled("dp=1") if ranks == 1 else compiled("dp=2,zero=1", "--dtype bf16")
+    with started(f"{launcher} {model} --steps 1000000 --save out --json") as process:
+        first = process.stdout.readline()
+        send(process.pid, number)
+        last = max(losses_by_step(first + process.stdout.read()))
+        assert f"saved step {last} in out" in process.stderr.read()
+        assert process.wait() == 0
+    assert saved_step("out") == last
+
+
+def test_flags_overrule_the_checkpoint_with_a_note(compiled):
+    model = compiled("dp=1")
+    run(f"{model} --steps 2 --lr 0.5 --clip 0 --schedule cosine --save out")
+    result = kerf(f"run {model} --resume out --steps 4 --lr 0.25 --weights unused --json")
+    assert json.loads(result.stdout.splitlines()[0])["lr"] == pytest.approx(0.125)
+    assert "--lr is 0.25 from here on; the checkpoint had 0.5" in result.stderr
+    assert "the cosine now ends at step 4" in result.stderr
+    refused(f"run {model} --resume out --steps 1", "--steps is 1", "after step 2")
+
+
+def test_the_data_goes_on_from_its_row_unless_it_is_other_data(compiled):
+    run(f"{compiled('dp=1')} --steps 2 --save out")
+    run(f"{compiled('dp=1', '--batch 3')} --steps 3 --resume out --save out")
+    assert metadata_of(state_of("out"))["rows"] == "11"
+    np.save("other.npy", np.ones(83, int))
+    executable = compiled("dp=1").split()[0]
+    result = kerf(f"run {executable} --data other.npy --steps 4 --resume out --save out")
+    assert "read from its start" in result.stderr
+    assert metadata_of(state_of("out"))["rows"] == "4"
+
+
+def test_a_damaged_file_is_named(compiled):
+    model = compiled("dp=1")
+    run(f"{model} --steps 2 --save out")
+    resume = f"run {model} --resume out --steps 3"
+    for path in (Path("out/model.safetensors"), state_of("out")):
+        whole = path.read_bytes()
+        header = 8 + int.from_bytes(whole[:8], "little")
+        places = [*random.Random(0).sample(range(header), 12), header, len(whole) - 1]
+        altered = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
+        for damaged in [b"", whole[:100], whole[:-1], whole + b"\0", *altered]:
+            path.write_bytes(damaged)
+            refused(resume, path.name)
+        path.unlink()
+        refused(resume, path.name)
+        path.write_bytes(whole)
+
+    state = state_of("out")
+    state.write_bytes(state.read_bytes().replace(b'"step":"2"', b'"step":"1"'))
+    refused(resume, state.name, "checksum")
+    run(f"{model} --steps 1 --save earlier")
+    shutil.copy(state_of("earlier"), state)
+    refused(resume, state.name, "belongs to another checkpoint")
+
+
+def test_what_is_not_this_runs_checkpoint_is_refused(compiled):
+    model = compiled("dp=1")
+    refused(f"run {model} --resume nowhere", "no checkpoint in nowhere")
+    run(f"{model} --save out")
+    sgd = compiled("dp=1", "--optimizer sgd")
+    refused(f"run {sgd} --resume out", "keeps exp_avg, exp_avg_sq", "same --optimizer")
+    path = "out/model.safetensors"
+    tensors, metadata = load_file(path), metadata_of(path)
+    save_file(tensors, path, metadata | {"version": "2"})
+    refused(f"run {model} --resume out", path, "has version 2", "newer Kerf")
+    save_file(tensors, path)
+    refused(f"run {model} --resume out --save out", path, "use --weights")
