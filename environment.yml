@@ -28,6 +28,7 @@ dependencies:
   - nanobind
   - scikit-build-core
   - pytest
+  - pyyaml
   - ruff
   - mypy
   - pip

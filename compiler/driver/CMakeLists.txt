@@ -7,12 +7,13 @@ kerf_library(KerfDriver UNOPTIMISED
   Commands.cpp
   Console.cpp
   ExpertSearch.cpp
+  Export.cpp
   PlanFile.cpp
   Planning.cpp
   Request.cpp
   ScratchFolder.cpp
   Verify.cpp
-  LINK KerfCalibrate KerfImport KerfReport KerfRuntime KerfSamples)
+  LINK KerfCalibrate KerfExport KerfImport KerfReport KerfRuntime KerfSamples)
 target_link_libraries(KerfDriver PRIVATE $<LINK_ONLY:KerfCompilation>)
 target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 

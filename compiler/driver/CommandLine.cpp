@@ -5,6 +5,8 @@
 #include "compiler/driver/Commands.h"
 #include "compiler/driver/Compilation.h"
 #include "compiler/driver/Console.h"
+#include "compiler/driver/Export.h"
+#include "compiler/export/Targets.h"
 #include "passes/planner/input/Quantity.h"
 #include "passes/planner/input/Words.h"
 #include "runtime/Launcher.h"
@@ -119,10 +121,11 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                    "The choices to pin, as in dp=4,tp=8,micro=1")
       ->type_name("PINS");
   command
-      ->add_option("--framework", flags.framework,
-                   "Whose runtime to predict: kerf, megatron, nanotron, fsdp, "
-                   "torchtitan, deepspeed or a JSON file; settings may follow, "
-                   "as in megatron,attention=plain,overlap=off,grads=bf16")
+      ->add_option(
+          "--framework", flags.framework,
+          "Whose runtime to predict: kerf, megatron, nanotron, fsdp, "
+          "torchtitan, deepspeed, dtensor or a JSON file; settings may follow, "
+          "as in megatron,attention=plain,overlap=off,grads=bf16")
       ->type_name("NAME");
   if (name != "estimate") {
     command
@@ -194,6 +197,19 @@ static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
                    "The seed of what is drawn (default: 0)")
       ->transform(wholeNumber(0, INT64_MAX))
       ->type_name("N");
+}
+
+static void addExportCommand(CLI::App &app, Flags &flags) {
+  CLI::App *command = app.add_subcommand(
+      "export", "Print a plan as another framework's settings");
+  command->footer("Example:\n  kerf export plan.json --to megatron");
+  command->add_option("PLAN", flags.plan, "What `kerf plan -o` wrote")
+      ->type_name("")
+      ->required();
+  addChoice(*command, "--to", flags.target, exporter::targetNames(),
+            "The framework");
+  command->get_option("--to")->required();
+  addJsonFlag(*command, flags);
 }
 
 static void addCollectiveCommand(CLI::App &app, Flags &flags) {
@@ -302,6 +318,7 @@ static int dispatch(int argc, const char *const *argv) {
   Flags flags;
   runtime::RunOptions run;
   addCommands(app, flags, run);
+  addExportCommand(app, flags);
   addCalibrateCommand(app, flags);
   addCollectiveCommand(app, flags);
 
@@ -323,6 +340,7 @@ static int dispatch(int argc, const char *const *argv) {
                                {"estimate", &estimateCommand},
                                {"compile", &compileCommand},
                                {"verify", &verifyCommand},
+                               {"export", &exportCommand},
                                {"calibrate", &calibrateCommand},
                                {"collective", &collectiveCommand}})
     if (app.got_subcommand(name))

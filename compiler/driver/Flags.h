@@ -29,6 +29,8 @@ struct Flags {
   bool front = false;
   // Of `compile`.
   std::optional<std::string> plan, stopAfter;
+  // Of `export`, which also has `plan`.
+  std::string target;
   // Of `verify`.
   std::string weights, inputs;
   uint64_t seed = 0;

@@ -9,7 +9,7 @@
 
 namespace kerf::driver {
 
-static Workload readWorkload(JsonObject fields) {
+Workload readWorkload(JsonObject fields) {
   Workload workload;
   workload.batch = fields.integer("batch", 1, kMostBatchOrSequence);
   workload.sequence = fields.integer("seq", 1, kMostBatchOrSequence, 0);
@@ -24,7 +24,7 @@ static Workload readWorkload(JsonObject fields) {
   return workload;
 }
 
-static planner::Pins readLayout(const JsonObject &fields) {
+planner::Pins readLayout(const JsonObject &fields) {
   try {
     return planner::pinsFromJson(fields.json());
   } catch (const InputError &error) {

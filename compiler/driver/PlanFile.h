@@ -6,6 +6,7 @@
 
 #include "compiler/driver/Request.h"
 #include "compiler/report/Weights.h"
+#include "passes/planner/input/JsonObject.h"
 
 namespace kerf::driver {
 
@@ -16,6 +17,10 @@ struct PlanFile {
   /// Of the model that the plan was made for.
   std::map<std::string, Shape> shapes;
 };
+
+// A plan's `request` and `layout`.
+Workload readWorkload(JsonObject fields);
+planner::Pins readLayout(const JsonObject &fields);
 
 /// Throws `InputError` if the file is malformed, or a flag contradicts it.
 PlanFile readPlanFile(const std::string &path, const Flags &flags);

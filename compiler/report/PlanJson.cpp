@@ -19,6 +19,17 @@ static Json toJson(const Workload &workload) {
       {"framework", workload.framework}};
 }
 
+static Json toJson(const planner::Traits &traits) {
+  Json heads = Json::array();
+  for (auto [queries, keys] : traits.heads)
+    heads.push_back({{"queries", queries}, {"keys", keys}});
+  return {{"heads", heads},
+          {"widths", traits.widths},
+          {"table_rows", traits.tableRows},
+          {"experts", traits.experts},
+          {"tied", traits.hasTiedParameter}};
+}
+
 static Json toJson(const planner::Memory &memory) {
   return {{"weight_bytes", memory.weightBytes},
           {"gradient_bytes", memory.gradientBytes},
@@ -39,7 +50,8 @@ Json toJson(const PlanReport &report) {
   json["model"] = {{"name", report.modelName},
                    {"parameters", countParameters(report.weights)},
                    {"layers", report.layers},
-                   {"step_flops", report.flops}};
+                   {"step_flops", report.flops},
+                   {"traits", toJson(report.traits)}};
   json["request"] = toJson(report.workload);
   json.update(headline(plan));
   json["fits"] = plan.fits;

@@ -7,6 +7,7 @@
 #include "compiler/report/Weights.h"
 #include "passes/planner/Plan.h"
 #include "passes/planner/cost/Cluster.h"
+#include "passes/planner/cost/Traits.h"
 
 namespace kerf::report {
 
@@ -29,6 +30,7 @@ struct PlanReport {
   int64_t layers = 0;
   /// As `Program::experts`.
   int64_t experts = 0;
+  planner::Traits traits;
   /// Of one step, on all devices together.
   double flops = 0;
   Workload workload;

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kerf.commands import calibrate, compile, estimate, plan, run, verify
+from kerf.commands import calibrate, compile, estimate, export_plan, plan, run, verify
+from kerf.dtensor import dtensor_config
 from kerf.errors import (
     DoesNotFitError,
     ExportError,
@@ -15,7 +16,7 @@ from kerf.errors import (
     KerfError,
     UnsupportedOpsError,
 )
-from kerf.results import Cluster, Executable, Plan, Step, Verification
+from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
 
 if TYPE_CHECKING:
     import torch
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "KerfError",
     "Plan",
+    "Settings",
     "Step",
     "UnsupportedOpsError",
     "Verification",
@@ -37,6 +39,8 @@ __all__ = [
     "compile",
     "estimate",
     "export",
+    "export_plan",
+    "parallelize",
     "plan",
     "run",
     "verify",
@@ -63,3 +67,17 @@ def export(
 
     export_module(module, example_inputs, Path(folder), batch or {}, sequence or {})
     return Path(folder)
+
+
+def parallelize[Module: "torch.nn.Module"](
+    module: Module, plan: Plan | Settings | Json | str | os.PathLike[str]
+) -> Module:
+    """Splits `module` in place as the plan says, with DTensor and FSDP, and returns it.
+
+    Every rank of the default process group calls it. `plan` is a plan, its file, or what
+    `kerf export --to dtensor` printed. Raises InputError for what DTensor cannot express.
+    """
+    from kerf.dtensor.placement import apply_config
+
+    apply_config(module, dtensor_config(plan))
+    return module

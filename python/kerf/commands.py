@@ -7,18 +7,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import starmap
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from kerf.errors import DoesNotFitError, FailedError, InputError
-from kerf.results import Cluster, Executable, Plan, Step, Verification
+from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
 
 type File = str | os.PathLike[str]
 # A safetensors file, or tensors by name.
 type Tensors = File | Mapping[str, Any]
+type Target = Literal["megatron", "torchtitan", "deepspeed", "nanotron", "dtensor"]
 
 
 class Request(TypedDict, total=False):
@@ -94,12 +95,15 @@ def compile(
     model: File, output: File, *, plan: Plan | File | None = None, **request: Unpack[Request]
 ) -> Executable:
     """Writes an executable, for a plan that was made before or else for the best one."""
-    with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(plan, Plan):
-            text, plan = json.dumps(plan.json), Path(scratch, "plan.json")
-            plan.write_text(text)
-        answer = _answer("compile", model, {**request, "plan": plan, "output": output})
+    with _as_file(plan) as file:
+        answer = _answer("compile", model, {**request, "plan": file, "output": output})
     return Executable(Path(output), answer["executable"]["arena_bytes"], Plan.read(answer))
+
+
+def export_plan(plan: Plan | Json | File, to: Target) -> Settings:
+    """`kerf export`: the plan as another framework's settings."""
+    with _as_file(plan) as file:
+        return Settings.read(_answer("export", file, {"to": to}))
 
 
 def run(
@@ -138,6 +142,17 @@ def verify(
 def calibrate(output: File, **options: Unpack[CalibrateOptions]) -> Cluster:
     """Measures this machine, and writes a cluster file."""
     return Cluster(Path(output), _answer("calibrate", None, {**options, "output": output}))
+
+
+@contextmanager
+def _as_file(plan: Plan | Json | File | None) -> Iterator[File | None]:
+    if not isinstance(plan, Plan | dict):
+        yield plan
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "plan.json")
+        path.write_text(json.dumps(plan.json if isinstance(plan, Plan) else plan))
+        yield path
 
 
 def _answer(command: str, subject: File | None, flags: Mapping[str, Any]) -> Any:

@@ -85,6 +85,25 @@ class Executable:
 
 
 @dataclass(frozen=True)
+class Settings:
+    """A plan for another framework."""
+
+    target: str
+    ranks: int
+    # In the target's own language.
+    text: str = field(repr=False)
+    # Megatron-LM has flags, and the others have a config.
+    arguments: list[str] | None = field(repr=False)
+    config: Json | None = field(repr=False)
+    notes: list[str]
+    json: Json = field(repr=False)
+
+    @classmethod
+    def read(cls, json: Json) -> Self:
+        return _read(cls, json)
+
+
+@dataclass(frozen=True)
 class Step:
     step: int
     # From before the step's update. None for a model that has no loss.

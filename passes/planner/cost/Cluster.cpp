@@ -87,8 +87,12 @@ static Json describeCluster(const std::string &spec) {
   std::error_code error;
   if (!preset &&
       (std::filesystem::exists(spec, error) || spec.ends_with(".json") ||
-       spec.find('/') != std::string::npos))
-    return JsonObject::readFile(spec, kMostSettingsMib).json();
+       spec.find('/') != std::string::npos)) {
+    JsonObject file = JsonObject::readFile(spec, kMostSettingsMib);
+    // A plan holds the cluster that it was made for.
+    bool isPlan = file.json().value("format", Json()) == "kerf-plan";
+    return (isPlan ? file.object("cluster") : file).json();
+  }
   if (!preset)
     throw InputError(
         "--cluster " + spec +

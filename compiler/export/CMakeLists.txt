@@ -1,0 +1,1 @@
+kerf_library(KerfExport UNOPTIMISED Syntax.cpp Targets.cpp LINK KerfPlanner)
