@@ -20,3 +20,7 @@ add_dependencies(tools kerf kerf-opt kerf-run)
 if(TARGET KerfCudaModule)
   add_dependencies(tools KerfCudaModule)
 endif()
+
+add_executable(kerf-gemm-bench EXCLUDE_FROM_ALL bench/gemm.cpp)
+target_include_directories(kerf-gemm-bench SYSTEM PRIVATE ${KERF_DNNL_INCLUDE})
+target_link_libraries(kerf-gemm-bench PRIVATE KerfCpuBackend ${KERF_DNNL_LIBRARY} ${CMAKE_DL_LIBS})

@@ -13,7 +13,7 @@ Prepared<AttentionOperands> prepareAttention(const format::Attention &op,
                                              const format::Segments &positions,
                                              Scratch &scratch);
 Prepared<AttentionGradOperands>
-prepareAttentionGrad(const format::Attention &op,
+prepareAttentionGrad(const format::AttentionGrad &op,
                      const format::Segments &positions, Scratch &scratch);
 
 } // namespace kerf::runtime::cpu

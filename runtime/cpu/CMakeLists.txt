@@ -10,13 +10,16 @@ endif()
 
 add_library(KerfCpuBackend STATIC
   Attention.cpp
+  BlockedGemm.cpp
   Communicator.cpp
   CpuBackend.cpp
-  Gemm.cpp
   Kernels.cpp
   LaneThread.cpp
+  Matrix.cpp
   Memory.cpp
   Mpi.cpp
+  NativeGemm.cpp
+  Panels.cpp
   Tiles.cpp)
 target_include_directories(KerfCpuBackend SYSTEM PRIVATE ${KERF_DNNL_INCLUDE})
 target_link_libraries(KerfCpuBackend

@@ -3,10 +3,11 @@
 
 #include "runtime/Backend.h"
 #include "runtime/cpu/Attention.h"
+#include "runtime/cpu/BlockedGemm.h"
 #include "runtime/cpu/Communicator.h"
-#include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/Kernels.h"
 #include "runtime/cpu/Memory.h"
+#include "runtime/cpu/NativeGemm.h"
 
 #include <fstream>
 #include <omp.h>
@@ -50,7 +51,11 @@ public:
   }
 
   Prepared<GemmOperands> prepare(const format::Gemm &gemm) override {
-    return withProgress(cpu::prepareGemm(gemm, scratch));
+    Prepared<GemmOperands> native;
+    if (gemm.inputType == format::DType::BF16 && cpu::hasBFloat16Instructions())
+      native = cpu::prepareNativeGemm(gemm, scratch);
+    return withProgress(native ? std::move(native)
+                               : cpu::prepareBlockedGemm(gemm, scratch));
   }
   Prepared<AttentionOperands>
   prepare(const format::Attention &attention,
@@ -61,7 +66,7 @@ public:
   prepare(const format::AttentionGrad &gradient,
           const format::Segments &positions) override {
     return withProgress(
-        cpu::prepareAttentionGrad(gradient.forward, positions, scratch));
+        cpu::prepareAttentionGrad(gradient, positions, scratch));
   }
 
   void addGroup(int64_t color, int64_t key, Lane lane) override {

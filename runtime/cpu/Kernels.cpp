@@ -1,12 +1,12 @@
 #include "runtime/cpu/Kernels.h"
 
+#include "runtime/cpu/Threads.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
 #include <dlfcn.h>
 #include <fstream>
 #include <map>
-#include <omp.h>
 #include <set>
 #include <sstream>
 #include <sys/mman.h>
@@ -54,8 +54,9 @@ void requireFeatures(std::span<const std::string> features) {
     if (!present.contains(linuxName(feature)))
       missing += (missing.empty() ? "" : ", ") + feature;
   if (!missing.empty())
-    throw InputError("the executable needs a processor with " + missing +
-                     ", which this one lacks; compile it on this machine");
+    throw InputError(
+        "the executable needs a processor with " + missing +
+        ", which this one lacks; compile it on this machine, without --cpu");
 }
 
 Kernels::Kernels(std::string_view code,
@@ -85,14 +86,11 @@ Kernels::Kernels(std::string_view code,
 
 void Kernels::launch(int64_t kernel, std::span<void *const> arguments) const {
   const Entry &entry = entries[kernel];
-  int64_t threads = omp_get_max_threads();
-  if (threads == 1 || entry.tasks == 1)
-    return entry.function(arguments.data(), 0, entry.tasks);
-  int64_t chunks = std::min(entry.tasks, threads * kChunksPerThread);
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t chunk = 0; chunk < chunks; ++chunk)
+  int64_t chunks = std::min(entry.tasks, threadCount() * kChunksPerThread);
+  forEachTask(chunks, [&](int64_t chunk, int64_t) {
     entry.function(arguments.data(), entry.tasks * chunk / chunks,
                    entry.tasks * (chunk + 1) / chunks);
+  });
 }
 
 } // namespace kerf::runtime::cpu

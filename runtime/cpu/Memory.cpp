@@ -1,6 +1,6 @@
 #include "runtime/cpu/Memory.h"
 
-#include "runtime/format/BFloat16.h"
+#include "runtime/cpu/Threads.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/FileDescriptor.h"
 
@@ -15,9 +15,9 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 constexpr int64_t kBlock = int64_t{1} << 16;
 
 void inBlocks(int64_t count, auto &&work) {
-#pragma omp parallel for schedule(static) if (count > kBlock)
-  for (int64_t begin = 0; begin < count; begin += kBlock)
-    work(begin, std::min(count, begin + kBlock));
+  forEachTask(divideUp(count, kBlock), [&](int64_t block, int64_t) {
+    work(block * kBlock, std::min(count, (block + 1) * kBlock));
+  });
 }
 
 } // namespace
@@ -51,21 +51,6 @@ void copyBytes(void *target, const void *source, int64_t bytes) {
   inBlocks(bytes, [&](int64_t begin, int64_t end) {
     std::memcpy(static_cast<std::byte *>(target) + begin,
                 static_cast<const std::byte *>(source) + begin, end - begin);
-  });
-}
-
-void widen(float *target, const void *source, int64_t count) {
-  inBlocks(count, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      target[i] =
-          format::fromBFloat16(static_cast<const uint16_t *>(source)[i]);
-  });
-}
-
-void narrow(void *target, const float *source, int64_t count) {
-  inBlocks(count, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      static_cast<uint16_t *>(target)[i] = format::toBFloat16(source[i]);
   });
 }
 

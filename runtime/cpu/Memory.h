@@ -39,9 +39,6 @@ inline int64_t roundUp(int64_t value, int64_t multiple) {
 
 void zeroBytes(void *target, int64_t bytes);
 void copyBytes(void *target, const void *source, int64_t bytes);
-/// From bf16 to f32, and back.
-void widen(float *target, const void *source, int64_t count);
-void narrow(void *target, const float *source, int64_t count);
 
 } // namespace kerf::runtime::cpu
 

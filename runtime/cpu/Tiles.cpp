@@ -1,66 +1,57 @@
-// Everything here is inlined into one entry point for each instruction set, as
-// the runtime itself is built for the oldest processor.
-
 #include "runtime/cpu/Tiles.h"
+
+#include "runtime/cpu/Vectors.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <limits>
-
-#define KERF_INLINE [[gnu::always_inline]] inline
 
 namespace kerf::runtime::cpu {
 namespace {
 
-template <int Width>
-struct VectorOf {
-  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from an alias.
-  typedef float Type __attribute__((vector_size(4 * Width), aligned(4)));
-};
-
-/// A block of the product whose sums stay in registers.
-template <int Width, int Rows, int Vectors>
+template <int Width, int Rows, int Vectors, bool TransposeA>
 KERF_INLINE void multiplyBlock(const TileProduct &p, int64_t row,
                                int64_t column) {
-  using Vector = typename VectorOf<Width>::Type;
-  const float *a = p.a + row * p.aRowStride;
-  const float *b = p.b + column;
-  Vector sums[Rows][Vectors] = {};
-  for (int64_t k = 0; k < p.depth; ++k, a += p.aDepthStride, b += p.columns)
-#pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r)
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v)
-        sums[r][v] +=
-            a[r * p.aRowStride] * reinterpret_cast<const Vector *>(b)[v];
-
-#pragma GCC unroll 8
-  for (int r = 0; r < Rows; ++r) {
-    auto *c = reinterpret_cast<Vector *>(p.c + (row + r) * p.columns + column);
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v)
-      c[v] = p.accumulate ? c[v] + sums[r][v] : sums[r][v];
-  }
+  int64_t aRow = TransposeA ? 1 : p.a.stride,
+          aStep = TransposeA ? p.a.stride : 1;
+  const float *a = p.a.floats() + row * aRow, *b = p.b.floats() + column;
+  float *c = p.c.floats() + row * p.c.stride + column;
+  Sums<Width, Rows, Vectors> sums = {};
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < p.depth; ++k, a += aStep, b += p.b.stride)
+    sums.addProduct(a, aRow, b);
+  if (p.accumulate)
+    sums.add(c, p.c.stride);
+  sums.store(c, p.c.stride);
 }
 
 /// Covers the columns from `column` on with the widest blocks that fit.
-template <int Width, int Vectors>
-KERF_INLINE void multiplyColumns(TileProduct p, int64_t column = 0) {
+template <int Width, int Vectors, bool TransposeA>
+KERF_INLINE void multiplyColumns(const TileProduct &p, int64_t column) {
   constexpr int kColumns = Width * Vectors;
   for (; column + kColumns <= p.columns; column += kColumns) {
+    // Blocks of four are as fast, and single rows are not.
     int64_t row = 0;
-    for (; row + 6 <= p.rows; row += 6)
-      multiplyBlock<Width, 6, Vectors>(p, row, column);
+    for (; row + kRegisterRows <= p.rows && row + 8 != p.rows;
+         row += kRegisterRows)
+      multiplyBlock<Width, kRegisterRows, Vectors, TransposeA>(p, row, column);
     for (; row + 4 <= p.rows; row += 4)
-      multiplyBlock<Width, 4, Vectors>(p, row, column);
+      multiplyBlock<Width, 4, Vectors, TransposeA>(p, row, column);
     for (; row < p.rows; ++row)
-      multiplyBlock<Width, 1, Vectors>(p, row, column);
+      multiplyBlock<Width, 1, Vectors, TransposeA>(p, row, column);
   }
   if constexpr (kColumns > kColumnMultiple)
-    multiplyColumns<Width, Vectors / 2>(p, column);
+    multiplyColumns<Width, Vectors / 2, TransposeA>(p, column);
+}
+
+template <typename Set>
+KERF_INLINE void multiply(TileProduct p) {
+  if (p.transposeA)
+    multiplyColumns<Set::kWidth, Set::kVectors, true>(p, 0);
+  else
+    multiplyColumns<Set::kWidth, Set::kVectors, false>(p, 0);
 }
 
 /// e^x for x up to a little above 0, within two units in the last place. It has
@@ -96,147 +87,142 @@ KERF_INLINE float hyperbolicTangent(float x) {
                         : std::copysign((1 - e) / (1 + e), x);
 }
 
-KERF_INLINE void capAndHide(ScoreTile scores) {
+/// Of the lanes from `group` on.
+template <typename Set>
+KERF_INLINE void capAndHide(ScoreTile scores, int64_t group) {
+  float *values = scores.values + group;
   if (scores.softcap > 0) {
     float inverse = 1 / scores.softcap;
+    for (int64_t row = 0; row < scores.keys * kLanes; row += kLanes)
 #pragma omp simd
-    for (int64_t i = 0; i < scores.keys * kLanes; ++i)
-      scores.values[i] =
-          scores.softcap * hyperbolicTangent(scores.values[i] * inverse);
+      for (int lane = 0; lane < kLaneGroup; ++lane)
+        values[row + lane] =
+            scores.softcap * hyperbolicTangent(values[row + lane] * inverse);
   }
-  for (int64_t key = 0; key < scores.keys; ++key) {
-    auto laneAt = [&](int64_t offset) {
-      return static_cast<int>(
-          std::clamp<int64_t>(scores.diagonal + key + offset, 0, kLanes));
-    };
-    int first = laneAt(0), end = laneAt(scores.window);
-    if (first == 0 && end == kLanes)
-      continue;
-    float *row = scores.values + key * kLanes;
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane)
-      row[lane] = lane < first || lane >= end
-                      ? -std::numeric_limits<float>::infinity()
-                      : row[lane];
+  int64_t diagonal = scores.diagonal - group;
+  if (diagonal + scores.keys <= 1 && diagonal + scores.window >= kLaneGroup)
+    return;
+  using Vector = typename VectorOf<float, Set::kWidth>::Type;
+  typename VectorOf<int32_t, Set::kWidth>::Type lanes;
+  for (int lane = 0; lane < Set::kWidth; ++lane)
+    lanes[lane] = lane;
+  for (int64_t key = 0; key < scores.keys; ++key, values += kLanes) {
+    auto first =
+        static_cast<int>(std::clamp<int64_t>(diagonal + key, 0, kLaneGroup));
+    auto end = static_cast<int>(
+        std::clamp<int64_t>(diagonal + key + scores.window, 0, kLaneGroup));
+    for (int at = 0; at < kLaneGroup; at += Set::kWidth) {
+      auto *row = reinterpret_cast<Vector *>(values + at);
+      auto isHidden = (lanes + at < first) | (lanes + at >= end);
+      *row =
+          isHidden ? Vector{} - std::numeric_limits<float>::infinity() : *row;
+    }
   }
 }
 
+template <typename Set>
+KERF_INLINE void scaleGroup(float *values, int64_t rows, const float *factors) {
+  using Vector = typename VectorOf<float, Set::kWidth>::Type;
+  for (int at = 0; at < kLaneGroup; at += Set::kWidth) {
+    Vector factor = *reinterpret_cast<const Vector *>(factors + at);
+    for (int64_t row = 0; row < rows; ++row)
+      *reinterpret_cast<Vector *>(values + row * kLanes + at) *= factor;
+  }
+}
+
+template <typename Set>
 KERF_INLINE void softmax(ScoreTile scores, float *maximum, float *sum,
                          float *result, int64_t headSize) {
-  capAndHide(scores);
-  float *end = scores.values + scores.keys * kLanes;
-  alignas(64) float highest[kLanes], rescale[kLanes], total[kLanes];
-  std::memcpy(highest, maximum, sizeof highest);
-  for (float *row = scores.values; row != end; row += kLanes)
+  for (int64_t group = scores.firstLane; group < scores.endLane;
+       group += kLaneGroup) {
+    capAndHide<Set>(scores, group);
+    float *begin = scores.values + group, *end = begin + scores.keys * kLanes;
+    alignas(kLineBytes) float highest[kLaneGroup], rescale[kLaneGroup],
+        total[kLaneGroup];
+    std::memcpy(highest, maximum + group, sizeof highest);
+    for (float *row = begin; row != end; row += kLanes)
 #pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane)
-      highest[lane] = row[lane] > highest[lane] ? row[lane] : highest[lane];
+      for (int lane = 0; lane < kLaneGroup; ++lane)
+        highest[lane] = row[lane] > highest[lane] ? row[lane] : highest[lane];
 
 #pragma omp simd
-  for (int lane = 0; lane < kLanes; ++lane) {
-    rescale[lane] = exponential(maximum[lane] - highest[lane]);
-    total[lane] = sum[lane] * rescale[lane];
-  }
-  for (float *row = scores.values; row != end; row += kLanes)
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane) {
-      row[lane] = exponential(row[lane] - highest[lane]);
-      total[lane] += row[lane];
+    for (int lane = 0; lane < kLaneGroup; ++lane) {
+      rescale[lane] = exponential(maximum[group + lane] - highest[lane]);
+      total[lane] = sum[group + lane] * rescale[lane];
     }
-  for (int64_t d = 0; d < headSize; ++d)
+    for (float *row = begin; row != end; row += kLanes)
 #pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane)
-      result[d * kLanes + lane] *= rescale[lane];
-  std::memcpy(maximum, highest, sizeof highest);
-  std::memcpy(sum, total, sizeof total);
+      for (int lane = 0; lane < kLaneGroup; ++lane) {
+        row[lane] = exponential(row[lane] - highest[lane]);
+        total[lane] += row[lane];
+      }
+    scaleGroup<Set>(result + group, headSize, rescale);
+    std::memcpy(maximum + group, highest, sizeof highest);
+    std::memcpy(sum + group, total, sizeof total);
+  }
 }
 
+template <bool IsCapped>
+KERF_INLINE void gradientOfGroup(ScoreTile scores, float *gradient,
+                                 const float *logSumExp, const float *delta,
+                                 int64_t group) {
+  float inverse = IsCapped ? 1 / scores.softcap : 0;
+  for (int64_t row = group; row < scores.keys * kLanes; row += kLanes)
+#pragma omp simd
+    for (int lane = 0; lane < kLaneGroup; ++lane) {
+      float score = scores.values[row + lane];
+      float p = exponential(score - logSumExp[group + lane]);
+      // The slope of tanh is 1 - tanh². A hidden score must not make it ∞.
+      float capped = IsCapped && p > 0 ? score * inverse : 0;
+      scores.values[row + lane] = p;
+      gradient[row + lane] = p * (gradient[row + lane] - delta[group + lane]) *
+                             (1 - capped * capped);
+    }
+}
+
+template <typename Set>
 KERF_INLINE void softmaxGradient(ScoreTile scores, float *gradient,
                                  const float *logSumExp, const float *delta) {
-  capAndHide(scores);
-  float inverse = scores.softcap > 0 ? 1 / scores.softcap : 0;
-  for (int64_t row = 0; row < scores.keys * kLanes; row += kLanes)
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane) {
-      float score = scores.values[row + lane];
-      float p = exponential(score - logSumExp[lane]);
-      // The slope of tanh is 1 - tanh². A hidden score must not make it ∞.
-      float capped = p > 0 ? score * inverse : 0;
-      scores.values[row + lane] = p;
-      gradient[row + lane] =
-          p * (gradient[row + lane] - delta[lane]) * (1 - capped * capped);
-    }
-}
-
-KERF_INLINE void drop(float *values, int64_t firstKey, int64_t keys,
-                      const uint32_t *seeds, AttentionDropout dropout) {
-  for (int64_t key = firstKey; key < firstKey + keys; ++key, values += kLanes)
-#pragma omp simd
-    for (int lane = 0; lane < kLanes; ++lane)
-      values[lane] *= dropout.keeps(seeds[lane], static_cast<uint32_t>(key))
-                          ? dropout.scale
-                          : 0;
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define KERF_TILE_KERNELS(TARGET, WIDTH, VECTORS)                              \
-  TileKernels {                                                                \
-    [](const TileProduct &product)                                             \
-        TARGET { multiplyColumns<WIDTH, VECTORS>(product); },                  \
-        [](ScoreTile scores, float *maximum, float *sum, float *result,        \
-           int64_t headSize)                                                   \
-            TARGET { softmax(scores, maximum, sum, result, headSize); },       \
-        [](ScoreTile scores, float *gradient, const float *logSumExp,          \
-           const float *delta)                                                 \
-            TARGET { softmaxGradient(scores, gradient, logSumExp, delta); },   \
-        [](float *values, int64_t firstKey, int64_t keys,                      \
-           const uint32_t *seeds, AttentionDropout dropout)                    \
-            TARGET { drop(values, firstKey, keys, seeds, dropout); }           \
+  for (int64_t group = scores.firstLane; group < scores.endLane;
+       group += kLaneGroup) {
+    capAndHide<Set>(scores, group);
+    if (scores.softcap > 0)
+      gradientOfGroup<true>(scores, gradient, logSumExp, delta, group);
+    else
+      gradientOfGroup<false>(scores, gradient, logSumExp, delta, group);
   }
-// NOLINTEND(bugprone-macro-parentheses)
+}
 
-TileKernels chooseKernels() {
-#ifdef __x86_64__
-  const char *limit = std::getenv("KERF_MAX_VECTOR_BITS");
-  long bits = limit ? std::strtol(limit, nullptr, 10) : 512;
-  if (bits >= 512 && __builtin_cpu_supports("avx512f"))
-    return KERF_TILE_KERNELS(__attribute__((target("avx512f,fma"))), 16, 4);
-  if (bits >= 256 && __builtin_cpu_supports("avx2") &&
-      __builtin_cpu_supports("fma"))
-    return KERF_TILE_KERNELS(__attribute__((target("avx2,fma"))), 8, 2);
-#endif
-  return KERF_TILE_KERNELS(, 4, 2);
+KERF_INLINE void drop(ScoreTile tile, int64_t firstKey, const uint32_t *seeds,
+                      AttentionDropout dropout) {
+  for (int64_t group = tile.firstLane; group < tile.endLane;
+       group += kLaneGroup)
+    for (int64_t key = 0; key < tile.keys; ++key)
+#pragma omp simd
+      for (int lane = 0; lane < kLaneGroup; ++lane)
+        tile.values[key * kLanes + group + lane] *=
+            dropout.keeps(seeds[group + lane],
+                          static_cast<uint32_t>(firstKey + key))
+                ? dropout.scale
+                : 0;
+}
+
+template <typename Set>
+KERF_INLINE void scale(float *values, int64_t rows, const float *factors) {
+  for (int64_t group = 0; group < kLanes; group += kLaneGroup)
+    scaleGroup<Set>(values + group, rows, factors + group);
 }
 
 } // namespace
 
 const TileKernels &tileKernels() {
-  static const TileKernels kKernels = chooseKernels();
+  static const TileKernels kKernels = withWidestVectors([]<typename Set>(Set) {
+    return TileKernels{Set::template run<multiply<Set>>,
+                       Set::template run<softmax<Set>>,
+                       Set::template run<softmaxGradient<Set>>,
+                       Set::template run<drop>, Set::template run<scale<Set>>};
+  });
   return kKernels;
-}
-
-// In blocks of 4×4, which every instruction set shuffles well.
-void transpose(float *target, const float *source, int64_t rows,
-               int64_t columns) {
-  using Vector = VectorOf<4>::Type;
-  for (int64_t r = 0; r < rows; r += 4)
-    for (int64_t c = 0; c < columns; c += 4) {
-      auto in = [&](int i) {
-        return *reinterpret_cast<const Vector *>(source + (r + i) * columns +
-                                                 c);
-      };
-      auto out = [&](int i, Vector value) {
-        *reinterpret_cast<Vector *>(target + (c + i) * rows + r) = value;
-      };
-      Vector low01 = __builtin_shufflevector(in(0), in(1), 0, 4, 1, 5);
-      Vector high01 = __builtin_shufflevector(in(0), in(1), 2, 6, 3, 7);
-      Vector low23 = __builtin_shufflevector(in(2), in(3), 0, 4, 1, 5);
-      Vector high23 = __builtin_shufflevector(in(2), in(3), 2, 6, 3, 7);
-      out(0, __builtin_shufflevector(low01, low23, 0, 1, 4, 5));
-      out(1, __builtin_shufflevector(low01, low23, 2, 3, 6, 7));
-      out(2, __builtin_shufflevector(high01, high23, 0, 1, 4, 5));
-      out(3, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
-    }
 }
 
 } // namespace kerf::runtime::cpu

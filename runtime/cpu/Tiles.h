@@ -8,20 +8,20 @@
 #define KERF_RUNTIME_CPU_TILES_H
 
 #include "runtime/AttentionDropout.h"
+#include "runtime/cpu/Matrix.h"
 
 namespace kerf::runtime::cpu {
 
 inline constexpr int64_t kLanes = 64;
-/// A product's number of columns is a multiple of this.
-inline constexpr int64_t kColumnMultiple = 16;
+/// Lanes that see none of a tile's keys are skipped, so many at a time.
+inline constexpr int64_t kLaneGroup = 32;
 
-/// `c[rows, columns] (+)= a[rows, depth] · b[depth, columns]`, where `b` and
-/// `c` are dense and `a` has any strides.
+/// `c[rows, columns] (+)= a[rows, depth] · b[depth, columns]`, all in f32. The
+/// columns are a multiple of `kColumnMultiple`.
 struct TileProduct {
-  const float *a;
-  int64_t aRowStride, aDepthStride;
-  const float *b;
-  float *c;
+  Matrix a;
+  bool transposeA;
+  Matrix b, c;
   int64_t rows, columns, depth;
   bool accumulate;
 };
@@ -30,6 +30,8 @@ struct TileProduct {
 struct ScoreTile {
   float *values;
   int64_t keys;
+  /// The groups of lanes that are computed. The others are left alone.
+  int64_t firstLane, endLane;
   int64_t diagonal, window;
   /// Unless 0, a score x counts as softcap·tanh(x / softcap).
   float softcap;
@@ -49,19 +51,15 @@ struct TileKernels {
   void (*softmaxGradient)(ScoreTile scores, float *gradient,
                           const float *logSumExp, const float *delta);
 
-  /// Applies dropout to `[keys, kLanes]` values, with a seed for each lane.
-  void (*drop)(float *values, int64_t firstKey, int64_t keys,
-               const uint32_t *seeds, AttentionDropout dropout);
+  /// Applies dropout to a tile, with a seed for each lane.
+  void (*drop)(ScoreTile tile, int64_t firstKey, const uint32_t *seeds,
+               AttentionDropout dropout);
+
+  /// Multiplies each lane of `[rows, kLanes]` values by its factor.
+  void (*scale)(float *values, int64_t rows, const float *factors);
 };
 
-/// `KERF_MAX_VECTOR_BITS` (128 or 256) narrows the choice, so that one machine
-/// can test what others will run.
 const TileKernels &tileKernels();
-
-/// `target[columns, rows] = source[rows, columns]ᵀ`. Both are dense, and their
-/// sizes are multiples of 4.
-void transpose(float *target, const float *source, int64_t rows,
-               int64_t columns);
 
 } // namespace kerf::runtime::cpu
 

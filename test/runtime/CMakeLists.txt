@@ -31,10 +31,14 @@ if(TARGET KerfCpuBackend)
     KERF_RUN="$<TARGET_FILE:kerf-run>"
     KERF_TEST_KERNELS="$<TARGET_FILE:KerfTestKernels>")
 
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_sources(kerf-op-tests PRIVATE CpuGemmTest.cpp)
+  target_link_libraries(kerf-op-tests PRIVATE OpenMP::OpenMP_CXX)
+
   # What processors with narrower vectors, and with no bf16, would run.
   foreach(bits_isa "256;AVX2" "128;SSE41")
     list(POP_FRONT bits_isa bits isa)
-    add_test(NAME runtime-ops-${bits} COMMAND kerf-op-tests --gtest_filter=*/cpu)
+    add_test(NAME runtime-ops-${bits} COMMAND kerf-op-tests --gtest_filter=*/cpu:CpuGemm.*)
     set_tests_properties(runtime-ops-${bits} PROPERTIES ENVIRONMENT
       "KERF_MAX_VECTOR_BITS=${bits};ONEDNN_MAX_CPU_ISA=${isa}")
   endforeach()
