@@ -1,113 +1,158 @@
-"""Times a training step of a small Llama in Kerf and in PyTorch eager, on one CPU device.
+"""Holds Kerf's CPU executables to their targets against PyTorch, and prints the table.
 
-    ./dev exec python tools/bench/step.py [--threads 1]
+    ./dev exec python tools/bench/step.py [ROW...]
 
-The two take turns, so that a busy machine slows both. Both start each round from the same
-weights and train on the same batch with AdamW in f32, and their losses must agree.
+Both sides train the same weights on the same batch with AdamW in f32, on two cores at most. They
+take turns, and their losses must agree. The whole table takes about eight minutes, and the first
+time several more, for torch.compile. The status is 1 if losses differ, and 0 if a target is missed.
 """
 
 import argparse
-import json
-import math
-import statistics
+import os
+import re
 import subprocess
-import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from statistics import median
 
-import torch
-import transformers
-from safetensors.torch import save_file
+from turns import WARM_UP_STEPS, Side, compile_kerf, run_kerf, take_turns, write_files
+from workloads import GPT2, LONG_LLAMA, SMALL_LLAMA, TINY_LLAMA, Mode, Workload
 
-LLAMA = {
-    "num_hidden_layers": 4,
-    "hidden_size": 512,
-    "intermediate_size": 1376,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 4,
-    "vocab_size": 8192,
+ONE_CORE = [Mode("eager"), Mode("compiled", compiles=True)]
+TWO_CORES = [
+    Mode("eager, two threads", threads=2),
+    Mode("compiled, two threads", threads=2, compiles=True),
+    Mode("DDP", "ddp", ranks=2),
+    Mode("compiled DDP", "ddp", ranks=2, compiles=True),
+]
+LARGEST = ["llama3.1-405b", "--cluster=h100:16384", "--batch=2048", "--seq=8192"]
+
+
+def print_row(what: str, ours: str, theirs: str, result: str, target: str, is_met: bool) -> None:
+    verdict = "met" if is_met else "MISSED"
+    print(f"| {what} | {ours} | {theirs} | {result} | {target} | {verdict} |", flush=True)
+
+
+def show_seconds(side: Side) -> str:
+    seconds = median(side.seconds)
+    return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1e3 * seconds:.2f} ms"
+
+
+class Bench:
+    def __init__(self, root: Path, rounds: int, steps: int) -> None:
+        self.root, self.rounds, self.steps = root, rounds, steps
+
+    def folder_of(self, workload: Workload) -> Path:
+        folder = self.root / workload.name
+        if not folder.exists():
+            write_files(workload, folder)
+        return folder
+
+    def race(
+        self, what: str, workload: Workload, flags: list[str], modes: list[Mode], target: float
+    ) -> tuple[Side, list[Side]]:
+        """Prints the speed-up over the fastest mode, as the median and range of the rounds'."""
+        steps = self.steps * workload.repeats
+        kerf, peers = take_turns(self.folder_of(workload), flags, modes, self.rounds, steps)
+        peers.sort(key=lambda peer: median(peer.seconds))
+        ratios = [their / our for our, their in zip(kerf.seconds, peers[0].seconds, strict=True)]
+        print_row(
+            what,
+            show_seconds(kerf),
+            "; ".join(f"{peer.name} {show_seconds(peer)}" for peer in peers),
+            f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})",
+            f"{target:g}x",
+            median(ratios) >= target,
+        )
+        return kerf, peers
+
+    def one_core(self, workload: Workload, target: float) -> tuple[Side, list[Side]]:
+        compile_kerf(workload, self.folder_of(workload), ["--cluster=cpu:1"])
+        return self.race(f"one core, {workload.name}", workload, ["--threads=1"], ONE_CORE, target)
+
+    def small_llama(self) -> None:
+        kerf, peers = self.one_core(SMALL_LLAMA, 1.2)
+        least = min(peers, key=lambda peer: peer.peak_bytes)
+        share = kerf.peak_bytes / least.peak_bytes
+        ours, theirs = f"{kerf.peak_bytes >> 20} MiB", f"{least.name} {least.peak_bytes >> 20} MiB"
+        print_row("its peak resident memory", ours, theirs, f"{share:.0%}", "50%", share <= 0.5)
+
+    def two_cores(self) -> None:
+        layout = compile_kerf(SMALL_LLAMA, self.folder_of(SMALL_LLAMA), ["--cluster=cpu:2"])
+        axes = ",".join(f"{key}=2" for key in ("dp", "tp", "pp", "cp") if layout[key] == 2)
+        what = f"two cores, the planner's `{axes or 'idle=1'},zero={layout['zero']}`"
+        self.race(what, SMALL_LLAMA, [], TWO_CORES, 1.2)
+
+    def pinned(self, pins: str, name: str, layout: str) -> None:
+        flags = ["--cluster=cpu:2", f"--layout={pins}"]
+        compile_kerf(SMALL_LLAMA, self.folder_of(SMALL_LLAMA), flags)
+        self.race(f"`{pins}`", SMALL_LLAMA, ["--threads=1"], [Mode(name, layout, ranks=2)], 1.4)
+
+    def profile(self) -> None:
+        folder = self.folder_of(SMALL_LLAMA)
+        compile_kerf(SMALL_LLAMA, folder, ["--cluster=cpu:1"])
+        steps, _, table = run_kerf(folder, WARM_UP_STEPS + self.steps, ["--threads=1", "--profile"])
+        total = sum(step.seconds for step in steps[WARM_UP_STEPS:]) / self.steps
+        rows = re.findall(r"^ *([\d.]+) .* (?:gemm|attention|attention gradient)$", table, re.M)
+        outside = total - sum(map(float, rows)) / 1e3
+        share, what = outside / total, "time outside GEMM and attention"
+        print_row(what, f"{outside:.2f} s", "", f"{share:.1%}", "under 12%", share < 0.12)
+
+    def compile_times(self) -> None:
+        folder = self.folder_of(SMALL_LLAMA)
+        small = [str(folder), "--cluster=cpu:1", f"--batch={SMALL_LLAMA.batch}"]
+        small.append(f"--seq={SMALL_LLAMA.sequence}")
+        for what, flags, limit in (
+            ("the small Llama", small, 5),
+            ("Llama-3.1-405B for 16,384 GPUs", LARGEST, 20),
+        ):
+            start = time.perf_counter()
+            subprocess.check_output(["kerf", "compile", *flags, "-o", self.root / "timed.kerf"])
+            seconds = time.perf_counter() - start
+            row = (f"`kerf compile`, {what}", f"{seconds:.1f} s", "", "", f"{limit} s")
+            print_row(*row, seconds <= limit)
+
+
+ROWS: dict[str, Callable[[Bench], object]] = {
+    "llama": Bench.small_llama,
+    "gpt2": partial(Bench.one_core, workload=GPT2, target=1.2),
+    "long": partial(Bench.one_core, workload=LONG_LLAMA, target=1.2),
+    "tiny": partial(Bench.one_core, workload=TINY_LLAMA, target=2),
+    "two-cores": Bench.two_cores,
+    "tp": partial(Bench.pinned, pins="tp=2", name="DTensor", layout="dtensor"),
+    "pp": partial(Bench.pinned, pins="pp=2", name="pipelining", layout="pipeline"),
+    "zero": partial(Bench.pinned, pins="dp=2,zero=3", name="FSDP2", layout="fsdp2"),
+    "profile": Bench.profile,
+    "compile": Bench.compile_times,
 }
-BATCH, SEQUENCE = 8, 256
-LEARNING_RATE = 1e-4
-# A first step touches its memory and builds its kernels for the first time.
-WARM_UP_STEPS = 1
 
 
-@dataclass
-class Step:
-    loss: float
-    seconds: float
-
-
-def kerf(*arguments: object) -> str:
-    return subprocess.check_output(["kerf", *map(str, arguments)], text=True)
-
-
-def run_kerf(folder: Path, steps: int, threads: int) -> list[Step]:
-    files = ["--weights", folder, "--inputs", folder / "batch.safetensors"]
-    flags = [f"--steps={steps}", f"--threads={threads}", f"--lr={LEARNING_RATE}", "--json"]
-    lines = kerf("run", folder / "model.kerf", *files, *flags).splitlines()
-    return [Step(step["loss"], step["seconds"]) for step in map(json.loads, lines)]
-
-
-def run_pytorch(folder: Path, tokens: torch.Tensor, steps: int) -> list[Step]:
-    model = transformers.LlamaForCausalLM.from_pretrained(folder).train()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE)
-    results = []
-    for _ in range(steps):
-        start = time.perf_counter()
-        loss = model(input_ids=tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        results.append(Step(loss.item(), time.perf_counter() - start))
-    return results
-
-
-def median_seconds(steps: list[Step]) -> float:
-    return statistics.median(step.seconds for step in steps[WARM_UP_STEPS:])
+def print_table(rows: Sequence[str], rounds: int, steps: int) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    # A pool of compilers would start up beside the first timed steps.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    print("| | Kerf | PyTorch | result | target | |\n|---|--:|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as root:
+        for row in rows:
+            ROWS[row](Bench(Path(root), rounds, steps))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--threads", type=int, default=1, help="for each side (default 1)")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{', '.join(ROWS)} (default all)")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each takes (default 3)")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps in a turn (default 3)")
+    parser.add_argument("--steps", type=int, default=2, help="timed steps in a turn (default 2)")
     options = parser.parse_args()
-    if min(options.threads, options.rounds, options.steps) < 1:
-        parser.error("threads, rounds and steps are at least 1")
-
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(options.threads)
-    torch.manual_seed(0)
-    tokens = torch.randint(LLAMA["vocab_size"], (BATCH, SEQUENCE))
-    steps = WARM_UP_STEPS + options.steps
-    ratios = []
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA)).save_pretrained(folder)
-        save_file({"input_ids": tokens}, folder / "batch.safetensors")
-        flags = ["--cluster=cpu:1", f"--batch={BATCH}", f"--seq={SEQUENCE}"]
-        kerf("compile", folder, *flags, "-o", folder / "model.kerf")
-
-        print("   Kerf  PyTorch  ratio  last loss")
-        for _ in range(options.rounds):
-            ours = run_kerf(folder, steps, options.threads)
-            theirs = run_pytorch(folder, tokens, steps)
-            for our, their in zip(ours, theirs, strict=True):
-                if not math.isclose(our.loss, their.loss, rel_tol=1e-4):
-                    sys.exit(f"the losses differ: {our.loss} in Kerf, {their.loss} in PyTorch")
-            ratios.append(median_seconds(ours) / median_seconds(theirs))
-            print(
-                f"{median_seconds(ours):5.2f} s  {median_seconds(theirs):5.2f} s"
-                f"  {ratios[-1]:5.2f}  {ours[-1].loss:9.5f}",
-                flush=True,
-            )
-    print(f"Kerf takes {statistics.median(ratios):.2f} of PyTorch eager's time; the losses agree.")
+    if min(options.rounds, options.steps) < 1:
+        parser.error("rounds and steps are at least 1")
+    if unknown := [row for row in options.rows if row not in ROWS]:
+        parser.error(f"there is no row '{unknown[0]}'; use {', '.join(ROWS)}")
+    print_table(options.rows or list(ROWS), options.rounds, options.steps)
 
 
 if __name__ == "__main__":
