@@ -15,5 +15,6 @@ kerf_library(KerfCodegen
   LowerToHost.cpp
   MachineCode.cpp
   Pipeline.cpp
+  Processor.cpp
   SimplifyLoops.cpp
   MLIR LINK KerfExecDialect lldELF lldCommon DEPENDS KerfCodegenPassesGen)

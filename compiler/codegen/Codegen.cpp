@@ -27,22 +27,9 @@ static FailureOr<KernelCode> package(ModuleOp module,
                     std::move(requirements)};
 }
 
-std::vector<std::string> getHostFeatures() {
-  if (!isX86Host())
-    return {};
-  // Only those that kernels gain from, so that the code runs on as many
-  // processors as it can.
-  llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
-  std::vector<std::string> features;
-  for (const char *feature : {"sse4.2", "avx", "avx2", "fma", "avx512f",
-                              "avx512vl", "avx512bw", "avx512dq"})
-    if (present.lookup(feature))
-      features.emplace_back(feature);
-  return features;
-}
-
 FailureOr<KernelCode> generateHostCode(ModuleOp module,
-                                       ArrayRef<std::string> features) {
+                                       const Processor &processor) {
+  const std::vector<std::string> &features = processor.features;
   unsigned vectorWidth = llvm::is_contained(features, "avx512f") ? 16
                          : llvm::is_contained(features, "avx")   ? 8
                                                                  : 4;
@@ -56,13 +43,13 @@ FailureOr<KernelCode> generateHostCode(ModuleOp module,
       .triple = llvm::sys::getProcessTriple(),
       .processor = isX86Host() ? "x86-64" : "generic",
       .features = features.empty() ? "" : "+" + llvm::join(features, ",+"),
-      .tuning = llvm::sys::getHostCPUName().str()};
+      .tuning = processor.name};
   llvm::Expected<std::string> code =
       codegen::compile(*lowered->module, machine);
   if (code)
     code = codegen::linkSharedObject(*code);
   return package(module, std::move(code), std::move(lowered->kernels),
-                 features.vec());
+                 features);
 }
 
 FailureOr<KernelCode> generatePtx(ModuleOp module, StringRef architecture) {

@@ -3,6 +3,7 @@
 #ifndef KERF_COMPILER_CODEGEN_CODEGEN_H
 #define KERF_COMPILER_CODEGEN_CODEGEN_H
 
+#include "compiler/codegen/Processor.h"
 #include "runtime/format/Manifest.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -21,15 +22,10 @@ struct KernelCode {
   std::vector<std::string> requirements;
 };
 
-/// The instruction-set features of this processor that kernels can use.
-std::vector<std::string> getHostFeatures();
-
-/// Vectorised code that is tuned for the processor that the compiler runs on,
-/// and needs only `features`. `module` is left as it is; failures are reported
-/// as diagnostics.
-mlir::FailureOr<KernelCode>
-generateHostCode(mlir::ModuleOp module,
-                 llvm::ArrayRef<std::string> features = getHostFeatures());
+/// Vectorised code for `processor`. `module` is left as it is; failures are
+/// reported as diagnostics.
+mlir::FailureOr<KernelCode> generateHostCode(mlir::ModuleOp module,
+                                             const Processor &processor);
 
 /// PTX that runs on `architecture` (`sm_90`) and newer GPUs.
 mlir::FailureOr<KernelCode> generatePtx(mlir::ModuleOp module,

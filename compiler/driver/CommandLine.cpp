@@ -138,6 +138,12 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                      "Stop searching after this long, as in 0.5s")
         ->type_name("TIME");
   }
+  if (name == "compile" || name == "verify")
+    command
+        ->add_option("--cpu", flags.cpu,
+                     "The processor to generate code for, by LLVM's name, as "
+                     "in znver4 or x86-64-v3 (default: this one)")
+        ->type_name("NAME");
   if (name == "plan")
     command->add_flag(
         "--front", flags.front,

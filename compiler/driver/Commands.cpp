@@ -136,6 +136,7 @@ int compileCommand(const Flags &flags) {
   if (flags.plan)
     file = readPlanFile(*flags.plan, flags);
   Request request = file ? file->request : readRequest(withCluster);
+  Processor processor = readProcessor(flags, request.cluster);
   checkOutput(flags, request);
 
   Compilation compilation(request.model, request.workload, last);
@@ -146,8 +147,9 @@ int compileCommand(const Flags &flags) {
     requireFit(flags, report);
     compilation.lower(report.plan, last);
     if (!flags.stopAfter)
-      writeExecutable(flags, report,
-                      compilation.emit(request.cluster.device.architecture));
+      writeExecutable(
+          flags, report,
+          compilation.emit(request.cluster.device.architecture, processor));
   }
   if (flags.stopAfter)
     writeIr(flags, compilation);

@@ -196,9 +196,10 @@ void Compilation::lower(const planner::Plan &plan, Phase last) {
     state->run(buildLowerPipeline);
 }
 
-format::Executable Compilation::emit(const std::string &architecture) {
+format::Executable Compilation::emit(const std::string &architecture,
+                                     const Processor &processor) {
   FailureOr<format::Executable> executable =
-      emitExecutable(*state->module, architecture);
+      emitExecutable(*state->module, architecture, processor);
   state->check(executable);
   executable->files = state->files;
   return std::move(*executable);

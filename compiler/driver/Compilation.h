@@ -6,6 +6,7 @@
 #define KERF_COMPILER_DRIVER_COMPILATION_H
 
 #include "compiler/Workload.h"
+#include "compiler/codegen/Processor.h"
 #include "compiler/import/Model.h"
 #include "compiler/report/Weights.h"
 #include "passes/planner/Plan.h"
@@ -38,8 +39,9 @@ public:
 
   /// Applies the plan, and runs the phases after that up to `last`.
   void lower(const planner::Plan &plan, Phase last = Phase::Lower);
-  /// After `lower`. An empty `architecture` means this processor.
-  format::Executable emit(const std::string &architecture);
+  /// After `lower`. An empty `architecture` means `processor`.
+  format::Executable emit(const std::string &architecture,
+                          const Processor &processor);
 
   std::string printIr() const;
 

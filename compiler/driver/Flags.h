@@ -27,6 +27,8 @@ struct Flags {
 
   // Of `plan`.
   bool front = false;
+  // Of `compile` and `verify`.
+  std::optional<std::string> cpu;
   // Of `compile`.
   std::optional<std::string> plan, stopAfter;
   // Of `export`, which also has `plan`.

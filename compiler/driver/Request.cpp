@@ -18,6 +18,19 @@ planner::Pins readPins(const Flags &flags) {
   }
 }
 
+Processor readProcessor(const Flags &flags, const planner::Cluster &cluster) {
+  if (!flags.cpu)
+    return hostProcessor();
+  std::optional<Processor> processor = findProcessor(*flags.cpu);
+  if (!processor)
+    throw InputError("--cpu: unknown processor '" + *flags.cpu + "'; " +
+                     suggest(*flags.cpu, processorNames()));
+  if (cluster.device.isGpu())
+    throw InputError("--cpu is for a cluster of CPUs, and " + cluster.name +
+                     " has GPUs; leave it out");
+  return *processor;
+}
+
 std::string readFrameworkName(const Flags &flags) {
   try {
     return planner::readFramework(flags.framework).name;

@@ -4,6 +4,7 @@
 #define KERF_COMPILER_DRIVER_REQUEST_H
 
 #include "compiler/Workload.h"
+#include "compiler/codegen/Processor.h"
 #include "compiler/driver/Flags.h"
 #include "compiler/import/Model.h"
 #include "passes/planner/Layout.h"
@@ -25,6 +26,8 @@ struct Request {
 Request readRequest(const Flags &flags);
 
 planner::Pins readPins(const Flags &flags);
+/// The one to generate code for, if `cluster` is of CPUs.
+Processor readProcessor(const Flags &flags, const planner::Cluster &cluster);
 /// With only those settings that change it.
 std::string readFrameworkName(const Flags &flags);
 /// For what is to be compiled. `subject` starts the error.

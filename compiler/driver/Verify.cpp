@@ -41,6 +41,7 @@ struct Venue {
   Workload workload;
   /// Empty for CPU ranks.
   std::string architecture;
+  Processor processor = {};
 };
 
 struct Verdict {
@@ -114,7 +115,8 @@ static format::Manifest compileTo(const std::string &path,
                                   const Venue &venue, const Plan &plan) {
   Compilation compilation(model, venue.workload);
   compilation.lower(plan);
-  format::Executable executable = compilation.emit(venue.architecture);
+  format::Executable executable =
+      compilation.emit(venue.architecture, venue.processor);
   writeExecutable(executable, path);
   return std::move(executable.manifest);
 }
@@ -211,12 +213,14 @@ static std::string toTable(const Verdict &verdict, const Plan &plan,
 int verifyCommand(const Flags &flags) {
   Request request = readRequest(flags);
   requireKerf(request.workload.framework, "--framework");
+  Processor processor = readProcessor(flags, request.cluster);
   Compilation planned(request.model, request.workload);
   report::PlanReport report = searchPlans(flags, request, planned, 1);
   requireFit(flags, report);
   const Plan &cut = report.plan;
   Plan whole = planWhole(planned.program(), request.cluster);
   Venue venue = chooseVenue(report, whole);
+  venue.processor = processor;
   if (venue.architecture.empty())
     checkHost(cut, whole, venue.workload.dtype != request.workload.dtype);
   // A size that the user left to the model is still left to it.

@@ -35,13 +35,14 @@ format::Buffer bufferOf(dist::VariableOp variable) {
 }
 
 FailureOr<format::Executable> emitExecutable(ModuleOp module,
-                                             StringRef architecture) {
+                                             StringRef architecture,
+                                             const Processor &processor) {
   auto stages = llvm::to_vector(module.getOps<dist::StageOp>());
   if (stages.empty() || !stages.front()->hasAttr(exec::kBytesAttr))
     return module.emitError(
         "the module has no arena; run --kerf-lower before emitting it");
   FailureOr<KernelCode> code = architecture.empty()
-                                   ? generateHostCode(module)
+                                   ? generateHostCode(module, processor)
                                    : generatePtx(module, architecture);
   if (failed(code))
     return failure();

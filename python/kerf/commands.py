@@ -92,11 +92,16 @@ def estimate(model: File, *, output: File | None = None, **request: Unpack[Reque
 
 
 def compile(
-    model: File, output: File, *, plan: Plan | File | None = None, **request: Unpack[Request]
+    model: File,
+    output: File,
+    *,
+    plan: Plan | File | None = None,
+    cpu: str | None = None,
+    **request: Unpack[Request],
 ) -> Executable:
     """Writes an executable, for a plan that was made before or else for the best one."""
     with _as_file(plan) as file:
-        answer = _answer("compile", model, {**request, "plan": file, "output": output})
+        answer = _answer("compile", model, {**request, "plan": file, "output": output, "cpu": cpu})
     return Executable(Path(output), answer["executable"]["arena_bytes"], Plan.read(answer))
 
 
@@ -132,10 +137,11 @@ def verify(
     weights: Tensors | None = None,
     inputs: Tensors | None = None,
     seed: int | None = None,
+    cpu: str | None = None,
     **request: Unpack[Request],
 ) -> Verification:
     """Compares the cut model with the whole one. A difference is an answer, not an error."""
-    flags = {**request, "weights": weights, "inputs": inputs, "seed": seed}
+    flags = {**request, "weights": weights, "inputs": inputs, "seed": seed, "cpu": cpu}
     return Verification.read(_answer("verify", model, flags))
 
 

@@ -15,7 +15,7 @@ using namespace mlir;
 namespace kerf::test {
 
 std::vector<Target> getTargets() {
-  std::vector<std::string> features = getHostFeatures();
+  std::vector<std::string> features = hostProcessor().features;
   std::vector<Target> targets = {{"host", false, features}, {"gpu", true}};
   if (llvm::is_contained(features, "avx512f"))
     targets.push_back({"avx2", false, {"avx2", "fma"}});
@@ -37,8 +37,9 @@ Program::Program(StringRef text, const Target &target)
     : isGpu(target.isGpu), module(parseKernels(text)) {
   llvm::append_range(kernels, module->getOps<exec::KernelOp>());
   FailureOr<KernelCode> code =
-      isGpu ? emulator::compileGpuKernelsForHost(*module, /*optimize=*/true)
-            : generateHostCode(*module, target.features);
+      isGpu
+          ? emulator::compileGpuKernelsForHost(*module, /*optimize=*/true)
+          : generateHostCode(*module, {hostProcessor().name, target.features});
   SmallString<128> path;
   if (failed(code) ||
       llvm::sys::fs::createTemporaryFile("kerf-test", "so", path))
