@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 
 from harness import TINY_GPT2, kerf, on_cpus, refused, write_json
 
-SETTINGS = "--seed 3 --lr 0.01 --warmup 2 --schedule cosine --decay-steps 40 --clip 1"
+SETTINGS = "--seed 3 --lr 0.0005 --warmup 2 --schedule cosine --decay-steps 40 --clip 1"
 
 
 @pytest.fixture(scope="module")
