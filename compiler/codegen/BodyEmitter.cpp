@@ -27,6 +27,12 @@ void BodyEmitter::bindLanes(unsigned loop, Value first, int64_t count,
   activeLanes = active;
 }
 
+void BodyEmitter::bindShiftedLanes(unsigned loop, Value first, int64_t count,
+                                   const Access &aligned) {
+  bindLanes(loop, first, count, count);
+  alignedAccess = &aligned;
+}
+
 void BodyEmitter::bindResults(const Sweep &sweep, ValueRange results) {
   for (auto [reduction, result] : llvm::zip_equal(sweep.reductions, results))
     values[reduction->getResult(0)] = result;
@@ -72,10 +78,8 @@ Value BodyEmitter::emit(Operation *op) {
     return emitIndex(index.getLoop(), /*firstLaneOnly=*/false);
   if (std::optional<Access> access = Access::of(op))
     return locate(*access, /*valueVaries=*/false).load(b);
-  if (isUniformComparison(op))
-    return b.create<arith::CmpIOp>(cast<arith::CmpIOp>(op).getPredicate(),
-                                   emitIndex(*laneLoop, /*firstLaneOnly=*/true),
-                                   lookup(op->getOperand(1)));
+  if (Value uniform = emitUniformComparison(op))
+    return uniform;
   return emitArithmetic(op);
 }
 
@@ -86,27 +90,36 @@ Value BodyEmitter::emitIndex(unsigned loop, bool firstLaneOnly) {
   return b.add(b.broadcast(first, lanes), getLaneSequence(b.getI32Type(), 1));
 }
 
-/// `index < 64` is the same in all lanes of a vector of 16. What it masks, such
-/// as half of a rotary embedding, can then be an ordinary vector access.
-bool BodyEmitter::isUniformComparison(Operation *op) const {
+/// `index + 32 < 64` is the same in all lanes of a vector of 16. What it masks,
+/// such as half of a rotary embedding, can then be an ordinary vector access.
+Value BodyEmitter::emitUniformComparison(Operation *op) {
+  using enum arith::CmpIPredicate;
   auto compare = dyn_cast<arith::CmpIOp>(op);
-  if (!compare)
-    return false;
-  auto index = compare.getLhs().getDefiningOp<exec::IndexOp>();
-  APInt bound;
-  if (!index || index.getLoop() != laneLoop ||
+  APInt bound, shift(32, 0);
+  if (!compare || alignedAccess ||
       !matchPattern(compare.getRhs(), m_ConstantInt(&bound)))
-    return false;
-  switch (compare.getPredicate()) {
-  case arith::CmpIPredicate::slt:
-  case arith::CmpIPredicate::sge:
-    return bound.getSExtValue() % lanes == 0;
-  case arith::CmpIPredicate::sle:
-  case arith::CmpIPredicate::sgt:
-    return (bound.getSExtValue() + 1) % lanes == 0;
-  default:
-    return false;
+    return {};
+  Value term = compare.getLhs();
+  if (auto sum = term.getDefiningOp<arith::AddIOp>()) {
+    if (matchPattern(sum.getLhs(), m_ConstantInt(&shift)))
+      term = sum.getRhs();
+    else if (matchPattern(sum.getRhs(), m_ConstantInt(&shift)))
+      term = sum.getLhs();
   }
+  auto index = term.getDefiningOp<exec::IndexOp>();
+  arith::CmpIPredicate predicate = compare.getPredicate();
+  if (!index || index.getLoop() != laneLoop ||
+      !llvm::is_contained({slt, sge, sle, sgt}, predicate))
+    return {};
+  // The first index on the far side of the bound must start a vector.
+  int64_t turn = bound.getSExtValue() - shift.getSExtValue() +
+                 (predicate == sle || predicate == sgt);
+  if (turn % lanes != 0)
+    return {};
+  Value first = b.add(
+      emitIndex(index.getLoop(), /*firstLaneOnly=*/true),
+      b.create<arith::ConstantOp>(b.getIntegerAttr(term.getType(), shift)));
+  return b.create<arith::CmpIOp>(predicate, first, lookup(compare.getRhs()));
 }
 
 Value BodyEmitter::emitArithmetic(Operation *op) {
@@ -152,6 +165,7 @@ BufferAccess BodyEmitter::locate(const Access &access, bool valueVaries) {
 
   BufferAccess located{access.element, buffers[access.argument], position};
   located.alignmentBytes = access.getElementBytes();
+  located.hasPtxRounding = traits.hasPtxRounding;
 
   (varies(mask) ? located.laneMask : located.condition) = mask;
   int64_t step = laneLoop ? access.strides[*laneLoop] : 0;
@@ -174,10 +188,13 @@ BufferAccess BodyEmitter::locate(const Access &access, bool valueVaries) {
 
 /// For an access whose lanes are consecutive.
 int64_t BodyEmitter::getAlignmentBytes(const Access &access) const {
-  int64_t elements = std::gcd(lanes, std::gcd(access.offset, access.rowStride));
+  int64_t offset = access.offset - (alignedAccess ? alignedAccess->offset : 0);
+  int64_t elements = std::gcd(lanes, std::gcd(offset, access.rowStride));
   for (auto [loop, stride] : llvm::enumerate(access.strides))
     if (loop != laneLoop)
-      elements = std::gcd(elements, stride);
+      elements =
+          std::gcd(elements,
+                   stride - (alignedAccess ? alignedAccess->strides[loop] : 0));
   int64_t bytes = access.getElementBytes();
   return std::max(bytes, std::min(elements * bytes, traits.alignmentBytes));
 }

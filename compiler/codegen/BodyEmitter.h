@@ -11,6 +11,8 @@ namespace kerf::codegen {
 struct MemoryTraits {
   /// What may be assumed of every buffer's address.
   int64_t alignmentBytes = 1;
+  /// As in `BufferAccess`.
+  bool hasPtxRounding = false;
 };
 
 /// Knows the indices of some loops, and the values emitted so far. A target
@@ -29,6 +31,10 @@ public:
   /// `count` is a power of two that divides `first`.
   void bindLanes(unsigned loop, mlir::Value first, int64_t count,
                  int64_t active);
+  /// For lanes that are all active, and start where the element of `aligned` is
+  /// a multiple of `count`, whatever `first` is.
+  void bindShiftedLanes(unsigned loop, mlir::Value first, int64_t count,
+                        const Access &aligned);
   void bindResults(const Sweep &sweep, mlir::ValueRange results);
 
   /// Emits those of `ops` that are new, and whose loops and operands are known.
@@ -44,7 +50,8 @@ private:
   mlir::Value emit(mlir::Operation *op);
   mlir::Value emitIndex(unsigned loop, bool firstLaneOnly);
   mlir::Value emitArithmetic(mlir::Operation *op);
-  bool isUniformComparison(mlir::Operation *op) const;
+  /// Null unless `op` is a comparison with one result for all lanes.
+  mlir::Value emitUniformComparison(mlir::Operation *op);
   BufferAccess locate(const Access &access, bool valueVaries);
   int64_t getAlignmentBytes(const Access &access) const;
   mlir::Value getLaneSequence(mlir::Type element, int64_t step);
@@ -61,6 +68,8 @@ private:
   Values indices;
   std::optional<unsigned> laneLoop;
   int64_t lanes = 1, activeLanes = 1;
+  /// Null unless the lanes are shifted.
+  const Access *alignedAccess = nullptr;
   llvm::DenseMap<mlir::Value, mlir::Value> values;
 };
 

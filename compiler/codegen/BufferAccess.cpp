@@ -43,6 +43,25 @@ Value widen(LoopBuilder &b, const BufferAccess &access, Value stored) {
   return b.create<arith::BitcastOp>(lanes.type(b.getF32Type()), bits);
 }
 
+/// One instruction for each pair, in place of six for each element.
+Value roundInPtx(LoopBuilder &b, Value value, int64_t lanes) {
+  Type word = b.getI32Type();
+  Value pairs = b.create<LLVM::PoisonOp>(VectorType::get(lanes / 2, word));
+  for (int64_t pair = 0; pair < lanes / 2; ++pair) {
+    Value low = b.create<LLVM::ExtractElementOp>(value, b.index(2 * pair));
+    Value high = b.create<LLVM::ExtractElementOp>(value, b.index(2 * pair + 1));
+    auto convert = b.create<LLVM::InlineAsmOp>(
+        word, ValueRange{high, low}, kPtxRounding, "=r,f,f",
+        /*has_side_effects=*/false, /*is_align_stack=*/false,
+        LLVM::tailcallkind::TailCallKind::None, LLVM::AsmDialectAttr(),
+        ArrayAttr());
+    pairs =
+        b.create<LLVM::InsertElementOp>(pairs, convert.getRes(), b.index(pair));
+  }
+  return b.create<LLVM::BitcastOp>(VectorType::get(lanes, b.getI16Type()),
+                                   pairs);
+}
+
 Value narrow(LoopBuilder &b, const BufferAccess &access, Value value) {
   Shaper lanes{b, access.lanes};
   Type storage = lanes.type(getStorageType(b, access));
@@ -50,6 +69,9 @@ Value narrow(LoopBuilder &b, const BufferAccess &access, Value value) {
     return b.create<arith::ExtUIOp>(storage, value);
   if (!access.element.isBF16())
     return value;
+
+  if (access.hasPtxRounding && access.lanes > 1)
+    return roundInPtx(b, value, access.lanes);
 
   // Not `arith.truncf`: LLVM 21's NVPTX back end turns a pair of them that is
   // stored into a store of the first f32, unrounded.

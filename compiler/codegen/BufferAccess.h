@@ -8,6 +8,10 @@
 
 namespace kerf::codegen {
 
+/// The first f32 goes to the upper half of the result.
+inline constexpr llvm::StringLiteral kPtxRounding =
+    "cvt.rn.bf16x2.f32 $0, $1, $2;";
+
 struct BufferAccess {
   /// f32, bf16, i32 or i1.
   mlir::Type element;
@@ -21,6 +25,8 @@ struct BufferAccess {
   mlir::Value condition = {}, laneMask = {};
   /// Of the first lane's address or, with `offsets`, of each lane's.
   int64_t alignmentBytes = 1;
+  /// Whether PTX's instruction, from sm_80 on, rounds a vector to bf16.
+  bool hasPtxRounding = false;
 
   /// Lanes that are not read give zero.
   mlir::Value load(LoopBuilder &b) const;

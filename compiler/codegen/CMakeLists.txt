@@ -9,6 +9,7 @@ kerf_library(KerfCodegen
   Codegen.cpp
   ExpandMath.cpp
   GpuSchedule.cpp
+  GpuTeam.cpp
   KernelAnalysis.cpp
   LoopBuilder.cpp
   LowerToGpu.cpp

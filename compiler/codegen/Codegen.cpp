@@ -54,8 +54,11 @@ FailureOr<KernelCode> generateHostCode(ModuleOp module,
 
 FailureOr<KernelCode> generatePtx(ModuleOp module, StringRef architecture) {
   llvm::LLVMContext context;
+  // A name that is not sm_N is refused below.
+  unsigned capability = 0;
+  architecture.substr(3).consumeInteger(10, capability);
   FailureOr<codegen::LoweredKernels> lowered =
-      codegen::lowerForGpu(module, context);
+      codegen::lowerForGpu(module, capability, context);
   if (failed(lowered))
     return failure();
 

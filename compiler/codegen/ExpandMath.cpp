@@ -1,6 +1,7 @@
 #include "compiler/codegen/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -134,24 +135,41 @@ LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A GPU's instruction. Unlike `math.exp2`, it gives zero in place of a
+/// subnormal result, and so needs no scaling around it.
+Value emitNativeExp2(Formula &f, Value power) {
+  auto type = dyn_cast<VectorType>(power.getType());
+  if (!type)
+    return f
+        .create<LLVM::CallIntrinsicOp>(
+            power.getType(), f.getStringAttr("llvm.nvvm.ex2.approx.ftz.f"),
+            power)
+        .getResult(0);
+  Value result = power;
+  for (int64_t lane = 0; lane < type.getNumElements(); ++lane)
+    result = f.create<vector::InsertOp>(
+        emitNativeExp2(f, f.create<vector::ExtractOp>(power, lane)), result,
+        lane);
+  return result;
+}
+
 /// exp(x) = 2^t · (1 + e·ln 2), where t is x·log2(e) as rounded and e is what
 /// that rounding lost.
 LogicalResult expandExpToExp2(math::ExpOp op, PatternRewriter &rewriter) {
   if (!getElementTypeOrSelf(op.getType()).isF32())
     return failure();
   constexpr double kLog2E = static_cast<float>(std::numbers::log2e);
-  // Beyond this the result is 0 or infinite, and an infinite x would give NaN.
-  constexpr double kLimit = 128;
 
   Formula f(op, rewriter);
-  Value x = f.create<arith::MaximumFOp>(op.getOperand(), f.f32(-kLimit));
-  x = f.create<arith::MinimumFOp>(x, f.f32(kLimit));
-  Value log2e = f.f32(kLog2E);
+  Value x = op.getOperand(), log2e = f.f32(kLog2E);
   Value power = f.multiply(x, log2e);
   Value lost = f.fma(x, log2e, f.create<arith::NegFOp>(power));
   lost = f.fma(x, f.f32(std::numbers::log2e - kLog2E), lost);
-  Value correction = f.polynomial(lost, {std::numbers::ln2, 1});
-  rewriter.replaceOp(op, f.multiply(f.create<math::Exp2Op>(power), correction));
+  Value correction = f.fma(lost, f.f32(std::numbers::ln2), f.f32(1));
+  // Where 2^t is 0 or infinite, it may be anything, NaN included.
+  correction =
+      f.create<arith::MinNumFOp>(f.create<math::AbsFOp>(correction), f.f32(2));
+  rewriter.replaceOp(op, f.multiply(emitNativeExp2(f, power), correction));
   return success();
 }
 

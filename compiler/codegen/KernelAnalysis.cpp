@@ -1,6 +1,7 @@
 #include "compiler/codegen/KernelAnalysis.h"
 
 #include <limits>
+#include <map>
 
 using namespace mlir;
 
@@ -138,6 +139,33 @@ bool KernelAnalysis::isStored(unsigned argument) const {
   return llvm::any_of(accesses, [&](const Access &access) {
     return access.argument == argument && access.isStore();
   });
+}
+
+int64_t KernelAnalysis::getBytes(const Access &access) const {
+  int64_t bytes = access.getElementBytes();
+  for (auto [loop, stride] : llvm::enumerate(access.strides))
+    if (stride != 0 || isScattered(access, loop))
+      bytes *= sizes[loop];
+  return bytes;
+}
+
+int64_t KernelAnalysis::getMovedBytes() const {
+  struct Traffic {
+    int64_t plain = 0, masked = 0, most = 0;
+  };
+  std::map<std::pair<unsigned, bool>, Traffic> buffers;
+  for (const Access &access : accesses) {
+    Traffic &traffic = buffers[{access.argument, access.isStore()}];
+    (access.mask ? traffic.masked : traffic.plain) += getBytes(access);
+    auto type = cast<MemRefType>(
+        access.op->getBlock()->getArgument(access.argument).getType());
+    traffic.most = type.getNumElements() * access.getElementBytes();
+  }
+  // Beside plain accesses, masked ones are shifts over the same elements.
+  int64_t bytes = 0;
+  for (auto [plain, masked, most] : llvm::make_second_range(buffers))
+    bytes += std::min(plain > 0 ? plain : masked, most);
+  return bytes;
 }
 
 bool KernelAnalysis::isScattered(const Access &access, unsigned loop) const {

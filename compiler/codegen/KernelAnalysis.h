@@ -61,6 +61,10 @@ public:
   bool isReduceLoop(unsigned loop) const { return reduceSet[loop]; }
   int64_t countPoints(llvm::ArrayRef<unsigned> loops) const;
   bool isStored(unsigned argument) const;
+  /// Of the elements that an access touches, if no two points share one.
+  int64_t getBytes(const Access &access) const;
+  /// What the kernel must read and write, each element once.
+  int64_t getMovedBytes() const;
 
   /// The ops that `roots` use, directly or not, as far back as a reduction.
   Ops getInputs(llvm::ArrayRef<mlir::Operation *> roots) const;

@@ -3,11 +3,12 @@
 // and skip the sweeps and stores.
 
 #include "compiler/codegen/BodyEmitter.h"
-#include "compiler/codegen/GpuSchedule.h"
+#include "compiler/codegen/GpuTeam.h"
 #include "compiler/codegen/Passes.h"
 #include "runtime/format/Manifest.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -24,10 +25,10 @@ constexpr int64_t kMaxBlocks = INT32_MAX;
 
 class GpuLowering {
 public:
-  explicit GpuLowering(exec::KernelOp kernel)
-      : kernel(kernel), analysis(kernel),
+  GpuLowering(exec::KernelOp kernel, MemoryTraits traits)
+      : kernel(kernel), traits(traits), analysis(kernel),
         plan(scheduleForGpu(analysis, kernel.getSerial())),
-        b(kernel.getLoc(), kernel) {}
+        b(kernel.getLoc(), kernel), indices(analysis.sizes.size()) {}
 
   LogicalResult emitFunction() {
     if (plan.getBlocks() > kMaxBlocks)
@@ -35,14 +36,30 @@ public:
              << plan.getBlocks() << " blocks, but a grid holds " << kMaxBlocks;
     LLVM::LLVMFuncOp function = createFunction();
     b.setInsertionPointToStart(function.addEntryBlock(b));
-    BodyEmitter body(b, analysis, function.getArguments(),
-                     {.alignmentBytes = kGpuVectorBytes});
-    locateThread(body);
-    for (const Sweep &sweep : analysis.sweeps) {
+    BodyEmitter body(b, analysis, function.getArguments(), traits);
+    GpuTeam team(b, plan, kernel);
+    locateTeam(body, team);
+
+    Values totals;
+    for (auto [position, sweep] : llvm::enumerate(analysis.sweeps)) {
       body.emitKnown(sweep.inputs);
-      body.bindResults(sweep, emitSweep(body, sweep));
+      if (owner) {
+        emitOwnPoints(body, team, sweep);
+        continue;
+      }
+      // What a sweep read last is the likeliest to be still in a cache.
+      totals = emitSweep(body, team, sweep, /*backwards=*/position % 2 == 1);
+      totals = team.combineInBlock(sweep, totals);
+      body.bindResults(sweep, totals);
     }
-    emitEpilogue(body);
+    if (plan.parts == 1)
+      emitEpilogue(body, team);
+    else if (const Sweep &only = analysis.sweeps.front();
+             !analysis.epilogue.stores.empty())
+      team.combineBlocks(only, totals, [&](ValueRange results) {
+        body.bindResults(only, results);
+        emitEpilogue(body, team);
+      });
     b.create<LLVM::ReturnOp>(ValueRange());
     return success();
   }
@@ -71,174 +88,159 @@ private:
     return function;
   }
 
-  template <typename Register>
-  Value readRegister() {
-    return b.create<arith::ExtUIOp>(b.getI64Type(),
-                                    b.create<Register>(b.getI32Type()));
-  }
-
-  void locateThread(BodyEmitter &body) {
-    Value thread = readRegister<NVVM::ThreadIdXOp>();
-    if (plan.teamSize == 1) {
-      teamInBlock = thread;
-      member = b.index(0);
-    } else if (plan.lanesReduce) {
-      Values digits =
-          b.delinearize(thread, {plan.teamsPerBlock, plan.teamSize});
-      teamInBlock = digits[0];
-      member = digits[1];
-    } else {
-      Values digits =
-          b.delinearize(thread, {plan.teamSize, plan.teamsPerBlock});
-      member = digits[0];
-      teamInBlock = digits[1];
-    }
-
-    Value block = readRegister<NVVM::BlockIdXOp>();
-    Value team = b.add(b.multiply(block, plan.teamsPerBlock), teamInBlock);
-    if (plan.getTeams() % plan.teamsPerBlock != 0) {
-      hasWork = b.isBelow(team, plan.getTeams());
-      team = b.minimum(team, plan.getTeams() - 1);
-    }
+  void locateTeam(BodyEmitter &body, const GpuTeam &team) {
+    Value point = team.number;
     if (plan.owners > 1) {
-      Values digits = b.delinearize(team, {plan.owners, plan.parallel.count});
+      Values digits =
+          b.delinearize(point, {plan.owners, plan.getTeamsPerOwner()});
       owner = digits[0];
-      team = digits[1];
+      point = digits[1];
     }
-    bind(body, plan.parallel, team);
+    if (plan.parallel.count % (owner ? kWarpSize : plan.teamsPerBlock) != 0) {
+      hasWork = b.isBelow(point, plan.parallel.count);
+      point = b.minimum(point, plan.parallel.count - 1);
+    }
+    bind(body, plan.parallel, point);
   }
 
   void bind(BodyEmitter &body, const FlatLoops &flat, Value point) {
     for (auto [loop, digit] :
          llvm::zip_equal(flat.loops, b.delinearize(point, flat.radices))) {
-      if (loop == plan.laneLoop)
+      if (loop != plan.laneLoop) {
+        body.bind(loop, indices[loop] = digit);
+      } else if (&flat == &plan.edges) {
+        Value after =
+            b.add(digit, b.index(plan.reduce.radices.back() * plan.lanes));
+        Value isBefore = b.create<arith::CmpIOp>(arith::CmpIPredicate::slt,
+                                                 digit, countUnaligned());
+        body.bind(loop, b.create<arith::SelectOp>(isBefore, digit, after));
+      } else if (plan.alignedAccess) {
+        body.bindShiftedLanes(
+            loop, b.add(b.multiply(digit, plan.lanes), countUnaligned()),
+            plan.lanes, *plan.alignedAccess);
+      } else {
         body.bindLanes(loop, b.multiply(digit, plan.lanes), plan.lanes,
                        plan.lanes);
-      else
-        body.bind(loop, digit);
+      }
     }
   }
 
-  Values emitSweep(const BodyEmitter &body, const Sweep &sweep) {
-    Accumulators sums(b, sweep.reductions, plan.lanes);
-    auto emitTurn = [&](Value turn) {
-      BodyEmitter inner = body;
-      bind(inner, plan.reduce, b.add(b.multiply(turn, plan.teamSize), member));
-      return b.when(isOwnPoint(inner), sums.getIdentities(),
-                    [&] { return inner.emitPoint(sweep); });
-    };
-    int64_t turns = plan.reduce.count / plan.teamSize;
-    int64_t rest = plan.reduce.count % plan.teamSize;
-    Values totals = b.when(hasWork, sums.getIdentities(), [&] {
-      Values whole = sums.fold(turns, emitTurn);
-      if (rest == 0)
-        return whole;
-      Value takesPart = b.isBelow(member, rest);
-      return sums.combine(whole, b.when(takesPart, sums.getIdentities(), [&] {
-        return emitTurn(b.index(turns));
-      }));
+  /// The points of the current row before its first vector.
+  Value countUnaligned() {
+    Value count = b.index(-plan.alignedAccess->offset);
+    for (auto [loop, stride] : llvm::enumerate(plan.alignedAccess->strides))
+      if (loop != plan.laneLoop)
+        count = b.add(b.multiply(indices[loop], -stride % plan.lanes), count);
+    return b.createOrFold<arith::AndIOp>(count, b.index(plan.lanes - 1));
+  }
+
+  /// This thread's share of the sweep's reductions.
+  Values emitSweep(const BodyEmitter &body, const GpuTeam &team,
+                   const Sweep &sweep, bool backwards) {
+    Accumulators scalars(b, sweep.reductions, 1),
+        vectors(b, sweep.reductions, plan.lanes);
+    Accumulators &totals = plan.lanesReduce ? scalars : vectors;
+    int64_t inFlight =
+        kernel.getSerial() ? 1 : countTurnsInFlight(analysis, plan, sweep);
+    return b.when(hasWork, totals.getIdentities(), [&] {
+      Values sums = emitTurns(body, team, sweep, plan.reduce, vectors, inFlight,
+                              backwards);
+      if (plan.lanesReduce)
+        sums = vectors.foldLanes(sums);
+      if (plan.alignedAccess)
+        sums = scalars.combine(sums, emitTurns(body, team, sweep, plan.edges,
+                                               scalars, 1, backwards));
+      return sums;
     });
-    if (plan.lanesReduce)
-      totals = sums.foldLanes(totals);
-    return totals.empty() ? totals : combineTeam(sweep, totals);
   }
 
-  /// Null if the kernel has one owner.
-  Value isOwnPoint(BodyEmitter &body) {
-    if (!owner)
-      return {};
-    Operation *producer = plan.collisionKey.getDefiningOp();
-    body.emitKnown(analysis.getInputs(producer));
-    body.emitKnown(producer);
-    Value key = b.create<arith::ExtUIOp>(b.getI64Type(),
-                                         body.lookup(plan.collisionKey));
-    return b.isEqual(b.create<arith::RemUIOp>(key, b.index(plan.owners)),
-                     owner);
-  }
+  Values emitTurns(const BodyEmitter &body, const GpuTeam &team,
+                   const Sweep &sweep, const FlatLoops &flat,
+                   Accumulators &sums, int64_t inFlight, bool backwards) {
+    Ops loads(
+        llvm::make_filter_range(sweep.inputs, llvm::IsaPred<exec::LoadOp>));
+    Ops addresses = analysis.getInputs(loads);
+    // All the loads come first, or a store in place would hold later ones up.
+    auto emitTogether = [&](Value first, int64_t count) {
+      std::vector<BodyEmitter> points(count, body);
+      for (auto [i, point] : llvm::enumerate(points)) {
+        Value turn = b.add(first, b.index(static_cast<int64_t>(i)));
+        bind(point, flat,
+             b.add(b.multiply(turn, plan.getMembers()), team.member));
+        point.emitKnown(addresses);
+        point.emitKnown(loads);
+      }
+      Values terms = points.front().emitPoint(sweep);
+      for (BodyEmitter &point : llvm::drop_begin(points))
+        terms = sums.combine(terms, point.emitPoint(sweep));
+      return terms;
+    };
 
-  /// Gives every member the same bits: the combination of all members' values.
-  Values combineTeam(const Sweep &sweep, Values totals) {
-    int64_t lanes = plan.lanesReduce ? 1 : plan.lanes;
-    Accumulators sums(b, sweep.reductions, lanes);
-    int64_t spacing = plan.lanesReduce ? 1 : plan.teamsPerBlock;
-    int64_t membersPerWarp =
-        std::clamp<int64_t>(kWarpSize / spacing, 1, plan.teamSize);
-    for (int64_t distance = membersPerWarp / 2; distance >= 1; distance /= 2) {
-      Values theirs = llvm::map_to_vector(totals, [&](Value total) {
-        return swapInWarp(total, distance * spacing);
-      });
-      totals = sums.combine(totals, theirs);
+    int64_t turns = flat.count / plan.getMembers(), rounds = turns / inFlight;
+    Values totals = sums.fold(rounds, [&](Value round) {
+      if (backwards)
+        round = b.createOrFold<arith::SubIOp>(b.index(rounds - 1), round);
+      return emitTogether(b.multiply(round, inFlight), inFlight);
+    });
+    if (int64_t rest = turns % inFlight)
+      totals = sums.combine(totals, emitTogether(b.index(turns - rest), rest));
+    if (int64_t rest = flat.count % plan.getMembers()) {
+      Value takesPart = b.isBelow(team.member, rest);
+      totals =
+          sums.combine(totals, b.when(takesPart, sums.getIdentities(), [&] {
+            return emitTogether(b.index(turns), 1);
+          }));
     }
-    if (membersPerWarp < plan.teamSize)
-      for (auto [reduction, total] : llvm::zip_equal(sweep.reductions, totals))
-        total = combineWarps(reduction, total, membersPerWarp, lanes);
     return totals;
   }
 
-  /// The value of the thread whose number differs in the bit `distance`.
-  Value swapInWarp(Value value, int64_t distance) {
-    if (auto type = dyn_cast<VectorType>(value.getType())) {
-      for (int64_t lane = 0; lane < type.getNumElements(); ++lane)
-        value = b.create<vector::InsertOp>(
-            swapInWarp(b.create<vector::ExtractOp>(value, lane), distance),
-            value, lane);
-      return value;
-    }
-    auto i32 = [&](int64_t number) -> Value {
-      return b.create<arith::ConstantOp>(
-          b.getI32IntegerAttr(static_cast<int32_t>(number)));
+  /// A warp has one owner. Each of its threads tests one reduce point, and then
+  /// all run those that passed, in order.
+  void emitOwnPoints(const BodyEmitter &body, const GpuTeam &team,
+                     const Sweep &sweep) {
+    Value inWarp = b.create<arith::AndIOp>(team.number, b.index(kWarpSize - 1));
+    auto i32 = [&](int32_t number) -> Value {
+      return b.create<arith::ConstantOp>(b.getI32IntegerAttr(number));
     };
-    Value allThreads = i32(-1), offset = i32(distance);
-    Value lastThread = i32(kWarpSize - 1);
-    return b.create<NVVM::ShflOp>(value.getType(), allThreads, value, offset,
-                                  lastThread, NVVM::ShflKind::bfly, UnitAttr());
-  }
-
-  /// Each warp leaves its result in a slot of shared memory. The first member
-  /// combines those into one more slot, which the next reduction writes only
-  /// after its own first barrier.
-  Value combineWarps(exec::ReduceOp reduction, Value total,
-                     int64_t membersPerWarp, int64_t lanes) {
-    int64_t warps = plan.teamSize / membersPerWarp;
-    Value scratch = getScratch((warps + 1) * plan.teamsPerBlock * lanes);
-    auto slot = [&](Value warp) {
-      Value vector = b.add(b.multiply(warp, plan.teamsPerBlock), teamInBlock);
-      BufferAccess access{b.getF32Type(), scratch, b.multiply(vector, lanes),
-                          lanes};
-      access.alignmentBytes =
-          std::min<int64_t>(lanes * sizeof(float), kGpuVectorBytes);
-      return access;
+    auto widen = [&](Value x) -> Value {
+      return b.create<arith::ExtUIOp>(b.getI64Type(), x);
     };
+    Value rounds =
+        b.index(llvm::divideCeilSigned(plan.reduce.count, kWarpSize));
+    b.loop(b.index(0), rounds, [&](Value round) {
+      Value first = b.multiply(round, kWarpSize), tested = b.add(first, inWarp);
+      Value exists = b.isBelow(tested, plan.reduce.count);
+      Value no = b.create<arith::ConstantOp>(b.getBoolAttr(false));
+      Values isOwn = b.when(exists, no, [&]() -> Values {
+        BodyEmitter point = body;
+        bind(point, plan.reduce, tested);
+        Operation *producer = plan.collisionKey.getDefiningOp();
+        point.emitKnown(analysis.getInputs(producer));
+        point.emitKnown(producer);
+        Value key = widen(point.lookup(plan.collisionKey));
+        return {b.isEqual(b.create<arith::RemUIOp>(key, b.index(plan.owners)),
+                          owner)};
+      });
+      Value passed = b.create<NVVM::VoteSyncOp>(
+          b.getI32Type(), i32(-1), isOwn.front(), NVVM::VoteSyncKind::ballot);
 
-    Values digits = b.delinearize(member, {warps, membersPerWarp});
-    b.when(b.isEqual(digits[1], b.index(0)),
-           [&] { slot(digits[0]).store(b, total); });
-    b.create<NVVM::Barrier0Op>();
-    BufferAccess result = slot(b.index(warps));
-    b.when(b.isEqual(member, b.index(0)), [&] {
-      auto loadSlot = [&](Value warp) { return Values{slot(warp).load(b)}; };
-      Accumulators sum(b, reduction, lanes);
-      result.store(b, sum.fold(warps, loadSlot).front());
-    });
-    b.create<NVVM::Barrier0Op>();
-    return result.load(b);
-  }
-
-  /// `floats` is the same for all reductions of a kernel.
-  Value getScratch(int64_t floats) {
-    if (!sharedMemory) {
+      Value count = widen(b.create<math::CtPopOp>(passed));
+      auto each = b.create<scf::ForOp>(b.index(0), count, b.index(1), passed);
       OpBuilder::InsertionGuard guard(b);
-      b.setInsertionPoint(kernel);
-      sharedMemory = b.create<LLVM::GlobalOp>(
-          LLVM::LLVMArrayType::get(b.getF32Type(), floats),
-          /*isConstant=*/false, LLVM::Linkage::Internal,
-          (kernel.getSymName() + "_shared").str(), Attribute(), kGpuVectorBytes,
-          NVVM::NVVMMemorySpace::kSharedMemorySpace);
-    }
-    return b.create<LLVM::AddressOfOp>(sharedMemory);
+      b.setInsertionPointToStart(each.getBody());
+      Value left = each.getRegionIterArg(0);
+      b.when(hasWork, [&] {
+        BodyEmitter point = body;
+        bind(point, plan.reduce,
+             b.add(first, widen(b.create<math::CountTrailingZerosOp>(left))));
+        point.emitPoint(sweep);
+      });
+      Value rest = b.create<arith::AndIOp>(left, b.add(left, i32(-1)));
+      b.create<scf::YieldOp>(rest);
+    });
   }
 
-  void emitEpilogue(BodyEmitter &body) {
+  void emitEpilogue(BodyEmitter &body, const GpuTeam &team) {
     if (analysis.epilogue.stores.empty())
       return;
     Value isWriter = hasWork;
@@ -246,7 +248,7 @@ private:
       // Slower members may not yet have read what the first will overwrite.
       if (overwritesSweepInput())
         b.create<NVVM::Barrier0Op>();
-      isWriter = b.isEqual(member, b.index(0));
+      isWriter = b.isEqual(team.memberInBlock, b.index(0));
       if (hasWork)
         isWriter = b.create<arith::AndIOp>(isWriter, hasWork);
     }
@@ -263,23 +265,29 @@ private:
   }
 
   exec::KernelOp kernel;
+  MemoryTraits traits;
   KernelAnalysis analysis;
   GpuSchedule plan;
   LoopBuilder b;
 
-  Value teamInBlock, member;
+  /// Of the loops but the lanes', as they were last bound.
+  Values indices;
   /// Null if all teams have work.
   Value hasWork;
   /// Null if there is only one.
   Value owner;
-  LLVM::GlobalOp sharedMemory;
 };
 
 struct LowerToGpu : impl::LowerToGpuPassBase<LowerToGpu> {
+  using Base::Base;
+
   void runOnOperation() override {
+    MemoryTraits traits{.alignmentBytes = kGpuVectorBytes,
+                        .hasPtxRounding = capability >= 80};
     for (auto kernel :
          llvm::make_early_inc_range(getOperation().getOps<exec::KernelOp>())) {
-      if (failed(GpuLowering(kernel).emitFunction()))
+      giveOddRowsTeams(kernel);
+      if (failed(GpuLowering(kernel, traits).emitFunction()))
         return signalPassFailure();
       kernel.erase();
     }

@@ -30,8 +30,12 @@ def LowerToGpuPass : Pass<"exec-lower-to-gpu", "::mlir::ModuleOp"> {
   let summary = "Turns each kernel into the function of one GPU thread";
   let description = [{
     The function is tagged with the `exec.grid` and `exec.block` to launch it
-    with. A reduction never spans blocks, so it needs no atomics.
+    with. Where blocks share a reduction, the last to finish combines their
+    results in a fixed order, so no result depends on which that is.
   }];
+  let options = [
+    Option<"capability", "capability", "unsigned", "80",
+           "The oldest architecture that must run it: 80 for sm_80">];
   let dependentDialects = [
     "::mlir::LLVM::LLVMDialect",
     "::mlir::NVVM::NVVMDialect", "::mlir::scf::SCFDialect",
@@ -46,9 +50,10 @@ def ExpandMathPass : Pass<"exec-expand-math", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"nativeExp2", "native-exp2", "bool", "false",
-           "Build exp from the target's exp2 instruction">];
+           "Build exp from a GPU's exp2 instruction">];
   let dependentDialects = [
-    "::mlir::arith::ArithDialect", "::mlir::vector::VectorDialect"];
+    "::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::vector::VectorDialect"];
 }
 
 #endif // KERF_CODEGEN_PASSES_TD

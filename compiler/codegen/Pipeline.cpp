@@ -1,6 +1,7 @@
 #include "compiler/codegen/Pipeline.h"
 
 #include "compiler/codegen/Codegen.h"
+#include "compiler/codegen/KernelAnalysis.h"
 #include "compiler/codegen/Passes.h"
 #include "dialects/exec/KernelOps.h"
 
@@ -78,8 +79,11 @@ FailureOr<LoweredKernels> lower(ModuleOp module, std::unique_ptr<Pass> toLoops,
     return failure();
 
   LoweredKernels lowered;
-  for (auto function : copy->getOps<LLVM::LLVMFuncOp>())
+  for (auto [kernel, function] : llvm::zip_equal(
+           module.getOps<exec::KernelOp>(), copy->getOps<LLVM::LLVMFuncOp>())) {
     lowered.kernels.push_back(describe(function));
+    lowered.kernels.back().movedBytes = KernelAnalysis(kernel).getMovedBytes();
+  }
   lowered.module = translateModuleToLLVMIR(*copy, llvmContext, "kernels");
   if (!lowered.module)
     return failure();
@@ -94,9 +98,10 @@ FailureOr<LoweredKernels> lowerForHost(ModuleOp module, unsigned vectorWidth,
                {.nativeExp2 = false}, context);
 }
 
-FailureOr<LoweredKernels> lowerForGpu(ModuleOp module,
+FailureOr<LoweredKernels> lowerForGpu(ModuleOp module, unsigned capability,
                                       llvm::LLVMContext &context) {
-  return lower(module, createLowerToGpuPass(), {.nativeExp2 = true}, context);
+  return lower(module, createLowerToGpuPass({.capability = capability}),
+               {.nativeExp2 = true}, context);
 }
 
 } // namespace kerf::codegen

@@ -23,6 +23,7 @@ mlir::FailureOr<LoweredKernels> lowerForHost(mlir::ModuleOp module,
                                              unsigned vectorWidth,
                                              llvm::LLVMContext &context);
 mlir::FailureOr<LoweredKernels> lowerForGpu(mlir::ModuleOp module,
+                                            unsigned capability,
                                             llvm::LLVMContext &context);
 
 } // namespace kerf::codegen

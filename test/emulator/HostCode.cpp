@@ -1,5 +1,6 @@
 #include "test/emulator/HostCode.h"
 
+#include "compiler/codegen/BufferAccess.h"
 #include "compiler/codegen/GpuSchedule.h"
 #include "compiler/codegen/MachineCode.h"
 #include "compiler/codegen/Pipeline.h"
@@ -7,6 +8,8 @@
 #include "test/emulator/Kernel.h"
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -43,9 +46,23 @@ Value *getStandIn(Function &function) {
     return declare("kerfEmulatorBarrier");
   case Intrinsic::nvvm_shfl_sync_bfly_f32:
     return declare("kerfEmulatorShuffle");
+  case Intrinsic::nvvm_vote_ballot_sync:
+    return declare("kerfEmulatorBallot");
+  case Intrinsic::nvvm_ex2_approx_ftz_f:
+    return declare("kerfEmulatorExp2");
   default:
     return nullptr;
   }
+}
+
+void replaceAssembly(Function &function) {
+  for (Instruction &instruction : instructions(function))
+    if (auto *call = dyn_cast<CallInst>(&instruction);
+        call && call->isInlineAsm() &&
+        cast<InlineAsm>(call->getCalledOperand())->getAsmString() ==
+            codegen::kPtxRounding)
+      call->setCalledFunction(function.getParent()->getOrInsertFunction(
+          "kerfEmulatorRoundPair", call->getFunctionType()));
 }
 
 /// Makes `Kernel::runThread`.
@@ -98,16 +115,18 @@ FailureOr<KernelCode> compileGpuKernelsForHost(mlir::ModuleOp module,
                                                bool optimize) {
   LLVMContext context;
   FailureOr<codegen::LoweredKernels> lowered =
-      codegen::lowerForGpu(module, context);
+      codegen::lowerForGpu(module, /*capability=*/80, context);
   if (failed(lowered))
     return failure();
 
   // Other fibres change shared memory behind the optimiser's back.
   for (GlobalVariable &shared : lowered->module->globals())
     shared.setLinkage(GlobalValue::ExternalLinkage);
-  for (Function &function : *lowered->module)
+  for (Function &function : *lowered->module) {
+    replaceAssembly(function);
     if (Value *standIn = getStandIn(function))
       function.replaceAllUsesWith(standIn);
+  }
   for (auto [op, entry] :
        zip_equal(module.getOps<exec::KernelOp>(), lowered->kernels))
     defineKernel(*lowered->module, op, entry);

@@ -40,6 +40,12 @@ extern Registers kerfEmulatorRegisters;
 void kerfEmulatorBarrier(int number);
 /// PTX's `shfl.sync.bfly`.
 float kerfEmulatorShuffle(int members, float value, int distance, int last);
+/// `vote.sync.ballot`. Only the lowest bit of `vote` counts.
+unsigned kerfEmulatorBallot(int members, int vote);
+/// `ex2.approx.ftz.f32`, without its error.
+float kerfEmulatorExp2(float power);
+/// `cvt.rn.bf16x2.f32`.
+unsigned kerfEmulatorRoundPair(float high, float low);
 }
 
 } // namespace kerf::emulator

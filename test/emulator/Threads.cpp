@@ -3,9 +3,11 @@
 
 #include "test/emulator/Threads.h"
 
+#include "runtime/format/BFloat16.h"
 #include "test/emulator/Fault.h"
 
 #include <array>
+#include <cmath>
 #include <csetjmp>
 #include <cstdint>
 #include <dlfcn.h>
@@ -18,11 +20,12 @@ namespace {
 constexpr int kWarpSize = 32, kMostThreads = 1024;
 
 struct Fibre {
-  enum class State : uint8_t { AtShuffle, AtBarrier, Done };
+  enum class State : uint8_t { AtShuffle, AtBallot, AtBarrier, Done };
   State state;
   Triple index;
   float value;
   int distance;
+  unsigned votes;
   std::jmp_buf context;
 };
 
@@ -77,6 +80,14 @@ Fibre::State runWarp(std::span<Fibre> warp, bool backwards) {
     }
     for (const Fibre &fibre : warp)
       require(fibre.state == warp[0].state, "a warp has diverged");
+    if (warp[0].state == Fibre::State::AtBallot) {
+      unsigned votes = 0;
+      for (int i = 0; i < kWarpSize; ++i)
+        votes |= warp[i].votes << i;
+      for (Fibre &fibre : warp)
+        fibre.votes = votes;
+      continue;
+    }
     if (warp[0].state != Fibre::State::AtShuffle)
       return warp[0].state;
     std::array<float, kWarpSize> received;
@@ -119,6 +130,22 @@ float kerfEmulatorShuffle(int members, float value, int distance, int last) {
   gpu.running->distance = distance;
   suspend(Fibre::State::AtShuffle);
   return gpu.running->value;
+}
+
+unsigned kerfEmulatorBallot(int members, int vote) {
+  require(members == -1, "a ballot must span exactly one warp");
+  gpu.running->votes = vote & 1;
+  suspend(Fibre::State::AtBallot);
+  return gpu.running->votes;
+}
+
+float kerfEmulatorExp2(float power) {
+  float result = std::exp2(power);
+  return std::fpclassify(result) == FP_SUBNORMAL ? 0 : result;
+}
+
+unsigned kerfEmulatorRoundPair(float high, float low) {
+  return unsigned{format::toBFloat16(high)} << 16 | format::toBFloat16(low);
 }
 
 const Kernel *findKernel(void *library, const std::string &name) {

@@ -108,6 +108,11 @@ private:
       return load("i1", false);
     int64_t loop = below(sizes.size());
     std::string index = define(formatv("exec.index {0}", loop));
+    if (oneIn(2))
+      index = define(formatv("arith.addi {0}, {1} : i32",
+                             define(formatv("arith.constant {0} : i32",
+                                            pick<int64_t>({-8, -1, 4}))),
+                             index));
     std::string bound =
         define(formatv("arith.constant {0} : i32", sizes[loop] / 2 - below(2)));
     return define(formatv("arith.cmpi {0}, {1}, {2} : i32",

@@ -343,3 +343,39 @@ exec.kernel @"fill.1" loops [3] {
   %i = exec.index 0
   exec.store %i, %out [1] : memref<3xi32>
 }
+
+// On a GPU, blocks share these sums. The result also replaces an input.
+exec.kernel @long_norm loops [40003] reduce [0] {
+^bb0(%in: memref<40003xf32>, %sum: memref<1xf32>, %top: memref<1xf32>):
+  %x = exec.load %in [1] : memref<40003xf32>
+  %scale = exec.load %sum [0] : memref<1xf32>
+  %scaled = arith.mulf %x, %scale : f32
+  %square = arith.mulf %scaled, %scaled : f32
+  %total = exec.reduce sum %square : f32
+  %most = exec.reduce max %x : f32
+  exec.store %total, %sum [0] : memref<1xf32>
+  exec.store %most, %top [0] : memref<1xf32>
+}
+
+exec.kernel @tall_columns loops [72, 1100] reduce [1] {
+^bb0(%dy: memref<79200xbf16>, %sums: memref<72xf32>):
+  %x = exec.load %dy [1, 72] : memref<79200xbf16>
+  %square = arith.mulf %x, %x : f32
+  %sum = exec.reduce sum %square : f32
+  %old = exec.load %sums [1, 0] : memref<72xf32>
+  %new = arith.addf %old, %sum : f32
+  exec.store %square, %dy [1, 72] : memref<79200xbf16>
+  exec.store %new, %sums [1, 0] : memref<72xf32>
+}
+
+// Each row starts at another place in a vector, and the bias at none of them.
+exec.kernel @odd_rows loops [9, 203] {
+^bb0(%logits: memref<1830xbf16>, %bias: memref<203xbf16>):
+  %j = exec.index 1
+  %words = arith.constant 200 : i32
+  %real = arith.cmpi slt, %j, %words : i32
+  %x = exec.load %logits [203, 1] offset 3 : memref<1830xbf16>
+  %b = exec.load %bias [0, 1] if %real : memref<203xbf16>
+  %y = arith.addf %x, %b : f32
+  exec.store %y, %logits [203, 1] offset 3 : memref<1830xbf16>
+}

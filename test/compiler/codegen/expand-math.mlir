@@ -5,7 +5,7 @@
 
 // CHECK-LABEL: @exponential
 // HOST: arith.shli
-// GPU: math.exp2
+// GPU: llvm.nvvm.ex2.approx.ftz.f
 llvm.func @exponential(%x: f32) -> f32 {
   %y = math.exp %x : f32
   llvm.return %y : f32
