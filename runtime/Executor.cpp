@@ -6,6 +6,7 @@
 #include "runtime/format/Traffic.h"
 
 #include <bit>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -15,6 +16,9 @@ namespace {
 using namespace format;
 
 constexpr const char *kRoutineKind = "routine";
+/// A recording takes device memory for each command, outside the arena.
+constexpr double kMostRecordedCommands = 32768;
+constexpr double kNotRecordable = INFINITY;
 
 /// A call in progress.
 struct Step {
@@ -101,20 +105,20 @@ public:
       staging->memory = backend.allocate(staging->bytes);
   }
 
-  /// With whether its commands read anything on the host.
-  std::pair<Action, bool> translateRoot(const Call &call) {
+  /// With the number of commands that it issues, or `kNotRecordable`.
+  std::pair<Action, double> translateRoot(const Call &call) {
     TranslatedRoutine root;
     current = &root;
     Action action = translate(call);
     current = nullptr;
-    return {std::move(action), root.involvesHost};
+    return {std::move(action), root.commands};
   }
 
 private:
   struct TranslatedRoutine {
     std::string name;
     Action action;
-    bool involvesHost = false;
+    double commands = 0;
   };
 
   Action translate(const Call &call) {
@@ -127,7 +131,7 @@ private:
       routine->action = translate(source.commands);
       current = caller;
     }
-    current->involvesHost |= routine->involvesHost;
+    current->commands += routine->commands;
     Action body =
         labelled({kRoutineKind, routine->name},
                  [routine](const Frame &frame) { routine->action(frame); });
@@ -159,7 +163,12 @@ private:
   }
 
   Action translate(const Loop &loop) {
-    return [&loop, body = translate(loop.body)](const Frame &frame) {
+    double before = std::exchange(current->commands, 0);
+    Action body = translate(loop.body);
+    current->commands =
+        before + current->commands *
+                     static_cast<double>(std::max<int64_t>(loop.count, 1));
+    return [&loop, body = std::move(body)](const Frame &frame) {
       for (int64_t i = 0; i < loop.count; ++i)
         body(frame.later(i * loop.stride));
     };
@@ -190,7 +199,7 @@ private:
   }
 
   Action translateGrouped(const Gemm &op, const RowGroups &groups) {
-    current->involvesHost = true;
+    current->commands = kNotRecordable;
     return labelled(labelOf(op),
                     [&op, &groups, run = GroupedGemm(backend, op, staging)](
                         const Frame &frame) mutable {
@@ -253,7 +262,7 @@ private:
   }
 
   Action translateRagged(const Collective &op, const UsedRows &used) {
-    current->involvesHost = true;
+    current->commands = kNotRecordable;
     return labelled(
         labelOf(op, place.manifest.groups[op.group]),
         [&op, &used, rows = RowExchange(backend, place, op, used.rows)](
@@ -292,6 +301,7 @@ private:
   void useToken(int64_t token) { tokens = std::max(tokens, token + 1); }
 
   Action labelled(const CommandLabel &label, Action action) {
+    ++current->commands;
     if (isTimed)
       action = [&backend = backend, label,
                 action = std::move(action)](const Frame &frame) {
@@ -377,9 +387,20 @@ prepareCalls(Backend &backend, const Place &place, std::byte *arena,
                      group.background ? Lane::Background : Lane::Foreground);
   }
   Translator translator(backend, place, profile != nullptr);
-  std::vector<std::function<int64_t()>> prepared;
+  std::vector<Action> actions;
+  double commands = 0;
   for (const Call *call : calls) {
-    auto [action, involvesHost] = translator.translateRoot(*call);
+    auto [action, count] = translator.translateRoot(*call);
+    actions.push_back(std::move(action));
+    commands += count;
+  }
+  translator.reserve();
+  // A recorded operation can only meet other recorded ones.
+  bool records =
+      backend.minimum(!profile && commands <= kMostRecordedCommands) != 0;
+
+  std::vector<std::function<int64_t()>> prepared;
+  for (Action &action : actions) {
     // A replay leaves this as the recording did, and sends as much.
     auto step = std::make_shared<Step>(Step{place, arena});
     std::function<void()> run = [step, action = std::move(action)] {
@@ -388,7 +409,7 @@ prepareCalls(Backend &backend, const Place &place, std::byte *arena,
       step->readings = 0;
       action({*step, step->arena, nullptr, 0});
     };
-    if (!profile && !involvesHost)
+    if (records)
       run = backend.record(std::move(run));
     prepared.emplace_back([&backend, profile, step, run = std::move(run)] {
       run();
@@ -397,7 +418,6 @@ prepareCalls(Backend &backend, const Place &place, std::byte *arena,
       return step->sentBytes;
     });
   }
-  translator.reserve();
   return prepared;
 }
 

@@ -13,7 +13,8 @@ namespace kerf::runtime {
 /// attention, and returns for each of `calls` a function that queues it. That
 /// function only resolves addresses, and returns the bytes that this rank
 /// sends. Routines and loops stay as they are, so it is no larger than the
-/// manifest. The backend may record a call that reads no counts on the host.
+/// manifest. The backend may record the calls, unless some rank's read counts
+/// on the host or are very long.
 ///
 /// All ranks call this together and once, with calls of a validated manifest.
 /// With a `profile`, nothing is recorded, and each function waits for its

@@ -56,6 +56,14 @@ if(NOT KERF_CUDNN_FRONTEND_INCLUDE)
   list(APPEND missing cudnn-frontend)
 endif()
 
+find_path(KERF_nvtx_INCLUDE nvtx3/nvToolsExt.h
+  HINTS ${toolkits} PATH_SUFFIXES include)
+if(KERF_nvtx_INCLUDE)
+  list(APPEND includes ${KERF_nvtx_INCLUDE})
+else()
+  list(APPEND missing nvtx)
+endif()
+
 if(missing)
   list(JOIN missing ", " missing)
   message(STATUS "No CUDA backend: it needs ${missing}")
@@ -63,7 +71,7 @@ if(missing)
 endif()
 message(STATUS "CUDA backend: ${libraries}")
 
-foreach(kernels AddRows.cu TiledAttention.cu)
+foreach(kernels AddRows.cu Count.cu TiledAttention.cu)
   file(READ ${kernels} source)
   file(CONFIGURE OUTPUT ${kernels}.inc CONTENT "R\"cuda(@source@)cuda\"\n" @ONLY)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
@@ -78,15 +86,19 @@ add_library(KerfCuda STATIC
   CudnnPlan.cpp
   Device.cpp
   Gemm.cpp
+  Graphs.cpp
   Kernels.cpp
+  Lanes.cpp
   Nvrtc.cpp
+  Progress.cpp
   Rendezvous.cpp
-  TiledAttention.cpp)
+  TiledAttention.cpp
+  Uploads.cpp)
 target_include_directories(KerfCuda
   PUBLIC ${KERF_ROOT} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(KerfCuda SYSTEM
   PUBLIC ${includes} PRIVATE ${KERF_CUDNN_FRONTEND_INCLUDE})
-target_link_libraries(KerfCuda PUBLIC ${libraries} Threads::Threads)
+target_link_libraries(KerfCuda PUBLIC ${libraries} Threads::Threads ${CMAKE_DL_LIBS})
 # cudnn-frontend only describes work, and takes minutes to optimise.
 set_source_files_properties(CudnnPlan.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)

@@ -73,12 +73,12 @@ void copy(void *target, const void *source, int64_t bytes,
 
 } // namespace
 
-Collectives::Collectives(const World &world, const Device &device)
+Collectives::Collectives(const BackendOptions &options, const Device &device)
     : device(device), foreground(device.communication(Lane::Foreground)) {
-  if (world.size == 1)
+  if (options.world.size == 1)
     return;
   staging = device.allocate(kStagingBytes);
-  communicators.emplace(world);
+  communicators.emplace(options, progress.emplace(device));
 }
 
 void Collectives::addGroup(int64_t color, int64_t key, Lane lane) {
@@ -94,7 +94,7 @@ void Collectives::addGroup(int64_t color, int64_t key, Lane lane) {
 }
 
 void Collectives::run(const format::Collective &collective, const void *source,
-                      void *target) {
+                      void *target, std::string_view name) {
   using Kind = format::Collective::Kind;
   const Group &group = groups[collective.group];
   Element element = elementOf(collective.type);
@@ -108,7 +108,7 @@ void Collectives::run(const format::Collective &collective, const void *source,
   ncclRedOp_t reduction =
       collective.reduction == format::Collective::Reduction::Sum ? ncclSum
                                                                  : ncclMax;
-  communicators->issue(communicator, "start a collective", [&] {
+  communicators->issue(communicator, name, [&] {
     switch (collective.kind) {
     case Kind::AllReduce:
       return ncclAllReduce(source, target, count, element.type, reduction,
@@ -136,11 +136,12 @@ void Collectives::run(const format::Collective &collective, const void *source,
   });
 }
 
-void Collectives::exchange(std::span<const Transfer> transfers) {
+void Collectives::exchange(std::span<const Transfer> transfers,
+                           std::string_view name) {
   cudaStream_t stream = device.communication(Lane::Messages);
   if (communicators) {
     ncclComm_t everyone = communicators->world();
-    return communicators->issue(everyone, "start an exchange", [&] {
+    return communicators->issue(everyone, name, [&] {
       for (const Transfer &transfer : transfers)
         if (ncclResult_t status = post(transfer, everyone, stream))
           return status;
@@ -160,22 +161,39 @@ void Collectives::exchange(std::span<const Transfer> transfers) {
   }
 }
 
+void Collectives::track(Lane lane, std::string_view name) {
+  if (progress)
+    progress->track(lane, name);
+}
+
+void Collectives::divert(Progress::Operations *list) {
+  if (progress)
+    progress->divert(list);
+}
+
+void Collectives::expect(const Progress::Operations &operations) {
+  throwIfFailed();
+  if (progress)
+    progress->expect(operations);
+}
+
 template <typename Calls>
 void Collectives::throughStaging(std::span<std::byte> bytes,
-                                 std::string_view action, Calls calls) {
+                                 std::string_view name, Calls calls) {
   auto size = static_cast<int64_t>(bytes.size());
   copy(staging, bytes.data(), size, foreground);
-  communicators->issue(communicators->world(), action, calls);
+  communicators->issue(communicators->world(), name, calls);
+  track(Lane::Foreground, name);
   copy(bytes.data(), staging, size, foreground);
   cudaError_t status = cudaStreamSynchronize(foreground);
   throwIfFailed();
-  check(status, action);
+  check(status, "finish " + std::string(name));
 }
 
 int64_t Collectives::minimum(int64_t value) {
   if (communicators)
     throughStaging(std::as_writable_bytes(std::span(&value, 1)),
-                   "wait for the other ranks", [&] {
+                   "a barrier of all ranks", [&] {
                      return ncclAllReduce(staging, staging, 1, ncclInt64,
                                           ncclMin, communicators->world(),
                                           foreground);
@@ -185,7 +203,7 @@ int64_t Collectives::minimum(int64_t value) {
 
 void Collectives::sum(std::span<double> values) {
   if (communicators)
-    throughStaging(std::as_writable_bytes(values), "sum over the ranks", [&] {
+    throughStaging(std::as_writable_bytes(values), "a sum over all ranks", [&] {
       return ncclAllReduce(staging, staging, values.size(), ncclFloat64,
                            ncclSum, communicators->world(), foreground);
     });
@@ -194,7 +212,7 @@ void Collectives::sum(std::span<double> values) {
 void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
   while (communicators && !bytes.empty()) {
     std::span piece = bytes.first(std::min(bytes.size(), kStagingBytes));
-    throughStaging(piece, "broadcast to the other ranks", [&] {
+    throughStaging(piece, "a broadcast to all ranks", [&] {
       return ncclBroadcast(staging, staging, piece.size(), ncclUint8,
                            static_cast<int>(root), communicators->world(),
                            foreground);

@@ -15,14 +15,20 @@ namespace kerf::runtime::cuda {
 /// A rank that is alone only copies, and never starts NCCL.
 class Collectives {
 public:
-  Collectives(const World &world, const Device &device);
+  Collectives(const BackendOptions &options, const Device &device);
 
   void addGroup(int64_t color, int64_t key, Lane lane);
   Lane laneOf(int64_t group) const { return groups[group].lane; }
 
+  // A `name` is for the message if the operation fails.
   void run(const format::Collective &collective, const void *source,
-           void *target);
-  void exchange(std::span<const Transfer> transfers);
+           void *target, std::string_view name);
+  void exchange(std::span<const Transfer> transfers, std::string_view name);
+
+  // As in `Progress`. The last also throws if a peer was lost.
+  void track(Lane lane, std::string_view name);
+  void divert(Progress::Operations *list);
+  void expect(const Progress::Operations &operations);
 
   /// These have finished on return.
   int64_t minimum(int64_t value);
@@ -40,13 +46,14 @@ private:
   };
 
   template <typename Calls>
-  void throughStaging(std::span<std::byte> bytes, std::string_view action,
+  void throughStaging(std::span<std::byte> bytes, std::string_view name,
                       Calls calls);
 
   const Device &device;
   cudaStream_t foreground;
   /// NCCL moves only device memory; the host's bytes pass through here.
   Memory staging;
+  std::optional<Progress> progress;
   std::optional<Communicators> communicators;
   std::vector<Group> groups;
 };

@@ -5,15 +5,13 @@
 #include "runtime/format/Error.h"
 
 #include <atomic>
-#include <vector>
+#include <sstream>
 
 namespace kerf::runtime::cuda {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr std::chrono::milliseconds kWatchPeriod(100);
-/// A rank that never arrives causes no error that NCCL could report.
-constexpr std::chrono::minutes kPatience(10);
+/// How long the rank's own thread gets to notice an abort.
+constexpr std::chrono::seconds kGrace(5);
 
 /// Only a communicator that does not block can be aborted while it connects.
 static ncclConfig_t nonBlocking() {
@@ -39,7 +37,10 @@ static std::string explain(ncclResult_t status) {
          (detail.empty() ? "" : " (" + std::string(detail) + ")");
 }
 
-Communicators::Communicators(const World &world) {
+Communicators::Communicators(const BackendOptions &options, Progress &progress)
+    : timeout(options.timeoutSeconds), abandon(options.abandon),
+      progress(progress) {
+  const World &world = options.world;
   std::string action = "meet the other ranks at " + meetingAddress();
   // With NCCL_COMM_ID set, every rank derives the same id from that address.
   ncclUniqueId id;
@@ -93,10 +94,9 @@ ncclComm_t Communicators::split(int color, int key) {
   if (color < 0)
     return nullptr;
   // The parent can be ready before its child has been handed over.
-  while (!group.load()) {
-    check(stateOf(world()), action);
-    std::this_thread::yield();
-  }
+  for (Instant start = Instant::clock::now(); !group.load();
+       std::this_thread::yield())
+    checkPatience(world(), start, action);
   await(group, action);
   return group;
 }
@@ -115,34 +115,49 @@ void Communicators::check(ncclResult_t status, std::string_view action) {
 }
 
 void Communicators::await(ncclComm_t communicator, std::string_view action) {
-  Clock::time_point start = Clock::now();
+  Instant start = Instant::clock::now();
   ncclResult_t state;
   while ((state = stateOf(communicator)) == ncclInProgress) {
     // Queueing takes microseconds. Only connecting takes long enough to sleep.
-    Clock::duration waited = Clock::now() - start;
-    if (waited < kWatchPeriod) {
+    if (Instant::clock::now() - start < kWatchPeriod) {
       std::this_thread::yield();
       continue;
     }
-    if (waited > kPatience)
-      abort("cannot " + std::string(action) + ": no answer in " +
-            std::to_string(kPatience.count()) + " minutes");
-    check(stateOf(communicator), action);
-    pollForErrors();
-    throwFailure();
+    checkPatience(communicator, start, action);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   check(state, action);
 }
 
+void Communicators::checkPatience(ncclComm_t communicator, Instant start,
+                                  std::string_view action) {
+  check(stateOf(communicator), action);
+  pollForErrors();
+  // A rank that never arrives causes no error that NCCL could report.
+  if (Instant::clock::now() - start > timeout)
+    abort("cannot " + std::string(action) + ": no answer in " + spellTimeout());
+  throwFailure();
+}
+
 void Communicators::pollForErrors() {
-  for (ncclComm_t communicator : all) {
-    if (!failure.empty())
-      return;
-    ncclResult_t state = communicator ? stateOf(communicator) : ncclSuccess;
-    if (isError(state))
-      abort("lost contact with another rank: " + explain(state));
-  }
+  if (!failure.empty())
+    return;
+  std::optional<Progress::Stall> first = progress.findFirstUnfinished();
+  for (ncclComm_t communicator : all)
+    if (ncclResult_t state = communicator ? stateOf(communicator) : ncclSuccess;
+        isError(state))
+      return abort("lost contact with another rank" +
+                   (first ? " while waiting for " + first->name : "") + ": " +
+                   explain(state));
+  if (first && first->time > timeout)
+    abort("waited for " + first->name + " for " + spellTimeout());
+}
+
+std::string Communicators::spellTimeout() const {
+  std::ostringstream text;
+  text << timeout.count()
+       << " s; another rank is stopped or cut off, or needs a longer --timeout";
+  return text.str();
 }
 
 void Communicators::abort(std::string reason) {
@@ -153,7 +168,7 @@ void Communicators::abort(std::string reason) {
   // until its own abort. So they all start at once.
   int gpu = 0;
   cudaGetDevice(&gpu);
-  std::vector<std::jthread> aborts;
+
   for (ncclComm_t communicator : all)
     if (communicator)
       aborts.emplace_back([gpu, communicator] {
@@ -162,18 +177,23 @@ void Communicators::abort(std::string reason) {
       });
 }
 
-void Communicators::throwFailure() const {
-  if (!failure.empty())
+void Communicators::throwFailure() {
+  wasThrown = !failure.empty();
+  if (wasThrown)
     throw Failure(failure);
 }
 
 void Communicators::watch(const std::stop_token &stop, int gpu) {
   cudaSetDevice(gpu);
   std::unique_lock lock(mutex);
-  while (!stop.stop_requested()) {
-    pollForErrors();
-    wakeUp.wait_for(lock, stop, kWatchPeriod, [] { return false; });
-  }
+  auto sleep = [&](auto time) {
+    wakeUp.wait_for(lock, stop, time, [] { return false; });
+  };
+  for (; failure.empty() && !stop.stop_requested(); pollForErrors())
+    sleep(kWatchPeriod);
+  sleep(kGrace);
+  if (!stop.stop_requested() && !wasThrown && abandon)
+    abandon(failure);
 }
 
 } // namespace kerf::runtime::cuda

@@ -3,7 +3,7 @@
 #ifndef KERF_RUNTIME_CUDA_COMMUNICATORS_H
 #define KERF_RUNTIME_CUDA_COMMUNICATORS_H
 
-#include "runtime/World.h"
+#include "runtime/cuda/Progress.h"
 
 #include <condition_variable>
 #include <deque>
@@ -15,14 +15,15 @@
 
 namespace kerf::runtime::cuda {
 
-/// A collective whose peer has died spins on the GPU for ever, and the host
-/// then blocks in whichever CUDA call finds the queue full. So a thread watches
-/// for NCCL's asynchronous errors and aborts the communicators, which lets the
-/// streams drain. From then on every method throws `Failure`.
+/// A collective whose peer has died or stopped spins on the GPU for ever, and
+/// the host then blocks in whichever CUDA call finds the queue full. So a
+/// thread watches for NCCL's asynchronous errors and for the timeout, and
+/// aborts the communicators, which lets the streams drain. From then on every
+/// method throws `Failure`.
 class Communicators {
 public:
   /// Returns when all ranks have met.
-  explicit Communicators(const World &world);
+  Communicators(const BackendOptions &options, Progress &progress);
   /// Waits for the queued operations, unless an exception is on its way.
   ~Communicators();
 
@@ -32,9 +33,10 @@ public:
 
   /// Runs `calls` as one NCCL group, and returns when they are on their stream.
   template <typename Calls>
-  void issue(ncclComm_t communicator, std::string_view action, Calls calls) {
+  void issue(ncclComm_t communicator, std::string_view name, Calls calls) {
     std::lock_guard lock(mutex);
     throwFailure();
+    std::string action = "start " + std::string(name);
     check(ncclGroupStart(), action);
     ncclResult_t issued = calls(), ended = ncclGroupEnd();
     check(issued, action);
@@ -49,16 +51,27 @@ private:
   // These need the mutex.
   void check(ncclResult_t status, std::string_view action);
   void await(ncclComm_t communicator, std::string_view action);
+  void checkPatience(ncclComm_t communicator, Instant start,
+                     std::string_view action);
   void pollForErrors();
   void abort(std::string reason);
-  void throwFailure() const;
+  void throwFailure();
+  std::string spellTimeout() const;
 
   void watch(const std::stop_token &stop, int gpu);
+
+  std::chrono::duration<double> timeout;
+  std::function<void(const std::string &)> abandon;
+  Progress &progress;
 
   std::mutex mutex;
   /// NCCL fills an element in from another thread, so none may move.
   std::deque<ncclComm_t> all;
   std::string failure;
+  bool wasThrown = false;
+  /// An abort frees the GPU at once, but ends only after the graphs that hold
+  /// its communicator.
+  std::vector<std::jthread> aborts;
   std::condition_variable_any wakeUp;
   std::jthread watchdog;
 };

@@ -1,24 +1,27 @@
-// Puts each command on its stream, and orders the streams with events.
+// Hands each command to the part of the backend that runs it.
 
 #include "runtime/cuda/Clock.h"
 #include "runtime/cuda/Collectives.h"
 #include "runtime/cuda/CudnnAttention.h"
 #include "runtime/cuda/Gemm.h"
+#include "runtime/cuda/Graphs.h"
 #include "runtime/cuda/Module.h"
 #include "runtime/cuda/Rendezvous.h"
 #include "runtime/cuda/TiledAttention.h"
+#include "runtime/cuda/Uploads.h"
 
 #include <algorithm>
+#include <nvtx3/nvToolsExt.h>
 
 namespace kerf::runtime::cuda {
 namespace {
 
 class CudaBackend final : public Backend {
 public:
-  explicit CudaBackend(const World &world)
-      : device(world), gemms(device), cudnn(device), tiled(device),
-        clock(device.compute()), computed(device.createEvent()),
-        collectives(world, device) {}
+  explicit CudaBackend(const BackendOptions &options)
+      : device(options.world), gemms(device), cudnn(device), tiled(device),
+        uploads(device), clock(device.compute()), lanes(device),
+        collectives(options, device), graphs(device, lanes, collectives) {}
 
   std::byte *allocate(int64_t bytes) override {
     void *memory = allocations.emplace_back(
@@ -58,10 +61,7 @@ public:
     collectives.addGroup(color, key, lane);
   }
 
-  void reserveTokens(int64_t count) override {
-    while (std::ssize(tokens) < count)
-      tokens.push_back(device.createEvent());
-  }
+  void reserveTokens(int64_t count) override { lanes.reserveTokens(count); }
 
   void launch(int64_t kernel, std::span<void *const> arguments) override {
     kernels->launch(kernel, arguments, device.compute());
@@ -79,32 +79,44 @@ public:
 
   void startCollective(const format::Collective &collective, const void *source,
                        void *target, Overlap) override {
-    Lane lane = collectives.laneOf(collective.group);
-    followCompute(lane);
-    collectives.run(collective, source, target);
-    signal(lane, collective.token);
+    start(collectives.laneOf(collective.group), collective.token,
+          [&](std::string_view name) {
+            collectives.run(collective, source, target, name);
+          });
   }
 
   void startExchange(std::span<const Transfer> transfers,
                      int64_t token) override {
-    followCompute(Lane::Messages);
-    collectives.exchange(transfers);
-    signal(Lane::Messages, token);
+    start(Lane::Messages, token, [&](std::string_view name) {
+      collectives.exchange(transfers, name);
+    });
   }
 
-  void wait(int64_t token) override {
-    check(cudaStreamWaitEvent(device.compute(), tokens[token]),
-          "order the streams");
+  void wait(int64_t token) override { lanes.wait(token); }
+
+  std::function<void()> record(std::function<void()> commands) override {
+    return graphs.record(std::move(commands));
+  }
+
+  void beginRange(const std::string &name) override {
+    ranges.emplace_back(name);
+    nvtxRangePushA(name.c_str());
+  }
+
+  void endRange() override {
+    ranges.pop_back();
+    nvtxRangePop();
   }
 
   void readClock() override { clock.read(); }
   std::vector<Instant> takeClockReadings() override {
-    return clock.takeReadings();
+    std::vector<Instant> readings = clock.takeReadings();
+    collectives.throwIfFailed();
+    return readings;
   }
 
-  // CUDA has read memory that is not pinned by the time that the call returns.
   void upload(void *target, const void *host, int64_t bytes) override {
-    copy(target, host, bytes);
+    uploads.queue(target, host, bytes);
   }
 
   void download(void *host, const void *source, int64_t bytes) override {
@@ -140,16 +152,12 @@ public:
   }
 
 private:
-  /// The lane's later work starts after the compute that is queued so far.
-  void followCompute(Lane lane) {
-    check(cudaEventRecord(computed, device.compute()), "order the streams");
-    check(cudaStreamWaitEvent(device.communication(lane), computed),
-          "order the streams");
-  }
-
-  void signal(Lane lane, int64_t token) {
-    check(cudaEventRecord(tokens[token], device.communication(lane)),
-          "order the streams");
+  template <typename Issue>
+  void start(Lane lane, int64_t token, Issue issue) {
+    lanes.fork(lane);
+    issue(ranges.back());
+    lanes.signal(lane, token);
+    collectives.track(lane, ranges.back());
   }
 
   Device device;
@@ -158,12 +166,14 @@ private:
   Gemms gemms;
   CudnnAttention cudnn;
   TiledAttention tiled;
+  Uploads uploads;
   Clock clock;
-  Event computed;
-  std::vector<Event> tokens;
-  /// Last, so that it ends first: freeing memory waits for the GPU, which a
-  /// collective may hold until it is aborted.
+  Lanes lanes;
+  std::vector<std::string_view> ranges = {"a collective"};
+  /// These are last, so that they end first: freeing memory waits for the GPU,
+  /// which a collective may hold until it is aborted.
   Collectives collectives;
+  Graphs graphs;
 };
 
 } // namespace
@@ -174,5 +184,5 @@ kerfCreateCudaBackend(const kerf::runtime::BackendOptions &options) {
   using namespace kerf::runtime::cuda;
   if (options.world.size > 1)
     configureNccl(options.world);
-  return new CudaBackend(options.world);
+  return new CudaBackend(options);
 }

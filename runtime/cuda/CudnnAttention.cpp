@@ -89,8 +89,12 @@ const CudnnPlan &CudnnAttention::plan(const format::Attention &op,
 /// The first call of a backward pass overwrites `dk` and `dv`, and each later
 /// one `adds` to them.
 Prepared<AttentionGradOperands>
-CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
+CudnnAttention::prepare(const format::Attention &op, CudnnCall call,
                         bool backward, bool adds) {
+  format::Strides strides = op.complete(op.strides),
+                  gradients = op.complete(call.gradientStrides);
+  if (adds)
+    call.gradientStrides.k = call.gradientStrides.v = 0;
   const CudnnPlan &planned = plan(op, call, backward);
   if (!planned.run)
     return {};
@@ -118,8 +122,8 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
   return [=, this, &planned](const AttentionGradOperands &whole) {
     cudaStream_t stream = device.compute();
     void *workspace = device.workspace();
-    auto fromFirstQuery = [&](const void *address, int64_t size) {
-      return advance(address, call.firstQuery * heads * size * kElementBytes);
+    auto fromFirstQuery = [&](const void *address, int64_t stride) {
+      return advance(address, call.firstQuery * stride * kElementBytes);
     };
     void *statistics =
         advance(whole.forward.logSumExp, call.firstQuery * kStatisticBytes);
@@ -133,8 +137,8 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
     };
 
     AttentionGradOperands at = whole;
-    at.forward.q = fromFirstQuery(whole.forward.q, op.headSize);
-    at.forward.out = fromFirstQuery(whole.forward.out, op.valueSize());
+    at.forward.q = fromFirstQuery(whole.forward.q, strides.q);
+    at.forward.out = fromFirstQuery(whole.forward.out, heads * op.valueSize());
     at.forward.logSumExp = isPart ? workspace : statistics;
     if (!backward) {
       planned.run(at, advance(workspace, ownBytes));
@@ -143,19 +147,20 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
       return;
     }
 
-    at.dOut = fromFirstQuery(whole.dOut, op.valueSize());
-    at.dq = fromFirstQuery(whole.dq, op.headSize);
+    at.dOut = fromFirstQuery(whole.dOut, heads * op.valueSize());
+    at.dq = fromFirstQuery(whole.dq, gradients.q);
     if (isPart)
       copyStatistics(workspace, call.queries, statistics, op.queries);
     if (adds) {
       at.dk = advance(workspace, statisticsBytes);
       at.dv = advance(at.dk, gradientBytes);
     } else if (call.keys < op.keys) {
-      for (auto [gradient, elements] :
-           {std::pair{at.dk, keyElements}, {at.dv, valueElements}})
-        check(cudaMemsetAsync(gradient, 0,
-                              op.batch * op.keys * elements * kElementBytes,
-                              stream),
+      for (auto [gradient, elements, stride] :
+           {std::tuple{at.dk, keyElements, gradients.k},
+            {at.dv, valueElements, gradients.v}})
+        check(cudaMemset2DAsync(gradient, stride * kElementBytes, 0,
+                                elements * kElementBytes, op.batch * op.keys,
+                                stream),
               "zero memory");
     }
     planned.run(at, advance(workspace, ownBytes));
@@ -163,21 +168,23 @@ CudnnAttention::prepare(const format::Attention &op, const CudnnCall &call,
       return;
     // A kernel's arguments are all of a pointer's size.
     auto size = [](int64_t value) { return std::bit_cast<void *>(value); };
-    for (auto [sum, part, elements] : {std::tuple{whole.dk, at.dk, keyElements},
-                                       {whole.dv, at.dv, valueElements}})
+    for (auto [sum, part, elements, stride] :
+         {std::tuple{whole.dk, at.dk, keyElements, gradients.k},
+          {whole.dv, at.dv, valueElements, gradients.v}})
       adder->launch(0,
-                    std::array{sum, part, size(op.batch),
-                               size(call.keys * elements),
-                               size(op.keys * elements)},
+                    std::array{sum, part, size(op.batch), size(call.keys),
+                               size(elements), size(op.keys), size(stride)},
                     stream);
   };
 }
 
 Prepared<AttentionGradOperands>
 CudnnAttention::prepare(const format::Attention &op,
-                        const format::Segments &positions, bool backward) {
+                        const format::Segments &positions, bool backward,
+                        const format::Strides &gradients) {
   std::vector<Prepared<AttentionGradOperands>> calls;
-  for (const CudnnCall &call : cutIntoCudnnCalls(op, positions)) {
+  for (CudnnCall &call : cutIntoCudnnCalls(op, positions)) {
+    call.gradientStrides = gradients;
     calls.push_back(prepare(op, call, backward, backward && !calls.empty()));
     if (!calls.back())
       return {};
@@ -204,7 +211,8 @@ CudnnAttention::prepare(const format::Attention &attention,
 Prepared<AttentionGradOperands>
 CudnnAttention::prepare(const format::AttentionGrad &gradient,
                         const format::Segments &positions) {
-  return prepare(gradient.forward, positions, /*backward=*/true);
+  return prepare(gradient.forward, positions, /*backward=*/true,
+                 gradient.strides);
 }
 
 } // namespace kerf::runtime::cuda

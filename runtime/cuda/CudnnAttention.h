@@ -31,11 +31,11 @@ public:
                                           const format::Segments &positions);
 
 private:
+  Prepared<AttentionGradOperands>
+  prepare(const format::Attention &op, const format::Segments &positions,
+          bool backward, const format::Strides &gradients = {});
   Prepared<AttentionGradOperands> prepare(const format::Attention &op,
-                                          const format::Segments &positions,
-                                          bool backward);
-  Prepared<AttentionGradOperands> prepare(const format::Attention &op,
-                                          const CudnnCall &call, bool backward,
+                                          CudnnCall call, bool backward,
                                           bool adds);
   const CudnnPlan &plan(const format::Attention &op, const CudnnCall &call,
                         bool backward);

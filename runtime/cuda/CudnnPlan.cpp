@@ -33,6 +33,12 @@ void describe(const Tensor &tensor, Operand operand,
     rows = call.keys;
     storedRows = operand == K || operand == V ? op.keys : call.gradientKeys;
   }
+  format::Strides strides =
+      op.complete(operand >= DQ ? call.gradientStrides : op.strides);
+  int64_t stride = operand == Q || operand == DQ   ? strides.q
+                   : operand == K || operand == DK ? strides.k
+                   : operand == V || operand == DV ? strides.v
+                                                   : heads * size;
   tensor->set_uid(operand).set_is_virtual(false);
   if (operand == LogSumExp)
     tensor->set_data_type(frontend::DataType_t::FLOAT)
@@ -41,7 +47,7 @@ void describe(const Tensor &tensor, Operand operand,
   else
     tensor->set_data_type(frontend::DataType_t::BFLOAT16)
         .set_dim({op.batch, heads, rows, size})
-        .set_stride({storedRows * heads * size, size, heads * size, 1});
+        .set_stride({storedRows * stride, size, stride, 1});
 }
 
 std::shared_ptr<Graph> makeGraph(const format::Attention &op,
@@ -99,6 +105,10 @@ std::string spell(const format::Attention &op, const CudnnCall &call,
        << (op.window > 0 ? ", window " + std::to_string(op.window) : "")
        << " and scale " << std::setprecision(9) << op.scale
        << (backward && call.gradientKeys != op.keys ? ", into scratch" : "");
+  for (auto [name, strides] : {std::pair{", strides ", op.strides},
+                               {", gradients' strides ", call.gradientStrides}})
+    if (strides != format::Strides())
+      text << name << strides.q << "/" << strides.k << "/" << strides.v;
   return text.str();
 }
 

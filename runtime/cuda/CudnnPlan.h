@@ -18,6 +18,7 @@ struct CudnnCall {
   Mask mask = Mask::None;
   /// The keys that `dk` and `dv` have room for, in each row of the batch.
   int64_t gradientKeys = 0;
+  format::Strides gradientStrides = {};
 };
 
 struct CudnnPlan {

@@ -101,12 +101,19 @@ Memory Device::allocate(int64_t bytes) const {
   if (status == cudaErrorMemoryAllocation) {
     size_t freeBytes = 0, totalBytes = 0;
     cudaMemGetInfo(&freeBytes, &totalBytes);
-    throw Failure("cannot allocate " + std::to_string(bytes >> 20) +
+    throw Failure("cannot allocate " + std::to_string(((bytes - 1) >> 20) + 1) +
                   " MiB: " + name + " has " + std::to_string(freeBytes >> 20) +
                   " MiB free of " + std::to_string(totalBytes >> 20) +
                   "; plan again with a lower --memory");
   }
   check(status, "allocate GPU memory");
+  return memory;
+}
+
+PinnedMemory Device::allocatePinned(int64_t bytes) const {
+  PinnedMemory memory;
+  check(cudaHostAlloc(memory.out(), bytes, cudaHostAllocMapped),
+        "pin host memory");
   return memory;
 }
 

@@ -14,6 +14,7 @@ namespace kerf::runtime::cuda {
 
 using Event = Handle<cudaEvent_t, cudaEventDestroy>;
 using Memory = Handle<void *, cudaFree>;
+using PinnedMemory = Handle<void *, cudaFreeHost>;
 using Stream = Handle<cudaStream_t, cudaStreamDestroy>;
 
 /// Throws `Failure`, as "cannot `action`: …".
@@ -44,6 +45,8 @@ public:
   }
 
   Memory allocate(int64_t bytes) const;
+  /// On the host, but within reach of the GPU.
+  PinnedMemory allocatePinned(int64_t bytes) const;
   Event createEvent() const;
 
   /// Commands on the compute stream run one at a time, so they share a

@@ -28,7 +28,8 @@ int64_t countSlices(const format::Attention &op) {
 
 std::vector<std::string> compilerOptions(const format::Attention &op,
                                          const format::Segments &positions,
-                                         bool backward) {
+                                         bool backward,
+                                         const format::Strides &gradients) {
   std::vector<std::string> options;
   auto define = [&](const char *name, auto value) {
     std::ostringstream option;
@@ -44,6 +45,13 @@ std::vector<std::string> compilerOptions(const format::Attention &op,
   define("GROUP", op.group);
   define("HEAD_SIZE", op.headSize);
   define("VALUE_SIZE", op.valueSize());
+  format::Strides own = op.complete(op.strides), grads = op.complete(gradients);
+  define("Q_STRIDE", own.q);
+  define("K_STRIDE", own.k);
+  define("V_STRIDE", own.v);
+  define("DQ_STRIDE", grads.q);
+  define("DK_STRIDE", grads.k);
+  define("DV_STRIDE", grads.v);
   define("SCALE", op.scale);
   define("CAUSAL", op.causal);
   define("WINDOW", op.window);
@@ -76,16 +84,17 @@ std::array<void *, sizeof...(Pointers)> arguments(Pointers... pointers) {
 
 std::string compileTiledAttention(const format::Attention &attention,
                                   const format::Segments &positions,
-                                  bool backward, int architecture) {
-  return compileCubin("TiledAttention.cu", kSource,
-                      compilerOptions(attention, positions, backward),
-                      architecture);
+                                  bool backward, int architecture,
+                                  const format::Strides &gradients) {
+  return compileCubin(
+      "TiledAttention.cu", kSource,
+      compilerOptions(attention, positions, backward, gradients), architecture);
 }
 
 Kernels &TiledAttention::load(const format::Attention &op,
-                              const format::Segments &positions,
-                              bool backward) {
-  auto key = compilerOptions(op, positions, backward);
+                              const format::Segments &positions, bool backward,
+                              const format::Strides &gradients) {
+  auto key = compilerOptions(op, positions, backward, gradients);
   key.push_back(std::to_string(op.batch));
   if (auto found = loaded.find(key); found != loaded.end())
     return found->second;
@@ -97,8 +106,8 @@ Kernels &TiledAttention::load(const format::Attention &op,
                describe("attentionKeyGrad", op, op.kvHeads, op.keys)};
   else
     kernels = {describe("attention", op, heads, op.queries)};
-  std::string cubin =
-      compileTiledAttention(op, positions, backward, device.architecture());
+  std::string cubin = compileTiledAttention(op, positions, backward,
+                                            device.architecture(), gradients);
   return loaded.try_emplace(key, cubin, kernels).first->second;
 }
 
@@ -118,7 +127,7 @@ Prepared<AttentionGradOperands>
 TiledAttention::prepare(const format::AttentionGrad &gradient,
                         const format::Segments &positions) {
   const format::Attention &op = gradient.forward;
-  Kernels &kernels = load(op, positions, /*backward=*/true);
+  Kernels &kernels = load(op, positions, /*backward=*/true, gradient.strides);
   device.reserveWorkspace(op.batch * op.kvHeads * op.group * op.queries *
                           int64_t{sizeof(float)});
   return [this, &kernels](const AttentionGradOperands &grads) {

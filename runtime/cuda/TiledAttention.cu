@@ -13,6 +13,9 @@ constexpr int kQueries = KERF_QUERIES, kKeys = KERF_KEYS;
 constexpr int kKvHeads = KERF_KV_HEADS, kGroup = KERF_GROUP;
 constexpr int kHeads = kKvHeads * kGroup;
 constexpr int kHeadSize = KERF_HEAD_SIZE, kValueSize = KERF_VALUE_SIZE;
+/// From one position to the next, in q, k and v and in their gradients.
+constexpr Index kStrides[] = {KERF_Q_STRIDE, KERF_K_STRIDE, KERF_V_STRIDE};
+constexpr Index kGradStrides[] = {KERF_DQ_STRIDE, KERF_DK_STRIDE, KERF_DV_STRIDE};
 constexpr float kScale = KERF_SCALE;
 constexpr bool kCausal = KERF_CAUSAL;
 /// 0 switches each of these off.
@@ -59,9 +62,9 @@ __device__ int ownRow(int i) { return threadIdx.y + i * kSide; }
 __device__ int ownColumn(int j) { return threadIdx.x + j * kSide; }
 __device__ int flatThread() { return threadIdx.y * kSide + threadIdx.x; }
 
-/// One head of a [batch, Length, Heads, Size] tensor, from row `first` on. It
+/// One head of a [batch, Length, heads, Size] tensor, from row `first` on. It
 /// reads as zero past its edges.
-template <int Length, int Heads, int Size>
+template <int Length, int Size, Index Stride>
 struct Rows {
   static constexpr int kSize = Size;
   Element *tensor;
@@ -73,7 +76,7 @@ struct Rows {
   }
   __device__ Element &at(int row, int column) const {
     Index position = batch * Length + first + row;
-    return tensor[(position * Heads + head) * Size + column];
+    return tensor[position * Stride + head * Size + column];
   }
   __device__ float load(int row, int column) const {
     return has(row, column) ? widen(at(row, column)) : 0.0f;
@@ -86,10 +89,13 @@ struct Rows {
           at(ownRow(i), column) = narrow(sums[i][j]);
   }
 };
-using QueryRows = Rows<kQueries, kHeads, kHeadSize>;
-using KeyRows = Rows<kKeys, kKvHeads, kHeadSize>;
-using OutRows = Rows<kQueries, kHeads, kValueSize>;
-using ValueRows = Rows<kKeys, kKvHeads, kValueSize>;
+using QueryRows = Rows<kQueries, kHeadSize, kStrides[0]>;
+using KeyRows = Rows<kKeys, kHeadSize, kStrides[1]>;
+using ValueRows = Rows<kKeys, kValueSize, kStrides[2]>;
+using OutRows = Rows<kQueries, kValueSize, kHeads * kValueSize>;
+using QueryGradRows = Rows<kQueries, kHeadSize, kGradStrides[0]>;
+using KeyGradRows = Rows<kKeys, kHeadSize, kGradStrides[1]>;
+using ValueGradRows = Rows<kKeys, kValueSize, kGradStrides[2]>;
 
 /// The rows that this block owns; blockIdx.x counts [batch, Heads, tiles].
 template <int Length, int Heads>
@@ -339,7 +345,7 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       }
     addWeighted(grads, keyRows, sums);
   }
-  QueryRows{dq, batch, head, first}.store(sums);
+  QueryGradRows{dq, batch, head, first}.store(sums);
 }
 
 /// Here a tile's rows are keys and its columns are queries.
@@ -379,8 +385,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       addWeighted(grads, queryRows, keySums);
     }
   }
-  KeyRows{dk, batch, kvHead, first}.store(keySums);
-  ValueRows{dv, batch, kvHead, first}.store(valueSums);
+  KeyGradRows{dk, batch, kvHead, first}.store(keySums);
+  ValueGradRows{dv, batch, kvHead, first}.store(valueSums);
 }
 
 #endif // KERF_BACKWARD

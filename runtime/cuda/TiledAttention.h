@@ -14,7 +14,8 @@ namespace kerf::runtime::cuda {
 /// no GPU.
 std::string compileTiledAttention(const format::Attention &attention,
                                   const format::Segments &positions,
-                                  bool backward, int architecture);
+                                  bool backward, int architecture,
+                                  const format::Strides &gradients = {});
 
 class TiledAttention {
 public:
@@ -27,7 +28,8 @@ public:
 
 private:
   Kernels &load(const format::Attention &attention,
-                const format::Segments &positions, bool backward);
+                const format::Segments &positions, bool backward,
+                const format::Strides &gradients = {});
 
   Device &device;
   /// By the compiler's options and the batch size, which spell the whole op.

@@ -19,6 +19,7 @@ endif()
 # It is preloaded, and so takes the calls that were meant for NVIDIA's
 # libraries. Its soname is the driver's, which the runtime looks for.
 add_library(KerfEmulator SHARED
+  Capture.cpp
   Collectives.cpp
   Communicator.cpp
   CublasLt.cpp
@@ -30,6 +31,7 @@ add_library(KerfEmulator SHARED
   Mail.cpp
   Memory.cpp
   Nvrtc.cpp
+  Nvtx.cpp
   Streams.cpp)
 set_target_properties(KerfEmulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_include_directories(KerfEmulator SYSTEM PUBLIC

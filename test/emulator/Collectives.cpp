@@ -3,6 +3,7 @@
 // first time that it uses a connection. An operation whose peer is lost holds
 // its stream until the communicator is aborted.
 
+#include "test/emulator/Capture.h"
 #include "test/emulator/Communicator.h"
 #include "test/emulator/Fault.h"
 #include "test/emulator/Memory.h"
@@ -102,6 +103,8 @@ bool Group::advance() {
   if (!communicator->collect(letters))
     return false;
   end();
+  // A graph runs it again.
+  letters.clear();
   return true;
 }
 
@@ -113,6 +116,10 @@ ncclResult_t add(ncclComm_t handle, cudaStream_t stream, Operation op) {
   require(!communicator->stream || communicator->stream == stream,
           "a communicator on several streams is not emulated");
   communicator->stream = stream;
+  if (isCaptured(stream)) {
+    op.signature += ", captured";
+    retain(communicator->graphs);
+  }
   openGroup.communicator = communicator;
   openGroup.operations.push_back(std::move(op));
   return ncclGroupEnd();

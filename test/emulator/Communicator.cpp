@@ -144,6 +144,8 @@ ncclResult_t ncclCommUserRank(ncclComm_t handle, int *rank) {
 
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
   Communicator &communicator = *lookUpReady(handle);
+  require(communicator.graphs.use_count() == 1,
+          "a communicator ends before a graph that uses it");
   communicator.isFinalized = true;
   communicator.pending = [&communicator] {
     if (communicator.stream)
@@ -161,8 +163,14 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
-  destroy<Communicator>(handle)->isAborted = true;
+  auto communicator = destroy<Communicator>(handle);
+  communicator->isAborted = true;
   wakeHost();
+  for (int waits = 0; communicator->graphs.use_count() > 1; ++waits) {
+    require(waits < 3000,
+            "deadlock: an abort waits for a graph to be destroyed");
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   return ncclSuccess;
 }
 

@@ -41,6 +41,8 @@ struct Communicator {
   cudaStream_t stream = nullptr;
   /// The ranks and topics that have been used.
   std::set<std::pair<int, std::string>> connections;
+  /// Each graph that holds one of its operations has a copy.
+  std::shared_ptr<void> graphs = std::make_shared<int>();
   bool isFinalized = false;
   std::atomic<bool> hasLostRank = false, isAborted = false;
 };

@@ -125,6 +125,29 @@ void reduce(cudnnReduceTensorOp_t kind, Tensor &x, Tensor &y) {
   });
 }
 
+/// Whether two tensors share a byte. Columns of one matrix interleave, and do
+/// not.
+bool overlap(const Tensor &a, const Tensor &b) {
+  if (!emulator::overlap(a.memory, b.memory))
+    return false;
+  auto forEachByte = [](const Tensor &tensor, auto visit) {
+    int64_t bytes = tensor.type == CUDNN_DATA_BFLOAT16 ? 2 : 4;
+    forEach(tensor.sizes, [&](Index at) {
+      for (int64_t byte = 0; byte < bytes; ++byte)
+        visit(tensor.memory.data() + tensor.offsetOf(at) * bytes + byte);
+    });
+  };
+  std::vector<bool> isInA(a.memory.size());
+  forEachByte(
+      a, [&](const std::byte *byte) { isInA[byte - a.memory.data()] = true; });
+  bool isShared = false;
+  forEachByte(b, [&](const std::byte *byte) {
+    int64_t offset = byte - a.memory.data();
+    isShared |= offset >= 0 && offset < std::ssize(isInA) && isInA[offset];
+  });
+  return isShared;
+}
+
 /// cudnn-frontend lists each op after those that it reads from.
 struct Graph {
   Tensor &bind(const Descriptor &descriptor, bool isView);
@@ -177,6 +200,12 @@ Tensor &Graph::bind(const Descriptor &descriptor, bool isView) {
           ? 4
           : descriptor.value<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT);
   tensor.memory = resolve(addresses[id], bytes, alignmentBytes, name);
+  require(tensor.type != CUDNN_DATA_BFLOAT16 ||
+              std::ranges::all_of(tensor.strides,
+                                  [](int64_t stride) {
+                                    return stride == 1 || stride % 8 == 0;
+                                  }),
+          name + " has a stride that is not a multiple of 16 bytes");
   return tensor;
 }
 
@@ -256,8 +285,7 @@ std::function<void()> bindGraph(const Descriptor &descriptor,
   // A fused kernel writes its results while it reads.
   for (const auto &[id, result] : graph->tensors)
     for (const auto &[otherId, other] : graph->tensors)
-      require(!result.isResult || id == otherId ||
-                  !overlap(result.memory, other.memory),
+      require(!result.isResult || id == otherId || !overlap(result, other),
               "a result of cuDNN overlaps another of its tensors");
   return [graph] {
     for (auto &[id, tensor] : graph->tensors)

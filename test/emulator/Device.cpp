@@ -1,6 +1,7 @@
 // The CUDA runtime's calls for devices and their memory: a host with many
 // A100s.
 
+#include "test/emulator/Capture.h"
 #include "test/emulator/Fault.h"
 #include "test/emulator/Memory.h"
 #include "test/emulator/Streams.h"
@@ -13,7 +14,11 @@ using namespace kerf::emulator;
 namespace {
 
 constexpr int kGpus = 64, kMajor = 8, kMinor = 0;
-constexpr size_t kMemoryBytes = size_t{80} << 30;
+
+size_t getMemoryBytes() {
+  const char *mebibytes = std::getenv("KERF_EMULATOR_MIB");
+  return (mebibytes ? std::stoul(mebibytes) : 81920) << 20;
+}
 
 thread_local int currentGpu = 0;
 
@@ -44,7 +49,7 @@ cudaError_t cudaGetDevice(int *gpu) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int /*gpu*/) {
   *properties = {.name = "emulated on the host"};
   properties->major = kMajor, properties->minor = kMinor;
-  properties->totalGlobalMem = kMemoryBytes;
+  properties->totalGlobalMem = getMemoryBytes();
   return cudaSuccess;
 }
 
@@ -58,12 +63,14 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute,
 }
 
 cudaError_t cudaMemGetInfo(size_t *freeBytes, size_t *totalBytes) {
-  *freeBytes = *totalBytes = kMemoryBytes;
+  *totalBytes = getMemoryBytes();
+  *freeBytes = *totalBytes - countAllocatedBytes();
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void **address, size_t bytes) {
-  if (bytes > kMemoryBytes)
+  requireNoCapture("memory is allocated");
+  if (bytes > getMemoryBytes() - countAllocatedBytes())
     return cudaErrorMemoryAllocation;
   *address = allocate(bytes);
   return cudaSuccess;
@@ -75,10 +82,40 @@ cudaError_t cudaFree(void *address) {
   return cudaSuccess;
 }
 
+cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned flags) {
+  requireNoCapture("memory is pinned");
+  require(flags == cudaHostAllocMapped, "only mapped host memory is emulated");
+  *address = allocatePinned(bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **mapped, void *address,
+                                     unsigned /*flags*/) {
+  *mapped = findPinned(address);
+  require(*mapped, "memory that is not pinned has no device address");
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void *address) {
+  finishAllStreams();
+  releasePinned(address);
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemsetAsync(void *address, int value, size_t bytes,
                             cudaStream_t stream) {
   Bytes target = resolve(address, bytes, 1, "the target of a memset");
   enqueue(stream, [=] { std::memset(target.data(), value, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemset2DAsync(void *address, size_t pitch, int value,
+                              size_t width, size_t height,
+                              cudaStream_t stream) {
+  require(width <= pitch, "a memset's rows are wider than their pitch");
+  for (size_t row = 0; row < height; ++row)
+    cudaMemsetAsync(static_cast<std::byte *>(address) + row * pitch, value,
+                    width, stream);
   return cudaSuccess;
 }
 
@@ -92,6 +129,13 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes,
   if (bytes == 0)
     return cudaSuccess;
   require(isOnDevice(to) || isOnDevice(from), "a copy is within the host");
+  // Pinned memory is read and written when the copy runs.
+  if (void *mapped = findPinned(to))
+    to = mapped;
+  if (void *mapped = findPinned(from))
+    from = mapped;
+  require(!isCaptured(stream) || (isOnDevice(to) && isOnDevice(from)),
+          "a copy of memory that is not pinned is captured");
   Bytes target = resolveEither(to, bytes, "the target of a copy");
   Bytes source = resolveEither(from, bytes, "the source of a copy");
   require(!overlap(target, source), "a copy overlaps itself");

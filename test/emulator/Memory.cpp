@@ -18,6 +18,7 @@ constexpr size_t kAlignmentBytes = 256, kMostPoisonedBytes = 1 << 20;
 
 struct Allocation {
   Bytes bytes, pages;
+  bool isPinned = false;
 };
 std::map<uintptr_t, Allocation> allocations;
 
@@ -48,6 +49,33 @@ void release(const void *address) {
   auto entry = allocations.extract(std::bit_cast<uintptr_t>(address));
   require(!entry.empty(), "what is freed is not an allocation");
   munmap(entry.mapped().pages.data(), entry.mapped().pages.size());
+}
+
+size_t countAllocatedBytes() {
+  size_t bytes = 0;
+  for (const auto &[address, allocation] : allocations)
+    bytes += allocation.isPinned ? 0 : allocation.bytes.size();
+  return bytes;
+}
+
+void *allocatePinned(size_t bytes) {
+  Allocation &allocation =
+      allocations[std::bit_cast<uintptr_t>(allocate(bytes))];
+  allocation.isPinned = true;
+  return allocation.bytes.data();
+}
+
+void releasePinned(const void *address) { release(findPinned(address)); }
+
+void *findPinned(const void *address) {
+  uintptr_t number = std::bit_cast<uintptr_t>(address) | kDeviceBit;
+  auto after = allocations.upper_bound(number);
+  if (after == allocations.begin())
+    return nullptr;
+  auto [start, allocation] = *std::prev(after);
+  return allocation.isPinned && number - start < allocation.bytes.size()
+             ? std::bit_cast<void *>(number)
+             : nullptr;
 }
 
 bool isOnDevice(const void *address) {

@@ -17,6 +17,15 @@ using Bytes = std::span<std::byte>;
 void *allocate(size_t bytes);
 void release(const void *address);
 
+/// On the device.
+size_t countAllocatedBytes();
+
+/// Host memory that also has a device address.
+void *allocatePinned(size_t bytes);
+void releasePinned(const void *address);
+/// The device address of pinned memory, and null for any other.
+void *findPinned(const void *address);
+
 bool isOnDevice(const void *address);
 /// Where the host keeps these bytes. They must lie in one allocation.
 Bytes resolve(const void *address, size_t bytes, size_t alignmentBytes,

@@ -97,6 +97,92 @@ TEST_F(EmulatorRules, OnlyAnEventOrdersStreams) {
   EXPECT_DEATH(cudaEventRecord(event, stream), "Event is null, destroyed");
 }
 
+TEST_F(EmulatorRules, AGraphRunsOnlyWhenLaunchedAndInAnyOrderThatItAllows) {
+  cudaEvent_t event;
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  auto order = [&](cudaStream_t earlier, cudaStream_t later) {
+    cudaEventRecord(event, earlier);
+    cudaStreamWaitEvent(later, event);
+  };
+  auto countStaleReads = [&](bool waits) {
+    cudaGraph_t graph;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    cudaMemsetAsync(memory, 0, 1, stream);
+    order(stream, otherStream);
+    cudaMemsetAsync(memory, 1, 1, otherStream);
+    if (waits)
+      order(otherStream, stream);
+    cudaMemcpyAsync(memory + 1, memory, 1, cudaMemcpyDefault, stream);
+    order(otherStream, stream);
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    cudaGraphExec_t executable;
+    cudaGraphInstantiate(&executable, graph);
+    cudaGraphDestroy(graph);
+    int stale = 0;
+    for (int round = 0; round < 20; ++round) {
+      char seen = 0;
+      cudaMemsetAsync(memory + 1, 0, 1, stream);
+      cudaGraphLaunch(executable, stream);
+      cudaMemcpyAsync(&seen, memory + 1, 1, cudaMemcpyDefault, stream);
+      cudaStreamSynchronize(stream);
+      stale += seen != 1;
+    }
+    cudaGraphExecDestroy(executable);
+    return stale;
+  };
+  EXPECT_EQ(countStaleReads(true), 0);
+  EXPECT_GT(countStaleReads(false), 0);
+  cudaEventDestroy(event);
+}
+
+TEST_F(EmulatorRules, ACaptureIsClosedToTheHostAndToOtherEvents) {
+  cudaEvent_t outside, inside;
+  for (cudaEvent_t *event : {&outside, &inside})
+    cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+  cudaEventRecord(outside, otherStream);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+  void *more;
+  EXPECT_DEATH(cudaMalloc(&more, 4), "allocated during a capture");
+  EXPECT_DEATH(cudaStreamSynchronize(stream), "during a capture");
+  EXPECT_DEATH(cudaMemcpyAsync(memory, host, 4, cudaMemcpyDefault, stream),
+               "not pinned");
+  EXPECT_DEATH(cudaStreamWaitEvent(stream, outside), "from outside it");
+
+  cudaEventRecord(inside, stream);
+  cudaStreamWaitEvent(otherStream, inside);
+  cudaMemsetAsync(memory, 0, 4, otherStream);
+  cudaGraph_t graph;
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph),
+            cudaErrorStreamCaptureUnjoined);
+  EXPECT_DEATH(cudaStreamWaitEvent(stream, inside), "outside the capture");
+  cudaEventDestroy(outside);
+  cudaEventDestroy(inside);
+}
+
+TEST_F(EmulatorRules, AGraphMustEndBeforeItsCommunicator) {
+  auto finalizeFirst = [&] {
+    ncclComm_t alone = startAlone();
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    ncclAllReduce(memory, memory, 4, ncclFloat32, ncclSum, alone, stream);
+    await(alone);
+    cudaGraph_t graph;
+    cudaStreamEndCapture(stream, &graph);
+    ncclCommFinalize(alone);
+  };
+  EXPECT_DEATH(finalizeFirst(), "before a graph that uses it");
+}
+
+TEST_F(EmulatorRules, PinnedMemoryIsReadWhenACopyRuns) {
+  void *pinned;
+  cudaHostAlloc(&pinned, sizeof(float), cudaHostAllocMapped);
+  *static_cast<float *>(pinned) = 1;
+  cudaMemcpyAsync(memory, pinned, sizeof(float), cudaMemcpyDefault, stream);
+  *static_cast<float *>(pinned) = 2;
+  cudaMemcpyAsync(host, memory, sizeof(float), cudaMemcpyDefault, stream);
+  cudaFreeHost(pinned);
+  EXPECT_EQ(host[0], 2);
+}
+
 TEST_F(EmulatorRules, HandlesMustBeDestroyed) {
   EXPECT_DEATH(std::exit(0), "Stream was never destroyed");
 }

@@ -1,5 +1,6 @@
 #include "test/emulator/Streams.h"
 
+#include "test/emulator/Capture.h"
 #include "test/emulator/Fault.h"
 #include "test/emulator/Handles.h"
 
@@ -29,6 +30,8 @@ struct Stream {
 struct Event {
   /// Of its latest record. A wait is for the one that was latest then.
   std::shared_ptr<std::optional<Clock::time_point>> time;
+  /// In its place, if that record was captured.
+  std::optional<CapturePoint> point;
   bool isTimed = false;
 };
 
@@ -71,8 +74,11 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
 
 void enqueueWait(cudaStream_t stream, std::string name,
                  std::function<bool()> advance) {
-  lookUp<Stream>(stream)->queue.push_back(
-      {std::move(name), std::move(advance)});
+  std::deque<Work> &queue = lookUp<Stream>(stream)->queue;
+  if (isCaptured(stream))
+    addNode(stream, std::move(advance));
+  else
+    queue.push_back({std::move(name), std::move(advance)});
 }
 
 void runUntil(const std::function<bool()> &isDone, std::string_view name) {
@@ -85,6 +91,7 @@ void runUntil(const std::function<bool()> &isDone, std::string_view name) {
 }
 
 void finishAllStreams() {
+  requireNoCapture("the host waits for the GPU");
   for (const auto &stream : std::vector(streams))
     runUntil([&] { return stream->queue.empty(); }, "all streams");
 }
@@ -112,6 +119,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags,
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  requireNoCapture("the host waits for a stream");
   runUntil([waited = lookUp<Stream>(stream)] { return waited->queue.empty(); },
            "a stream");
   return cudaSuccess;
@@ -120,26 +128,6 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   cudaStreamSynchronize(stream);
   std::erase(streams, destroy<Stream>(stream));
-  return cudaSuccess;
-}
-
-// cudnn-frontend asks. CUDA 12 gave the call a suffix.
-#if CUDART_VERSION >= 13000
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
-                                     cudaStreamCaptureStatus *status,
-                                     unsigned long long * /*id*/,
-                                     cudaGraph_t * /*graph*/,
-                                     const cudaGraphNode_t ** /*dependencies*/,
-                                     const cudaGraphEdgeData ** /*edges*/,
-                                     size_t * /*count*/) {
-#else
-cudaError_t cudaStreamGetCaptureInfo_v2(
-    cudaStream_t stream, cudaStreamCaptureStatus *status,
-    unsigned long long * /*id*/, cudaGraph_t * /*graph*/,
-    const cudaGraphNode_t ** /*dependencies*/, size_t * /*count*/) {
-#endif
-  lookUp<Stream>(stream);
-  *status = cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
@@ -158,17 +146,38 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return cudaSuccess;
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  auto time = std::make_shared<std::optional<Clock::time_point>>();
-  lookUp<Event>(event)->time = time;
-  enqueue(stream, [time] { *time = Clock::now(); });
+cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
+  Event &event = *lookUp<Event>(handle);
+  event = {.isTimed = event.isTimed};
+  if (isCaptured(stream)) {
+    event.point = getCapturePoint(stream);
+    return cudaSuccess;
+  }
+  event.time = std::make_shared<std::optional<Clock::time_point>>();
+  enqueue(stream, [time = event.time] { *time = Clock::now(); });
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
-                                unsigned /*flags*/) {
-  enqueueWait(stream, "an event",
-              [time = lookUp<Event>(event)->time] { return !time || *time; });
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle,
+                                unsigned flags) {
+  require(flags == cudaEventWaitDefault, "external events are not emulated");
+  const Event &event = *lookUp<Event>(handle);
+  if (event.point) {
+    waitForCapturePoint(stream, *event.point);
+  } else if (event.time) {
+    require(!isCaptured(stream),
+            "a capture waits for an event from outside it");
+    enqueueWait(stream, "an event",
+                [time = event.time] { return time->has_value(); });
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
+  requireNoCapture("the host waits for an event");
+  const Event &event = *lookUp<Event>(handle);
+  require(!event.point, "the host waits for a captured event");
+  runUntil([&] { return !event.time || *event.time; }, "an event");
   return cudaSuccess;
 }
 

@@ -53,9 +53,10 @@ int freePort() {
 }
 
 struct Rank {
-  explicit Rank(const World &world)
+  Rank(const World &world, double timeoutSeconds)
       : index(world.rank), size(world.size),
-        backend(createCudaBackend({world})) {
+        backend(createCudaBackend(
+            {.world = world, .timeoutSeconds = timeoutSeconds})) {
     backend->reserveTokens(2);
   }
 
@@ -120,13 +121,15 @@ protected:
   }
 
   template <typename Body>
-  static void onRanks(int64_t size, Body body) {
+  static void onRanks(int64_t size, Body body,
+                      double timeoutSeconds = kPatienceSeconds) {
     setenv("KERF_SHARE_GPU", "1", 1);
     setenv("NCCL_COMM_ID", ("127.0.0.1:" + std::to_string(freePort())).c_str(),
            1);
     std::vector<pid_t> children(size);
     for (int64_t index = 0; index < size; ++index)
-      children[index] = spawn([&] { body(Rank({index, size, index, size})); });
+      children[index] = spawn(
+          [&] { body(Rank({index, size, index, size}, timeoutSeconds)); });
     for (int64_t index = 0; index < size; ++index)
       EXPECT_EQ(waitStatus(children[index]), 0) << "rank " << index;
   }
@@ -205,6 +208,81 @@ TEST_F(Nccl, GroupsFollowColorAndKey) {
     EXPECT_EQ(rank.run(describe(Kind::AllReduce, 1, 1), mine, 1), mine);
     rank.backend->minimum(0);
   });
+}
+
+TEST_F(Nccl, ARecordingReplaysBothLanesAndTokensCrossItsEdges) {
+  onRanks(2, [](const Rank &rank) {
+    Backend &backend = *rank.backend;
+    backend.addGroup(0, rank.index, Lane::Foreground);
+    backend.addGroup(0, rank.index, Lane::Background);
+    Collective front = describe(Kind::AllReduce, 1),
+               back = describe(Kind::AllReduce, 1, 1);
+    back.token = 1;
+    void *x = rank.put(Values{0}), *y = rank.put(Values{0});
+    int issued = 0;
+    std::function<void()> commands = backend.record([&] {
+      ++issued;
+      backend.wait(back.token);
+      backend.startCollective(front, x, x, Overlap::None);
+      backend.wait(front.token);
+      backend.startCollective(back, x, y, Overlap::Possible);
+    });
+    for (float value : {1.F, 2.F, 3.F, 4.F}) {
+      backend.upload(x, &value, sizeof value);
+      backend.startCollective(back, x, x, Overlap::Possible);
+      commands();
+      backend.wait(back.token);
+      EXPECT_EQ(rank.get<float>(y, 1), Values{8 * value});
+    }
+    EXPECT_EQ(issued, 2);
+  });
+}
+
+TEST_F(Nccl, UploadsOutlastTheirStagingBuffers) {
+  onRanks(1, [](const Rank &rank) {
+    Values values = tabulate(3500000, [](int64_t i) { return i; });
+    EXPECT_TRUE(rank.get<float>(rank.put(values), values.size()) == values);
+  });
+}
+
+// Rank 1 is silent, but its connections stay open, so NCCL sees no error.
+TEST_F(Nccl, ATimeoutInAGraphNamesTheCollectiveThatWaited) {
+  std::array<int, 2> release = {};
+  ASSERT_EQ(pipe(release.data()), 0);
+  auto body = [&](const Rank &rank) {
+    Backend &backend = *rank.backend;
+    backend.addGroup(rank.index, 0, Lane::Foreground);
+    backend.addGroup(0, rank.index, Lane::Background);
+    void *x = rank.put(Values{0});
+    const std::array<std::string, 3> names = {"alone", "together", "again"};
+    std::function<void()> commands = backend.record([&] {
+      for (int i = 0; i < 3; ++i) {
+        NamedRange range(backend, names[i]);
+        backend.startCollective(describe(Kind::AllReduce, 1, i % 2), x, x,
+                                Overlap::None);
+        backend.wait(0);
+      }
+    });
+    for (int step = 0; step < 3; ++step)
+      commands();
+    backend.minimum(0);
+    char byte = 0;
+    if (rank.index == 1)
+      _exit(read(release[0], &byte, 1) != 1);
+    std::string message;
+    try {
+      commands();
+      backend.synchronize();
+    } catch (const Failure &failure) {
+      message = failure.what();
+    }
+    EXPECT_TRUE(message.starts_with("waited for together for 8 s")) << message;
+    EXPECT_EQ(write(release[1], &byte, 1), 1);
+  };
+  // Long enough for NCCL to connect the ranks of a busy host.
+  onRanks(2, body, /*timeoutSeconds=*/8);
+  for (int end : release)
+    close(end);
 }
 
 TEST_F(Nccl, ALostRankFailsTheOthers) {

@@ -1,5 +1,6 @@
 // What the CUDA backend decides before it touches a GPU.
 
+#include "runtime/cuda/Progress.h"
 #include "runtime/cuda/Rendezvous.h"
 #include "runtime/cuda/TiledAttention.h"
 #include "runtime/format/Error.h"
@@ -99,6 +100,10 @@ TEST_F(CudaSetup, CompilesTheAttentionKernels) {
   EXPECT_NE(compileTiledAttention(op, format::queryPositions(op, 0), true, 90)
                 .find("attentionKeyGrad"),
             std::string::npos);
+}
+
+TEST(CudaProgress, TheKernelThatCountsCompiles) {
+  EXPECT_TRUE(compileCount(80).starts_with("\177ELF"));
 }
 
 } // namespace
