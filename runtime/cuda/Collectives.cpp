@@ -74,7 +74,7 @@ void copy(void *target, const void *source, int64_t bytes,
 } // namespace
 
 Collectives::Collectives(const BackendOptions &options, const Device &device)
-    : device(device), foreground(device.communication(Lane::Foreground)) {
+    : device(device), messages(device.communication(Lane::Messages)) {
   if (options.world.size == 1)
     return;
   staging = device.allocate(kStagingBytes);
@@ -138,12 +138,11 @@ void Collectives::run(const format::Collective &collective, const void *source,
 
 void Collectives::exchange(std::span<const Transfer> transfers,
                            std::string_view name) {
-  cudaStream_t stream = device.communication(Lane::Messages);
   if (communicators) {
     ncclComm_t everyone = communicators->world();
     return communicators->issue(everyone, name, [&] {
       for (const Transfer &transfer : transfers)
-        if (ncclResult_t status = post(transfer, everyone, stream))
+        if (ncclResult_t status = post(transfer, everyone, messages))
           return status;
       return ncclSuccess;
     });
@@ -157,7 +156,7 @@ void Collectives::exchange(std::span<const Transfer> transfers,
                            [](const Transfer &each) { return !each.send; });
     if (receive == transfers.end() || receive->bytes != send.bytes)
       throw Failure("a rank sends to itself without a receive to match");
-    copy(receive++->buffer, send.buffer, send.bytes, stream);
+    copy(receive++->buffer, send.buffer, send.bytes, messages);
   }
 }
 
@@ -181,11 +180,11 @@ template <typename Calls>
 void Collectives::throughStaging(std::span<std::byte> bytes,
                                  std::string_view name, Calls calls) {
   auto size = static_cast<int64_t>(bytes.size());
-  copy(staging, bytes.data(), size, foreground);
+  copy(staging, bytes.data(), size, messages);
   communicators->issue(communicators->world(), name, calls);
-  track(Lane::Foreground, name);
-  copy(bytes.data(), staging, size, foreground);
-  cudaError_t status = cudaStreamSynchronize(foreground);
+  track(Lane::Messages, name);
+  copy(bytes.data(), staging, size, messages);
+  cudaError_t status = cudaStreamSynchronize(messages);
   throwIfFailed();
   check(status, "finish " + std::string(name));
 }
@@ -196,7 +195,7 @@ int64_t Collectives::minimum(int64_t value) {
                    "a barrier of all ranks", [&] {
                      return ncclAllReduce(staging, staging, 1, ncclInt64,
                                           ncclMin, communicators->world(),
-                                          foreground);
+                                          messages);
                    });
   return value;
 }
@@ -205,7 +204,7 @@ void Collectives::sum(std::span<double> values) {
   if (communicators)
     throughStaging(std::as_writable_bytes(values), "a sum over all ranks", [&] {
       return ncclAllReduce(staging, staging, values.size(), ncclFloat64,
-                           ncclSum, communicators->world(), foreground);
+                           ncclSum, communicators->world(), messages);
     });
 }
 
@@ -215,7 +214,7 @@ void Collectives::broadcast(std::span<std::byte> bytes, int64_t root) {
     throughStaging(piece, "a broadcast to all ranks", [&] {
       return ncclBroadcast(staging, staging, piece.size(), ncclUint8,
                            static_cast<int>(root), communicators->world(),
-                           foreground);
+                           messages);
     });
     bytes = bytes.subspan(piece.size());
   }

@@ -50,7 +50,8 @@ private:
                       Calls calls);
 
   const Device &device;
-  cudaStream_t foreground;
+  /// The world's communicator stays on this stream.
+  cudaStream_t messages;
   /// NCCL moves only device memory; the host's bytes pass through here.
   Memory staging;
   std::optional<Progress> progress;

@@ -44,10 +44,11 @@ def test_an_imported_model_is_a_model():
         ("gpt2 --cluster a100-80gb:8 --batch 16 --padded --layout dp=2,tp=2,pp=2", "sm_80"),
         ("tiny-llama --cluster l40s:4 --batch 4 --dtype f32 --layout tp=4,scheme=2d", "sm_89"),
         (f"{example('classifier')} --cluster b200:2 --mode forward --layout tp=2", "sm_100"),
+        ("llama3.2-1b --cluster h100:1 --batch 1 --seq 4096", "sm_90"),
     ],
-    ids=["llama3-70b", "gpt2", "tiny-llama", "classifier"],
+    ids=["llama3-70b", "gpt2", "tiny-llama", "classifier", "llama3.2-1b"],
 )
-def test_ptxas_assembles_a_cuda_executable(flags, architecture):
+def test_ptxas_assembles_a_cuda_executable_without_spills(flags, architecture):
     plan = kerf_json(f"compile {flags} -o model.kerf")
     assert plan["executable"]["target"] == "cuda"
     assert (
@@ -59,6 +60,7 @@ def test_ptxas_assembles_a_cuda_executable(flags, architecture):
     ptxas = shutil.which("ptxas") or shutil.which("/usr/local/cuda/bin/ptxas")
     if not ptxas:
         pytest.skip("ptxas is not installed")
-    subprocess.run(
-        [ptxas, f"-arch={architecture}", "kernels.ptx", "-o", "kernels.cubin"], check=True
-    )
+    command = [ptxas, "-v", f"-arch={architecture}", "kernels.ptx", "-o", "kernels.cubin"]
+    report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    clean = report.count(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
+    assert clean == plan["executable"]["kernels"], report
