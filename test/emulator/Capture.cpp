@@ -30,7 +30,7 @@ struct UserObject {
 };
 
 /// Runs the branches as far as they can go, and says whether all have ended.
-bool advance(const Graph &graph, Counts &done) {
+bool runBranches(const Graph &graph, Counts &done) {
   static std::minstd_rand random;
   auto keys = std::views::keys(graph.branches);
   std::vector<cudaStream_t> order(keys.begin(), keys.end());
@@ -158,9 +158,11 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   require(!isCaptured(stream), "a graph is launched into a capture");
-  enqueueWait(stream, "a graph",
-              [graph = lookUp<ExecutableGraph>(executable),
-               done = Counts()]() mutable { return advance(*graph, done); });
+  enqueueWait(
+      stream, "a graph",
+      [graph = lookUp<ExecutableGraph>(executable), done = Counts()]() mutable {
+        return runBranches(*graph, done);
+      });
   return cudaSuccess;
 }
 
