@@ -17,6 +17,9 @@ constexpr int64_t kMaxBlockThreads = 1024;
 /// loads in flight, and more while its threads compute.
 constexpr int64_t kBusyThreads = 131072, kBytesInFlight = 64;
 constexpr int64_t kBusyBlocks = 128;
+/// More would need more registers than a block has, or leave room for too few
+/// blocks.
+constexpr int64_t kBlockBytesInFlight = 32768, kOpsInFlight = 32;
 /// Fewer, and combining the threads' results costs more than computing them.
 constexpr int64_t kVectorsPerThread = 4;
 /// Likewise for the blocks that a reduction could fill.
@@ -183,16 +186,22 @@ GpuSchedule scheduleForGpu(const KernelAnalysis &analysis, bool serial) {
 
 int64_t countTurnsInFlight(const KernelAnalysis &analysis,
                            const GpuSchedule &plan, const Sweep &sweep) {
-  int64_t bytes = 0;
-  for (Operation *op : sweep.inputs)
-    if (std::optional<Access> load = Access::of(op);
-        load && llvm::any_of(analysis.reduceLoops, [&](unsigned loop) {
+  int64_t bytes = 0, ops = 0;
+  for (Operation *op : sweep.inputs) {
+    if (llvm::none_of(analysis.reduceLoops, [&](unsigned loop) {
           return analysis.getLoops(op)[loop];
         }))
+      continue;
+    ++ops;
+    if (std::optional<Access> load = Access::of(op))
       bytes += plan.lanes * load->getElementBytes();
-  return bytes == 0 ? 1
-                    : std::clamp<int64_t>(kBytesInFlight / bytes, 1,
-                                          kVectorsPerThread);
+  }
+  if (bytes == 0)
+    return 1;
+  int64_t room =
+      std::min(kBytesInFlight, kBlockBytesInFlight / plan.getThreadsPerBlock());
+  return std::clamp<int64_t>(std::min(room / bytes, kOpsInFlight / ops), 1,
+                             kVectorsPerThread);
 }
 
 } // namespace kerf::codegen

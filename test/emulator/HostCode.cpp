@@ -65,6 +65,22 @@ void replaceAssembly(Function &function) {
           "kerfEmulatorRoundPair", call->getFunctionType()));
 }
 
+/// A GPU faults at a vector that is less aligned than its access claims, where
+/// the host may not.
+void checkAlignments(Function &function) {
+  for (Instruction &access : instructions(function)) {
+    Value *address = getLoadStorePointerOperand(&access);
+    if (!address || !getLoadStoreType(&access)->isVectorTy())
+      continue;
+    IRBuilder<> b(&access);
+    b.CreateCall(function.getParent()->getOrInsertFunction(
+                     "kerfEmulatorCheckAlignment", b.getVoidTy(),
+                     b.getInt64Ty(), b.getInt64Ty()),
+                 {b.CreatePtrToInt(address, b.getInt64Ty()),
+                  b.getInt64(getLoadStoreAlignment(&access).value())});
+  }
+}
+
 /// Makes `Kernel::runThread`.
 Function *wrap(Function *kernel) {
   IRBuilder<> b(kernel->getContext());
@@ -124,6 +140,7 @@ FailureOr<KernelCode> compileGpuKernelsForHost(mlir::ModuleOp module,
     shared.setLinkage(GlobalValue::ExternalLinkage);
   for (Function &function : *lowered->module) {
     replaceAssembly(function);
+    checkAlignments(function);
     if (Value *standIn = getStandIn(function))
       function.replaceAllUsesWith(standIn);
   }

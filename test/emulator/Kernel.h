@@ -46,6 +46,7 @@ unsigned kerfEmulatorBallot(int members, int vote);
 float kerfEmulatorExp2(float power);
 /// `cvt.rn.bf16x2.f32`.
 unsigned kerfEmulatorRoundPair(float high, float low);
+void kerfEmulatorCheckAlignment(long address, long bytes);
 }
 
 } // namespace kerf::emulator

@@ -148,6 +148,10 @@ unsigned kerfEmulatorRoundPair(float high, float low) {
   return unsigned{format::toBFloat16(high)} << 16 | format::toBFloat16(low);
 }
 
+void kerfEmulatorCheckAlignment(long address, long bytes) {
+  require(address % bytes == 0, "a kernel's vector is not aligned");
+}
+
 const Kernel *findKernel(void *library, const std::string &name) {
   return static_cast<const Kernel *>(
       dlsym(library, (name + kKernelSuffix).c_str()));

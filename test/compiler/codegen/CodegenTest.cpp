@@ -272,6 +272,23 @@ TEST(PtxTest, APairOfBf16IsRoundedBeforeItIsStored) {
   EXPECT_FALSE(llvm::Regex("st.global.b32[^;]*\\], %rd").match(ptx)) << ptx;
 }
 
+TEST(PtxTest, AKernelCountsEachElementOnceInEachDirection) {
+  OwningOpRef<ModuleOp> module =
+      parseKernels(R"(exec.kernel @count loops [5, 8] {
+    ^bb0(%x: memref<80xbf16>, %ids: memref<5xi32>, %table: memref<800xf32>):
+      %id = exec.load %ids [1, 0] : memref<5xi32>
+      %shown = arith.constant true
+      %a = exec.load %x [16, 1] : memref<80xbf16>
+      %b = exec.load %x [16, 1] offset 1 if %shown : memref<80xbf16>
+      %c = exec.load %table [0, 1] row %id * 8 : memref<800xf32>
+      %d = arith.addf %a, %b : f32
+      %e = arith.addf %c, %d : f32
+      exec.store %e, %table [0, 1] row %id * 8 : memref<800xf32>
+    })");
+  EXPECT_EQ(generatePtx(*module, "sm_90")->kernels[0].movedBytes,
+            5 * 4 + 40 * 2 + 2 * 40 * 4);
+}
+
 TEST(PtxTest, UnknownArchitectureIsOneError) {
   OwningOpRef<ModuleOp> module = parseKernels("");
   std::vector<std::string> errors;
