@@ -17,6 +17,7 @@ kerf_library(KerfPlanner
   planner/cost/FrameworkRules.cpp
   planner/cost/Habits.cpp
   planner/cost/Network.cpp
+  planner/cost/Overlap.cpp
   planner/cost/PriceList.cpp
   planner/cost/RowChunks.cpp
   planner/cost/Simulation.cpp

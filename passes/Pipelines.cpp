@@ -85,6 +85,7 @@ void buildLowerPipeline(OpPassManager &passes) {
   passes.addPass(createFuse());
   passes.addPass(createBufferize());
 
+  passes.addPass(createOverlapCollectives());
   passes.addPass(createPlanArena());
   passes.addPass(createProveCollectives());
   passes.addPass(createProveNoRaces());

@@ -13,6 +13,9 @@ namespace {
 
 using Commands = std::vector<format::Command>;
 
+/// Token 0 is for the collectives that are waited for at once.
+constexpr int64_t kExchangeToken = 1;
+
 class CommandEmitter {
 public:
   CommandEmitter(ModuleOp module, format::Manifest &manifest)
@@ -121,7 +124,8 @@ private:
           })
           .Case([&](dist::ExchangeOp op) {
             add(exchangeOf(op));
-            add(format::Wait{});
+            if (!op.getBeside())
+              add(format::Wait{kExchangeToken});
           })
           .Case([&](func::CallOp op) {
             add(format::Call{routineOf(op.getCallee()),
@@ -133,6 +137,10 @@ private:
                              {},
                              0,
                              op.getMicroAttr().getInt()});
+            if (auto exchange =
+                    dyn_cast_if_present<dist::ExchangeOp>(op->getPrevNode());
+                exchange && exchange.getBeside())
+              add(format::Wait{kExchangeToken});
           })
           .Case([&](dist::RepeatOp op) {
             add(format::Loop{op.getCountAttr().getInt(), emit(*op.getBody()),
@@ -235,9 +243,8 @@ private:
             : std::vector<int64_t>()};
   }
 
-  /// Token 0 is for whatever is waited for at once.
   static int64_t tokenOf(IntegerAttr token) {
-    return token ? token.getInt() + 1 : 0;
+    return token ? token.getInt() + kExchangeToken + 1 : 0;
   }
 
   /// The device whose index on `from` is i sends to the one whose index on `to`
@@ -256,7 +263,7 @@ private:
   }
 
   format::Exchange exchangeOf(dist::ExchangeOp op) {
-    format::Exchange exchange;
+    format::Exchange exchange{{}, kExchangeToken};
     for (Operation &message : *op.getBody())
       llvm::TypeSwitch<Operation *>(&message)
           .Case<dist::SendOp, dist::ReceiveOp>([&](auto typed) {

@@ -263,6 +263,7 @@ struct FormStages : impl::FormStagesBase<FormStages> {
                       llvm::any_of(main, [](Operation &op) {
                         return op.hasAttr(dist::kBackwardAttr);
                       })};
+    pipeline.overlaps = true;
     if (std::optional<std::string> fault = pipeline.check())
       return module.emitError(*fault);
 

@@ -29,6 +29,9 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
   if (layout.chunks > 1)
     module->setAttr(dist::kChunksAttr,
                     builder.getI64IntegerAttr(layout.chunks));
+  if (layout.overlap > 0)
+    module->setAttr(dist::kOverlapAttr,
+                    builder.getI64IntegerAttr(layout.overlap));
   if (Axes owners = layout.zeroAxes(); !owners.empty()) {
     module->setAttr(dist::kZeroAttr, builder.getI64IntegerAttr(layout.zero));
     module->setAttr(dist::kZeroAxesAttr,

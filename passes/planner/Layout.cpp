@@ -12,6 +12,7 @@ namespace kerf::planner {
 namespace {
 
 constexpr int64_t kMostCount = int64_t{1} << 24;
+constexpr int64_t kMostPieces = 64;
 
 // How a key's value is read and written.
 
@@ -121,6 +122,7 @@ void forEachKey(Visit visit) {
   visit("depth", &Layout::depth, &Pins::depth, Count());
   visit("sp", &Layout::sp, &Pins::sp, OneOf<bool>{{"off", "on"}});
   visit("thrift", &Layout::thrift, &Pins::thrift, Count{0, kMostThrift});
+  visit("overlap", &Layout::overlap, &Pins::overlap, Count{0, kMostPieces});
   visit("zero", &Layout::zero, &Pins::zero, Count{0, 3});
   visit("replicas", &Layout::replicas, &Pins::replicas, Count());
   visit("recompute", &Layout::recompute, &Pins::recompute, recomputations());

@@ -39,7 +39,9 @@ LogicalResult Lanes::start(exec::CollectiveOp op, Buffer source,
   if (failed(checkInPlace(op, source.span, target.span)))
     return failure();
 
-  Lane lane = op.getBackground() ? Lane::Background : Lane::Foreground;
+  Lane lane = op.getRows()         ? Lane::Messages
+              : op.getBackground() ? Lane::Background
+                                   : Lane::Foreground;
   std::vector<Access> accesses = {{std::move(source), false},
                                   {std::move(target), true}};
   for (const Access &access : accesses)
@@ -74,19 +76,18 @@ LogicalResult Lanes::wait(exec::WaitOp op) {
   return success();
 }
 
-LogicalResult Lanes::exchange(dist::ExchangeOp op, ArrayRef<Buffer> buffers) {
-  SmallVector<std::pair<Operation *, Access>> earlier;
-  for (auto [message, buffer] : llvm::zip_equal(*op.getBody(), buffers)) {
-    Access access = {buffer, isa<dist::ReceiveOp>(message)};
-    if (failed(check(&message, Lane::Foreground, access)))
+LogicalResult Lanes::exchange(dist::ExchangeOp op, ArrayRef<Access> accesses) {
+  for (auto [message, access] : llvm::zip_equal(*op.getBody(), accesses)) {
+    if (failed(check(&message, Lane::Messages, access)))
       return failure();
-    for (const auto &[other, otherAccess] : earlier)
-      if (failed(checkPair(&message, access, other, otherAccess)))
-        return failure();
-    earlier.emplace_back(&message, std::move(access));
+    messages.emplace_back(&message, access);
   }
-  drain(Lane::Foreground, flights.end());
   return success();
+}
+
+void Lanes::runBeside(dist::ExchangeOp op, ArrayRef<Access> accesses) {
+  for (auto [message, access] : llvm::zip_equal(*op.getBody(), accesses))
+    messages.emplace_back(&message, access);
 }
 
 Flights Lanes::leave() {
@@ -107,6 +108,9 @@ LogicalResult Lanes::check(Operation *op, Lane lane, const Access &access) {
       for (const Access &other : flight.accesses)
         if (failed(checkPair(op, access, flight.op, other)))
           return failure();
+  for (const auto &[message, other] : messages)
+    if (failed(checkPair(op, access, message, other)))
+      return failure();
   return success();
 }
 
@@ -136,15 +140,17 @@ LogicalResult Lanes::checkPair(Operation *op, const Access &access,
   if (!(access.writes || otherAccess.writes) ||
       !comparer.overlap(access.buffer.span, otherAccess.buffer.span))
     return success();
-  bool isCollective = isa<exec::CollectiveOp>(other);
+  bool isCollective = isa<exec::CollectiveOp>(other),
+       isSibling = !isCollective && op->getBlock() == other->getBlock();
   InFlightDiagnostic error = refuse(op);
   error << " " << describe(access) << " while "
         << (isCollective ? "a collective in flight "
-                         : "another message of its exchange ")
+            : isSibling  ? "another message of its exchange "
+                         : "a message in flight ")
         << describe(otherAccess) << " at the same bytes";
   error.attachNote(other->getLoc())
       << "it races with "
-      << (isCollective ? describe(other) : describe(other, comparer.micro()));
+      << (isSibling ? describe(other, comparer.micro()) : describe(other));
   return error;
 }
 

@@ -25,7 +25,7 @@ struct Access {
 };
 
 /// Each runs its own work in order, and beside that of the others.
-enum class Lane : uint8_t { Compute, Foreground, Background };
+enum class Lane : uint8_t { Compute, Foreground, Background, Messages };
 
 /// A collective whose token has not been waited for.
 struct Flight {
@@ -52,9 +52,11 @@ public:
   mlir::LogicalResult start(exec::CollectiveOp op, Buffer source,
                             Buffer target);
   mlir::LogicalResult wait(exec::WaitOp op);
-  /// With the buffer of each message.
+  /// With the access of each message.
   mlir::LogicalResult exchange(dist::ExchangeOp op,
-                               llvm::ArrayRef<Buffer> buffers);
+                               llvm::ArrayRef<Access> accesses);
+  /// The commands that follow run beside an exchange, which has been checked.
+  void runBeside(dist::ExchangeOp op, llvm::ArrayRef<Access> accesses);
 
   /// What is still in flight, for commands of any other micro-batch to see.
   Flights leave();
@@ -77,6 +79,8 @@ private:
   int64_t stage, arenaBytes;
   SpanComparer comparer;
   Flights flights;
+  /// Of the exchange so far, or those that the run has beside it.
+  std::vector<std::pair<mlir::Operation *, Access>> messages;
 };
 
 } // namespace kerf::prove

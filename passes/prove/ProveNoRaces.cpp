@@ -21,6 +21,8 @@ namespace {
 
 using namespace prove;
 
+using Accesses = std::vector<Access>;
+
 class StageProver {
 public:
   StageProver(const Executable &executable, dist::StageOp program)
@@ -43,11 +45,21 @@ public:
 
 private:
   LogicalResult perform(Operation *op, int64_t micro) {
-    if (auto run = dyn_cast<dist::RunOp>(op)) {
-      op = executable.lookup<func::FuncOp>(run.getFunctionAttr());
-      micro += run.getMicroAttr().getInt();
+    auto run = dyn_cast<dist::RunOp>(op);
+    dist::ExchangeOp exchange =
+        run ? exchangeBeside(run) : cast<dist::ExchangeOp>(op);
+    int64_t ahead = run ? run.getMicroAttr().getInt() : 0;
+    const Accesses *&accesses = knownAccesses[op];
+    if (!accesses) {
+      std::optional<Accesses> found = accessesOf(exchange, ahead);
+      if (!found)
+        return failure();
+      accesses = &*distinctAccesses.insert(std::move(*found)).first;
     }
-    Summary &summary = summaries[{op, flights}];
+    if (run)
+      op = executable.lookup<func::FuncOp>(run.getFunctionAttr());
+    micro += ahead;
+    Summary &summary = summaries[{op, flights, accesses}];
     if (const Flights *known =
             summary.after.lookup(llvm::mod(micro, summary.period))) {
       flights = known;
@@ -55,9 +67,10 @@ private:
     }
 
     Lanes lanes(executable, stage, micro, *flights);
-    if (failed(isa<dist::ExchangeOp>(op)
-                   ? follow(lanes, cast<dist::ExchangeOp>(op))
-                   : follow(lanes, cast<func::FuncOp>(op), program, 0, {})))
+    if (run && exchange)
+      lanes.runBeside(exchange, *accesses);
+    if (failed(run ? follow(lanes, cast<func::FuncOp>(op), program, 0, {})
+                   : lanes.exchange(exchange, *accesses)))
       return failure();
     flights = &*distinctFlights.insert(lanes.leave()).first;
     // The same spans are compared for any micro-batch, so this never changes.
@@ -66,15 +79,27 @@ private:
     return success();
   }
 
-  LogicalResult follow(Lanes &lanes, dist::ExchangeOp exchange) {
-    SmallVector<Buffer> buffers;
+  static dist::ExchangeOp exchangeBeside(dist::RunOp run) {
+    auto exchange = dyn_cast_if_present<dist::ExchangeOp>(run->getPrevNode());
+    return exchange && exchange.getBeside() ? exchange : nullptr;
+  }
+
+  /// Of each message, if there is an exchange, as seen from so many
+  /// micro-batches `ahead` of it.
+  std::optional<Accesses> accessesOf(dist::ExchangeOp exchange, int64_t ahead) {
+    Accesses accesses;
+    if (!exchange)
+      return accesses;
     for (Operation &op : *exchange.getBody()) {
       Message message(&op);
-      if (failed(locate(&op, message.variable, buffers.emplace_back())))
-        return failure();
-      buffers.back().span.slots.shift = message.micro;
+      Buffer buffer;
+      if (failed(locate(&op, message.variable, buffer)))
+        return std::nullopt;
+      Span::Slots &slots = buffer.span.slots;
+      slots.shift = llvm::mod(message.micro - ahead, slots.count);
+      accesses.push_back({std::move(buffer), !message.isSend});
     }
-    return lanes.exchange(exchange, buffers);
+    return accesses;
   }
 
   /// `caller` is the call or the stage that places the function's frame.
@@ -195,8 +220,12 @@ private:
   int64_t stage;
   std::set<Flights> distinctFlights = {Flights()};
   const Flights *flights = &*distinctFlights.begin();
+  /// Of an exchange, or of the one that a run has beside it.
+  std::set<Accesses> distinctAccesses;
+  DenseMap<Operation *, const Accesses *> knownAccesses;
   /// By the function or the exchange, and what is in flight before it.
-  DenseMap<std::pair<Operation *, const Flights *>, Summary> summaries;
+  DenseMap<std::tuple<Operation *, const Flights *, const Accesses *>, Summary>
+      summaries;
 };
 
 struct ProveNoRaces : impl::ProveNoRacesBase<ProveNoRaces> {

@@ -29,6 +29,13 @@ bool SpanComparer::overlap(const Span &a, const Span &b) {
   if (a.bytes == 0 || b.bytes == 0 || a.limit() <= b.offset ||
       b.limit() <= a.offset)
     return false;
+  // Two slots of one variable are apart for every micro-batch.
+  if (auto [count, bytes, shift] = a.slots;
+      count == b.slots.count && bytes == b.slots.bytes &&
+      (shift - b.slots.shift) % count != 0 &&
+      std::max(a.limit(), b.limit()) - std::min(a.offset, b.offset) <=
+          count * bytes)
+    return false;
   return onSomeRank(a, b, [&](int64_t distance) {
     return -b.bytes < distance && distance < a.bytes;
   });

@@ -61,10 +61,29 @@ def losses_of(arguments):
     return [step["loss"] for step in steps_of(arguments)]
 
 
-def arena_bytes(path):
+def manifest_of(path):
     with safe_open(path, "np") as executable:
-        manifest = json.loads(executable.get_tensor("manifest").tobytes())
-    return max(stage["arena_bytes"] for stage in manifest["stages"])
+        return json.loads(executable.get_tensor("manifest").tobytes())
+
+
+def arena_bytes(path):
+    return max(stage["arena_bytes"] for stage in manifest_of(path)["stages"])
+
+
+def commands_of(path, stage=0):
+    """The kind and the fields of each command that a stage runs in a step."""
+    manifest = manifest_of(path)
+
+    def unrolled(commands):
+        for ((kind, fields),) in (command.items() for command in commands):
+            if kind == "call":
+                yield from unrolled(manifest["routines"][fields["routine"]]["commands"])
+            elif kind == "loop":
+                yield from unrolled(fields["body"] * fields["count"])
+            else:
+                yield kind, fields
+
+    return list(unrolled([{"call": manifest["stages"][stage]["step"]}]))
 
 
 def run_as_planned(arguments):

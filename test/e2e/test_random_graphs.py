@@ -41,7 +41,9 @@ def check_around(graph, rng, layout, mixes_rows=False, modes=("train",) * 4 + ("
     if mixes_rows:
         layout["micro"] = rows
     devices = math.prod(layout[key] for key in ("tp", "dp", "cp", "pp"))
-    check(graph, devices, as_pins(layout), rng.choice(modes), dropout="config")
+    mode = rng.choice(modes)
+    layout["overlap"] = rng.choice([0, 1, 2, 3])
+    check(graph, devices, as_pins(layout), mode, dropout="config")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import on_cpus, pins_of
+from harness import TINY_LLAMA, commands_of, on_cpus, pins_of
+from reference import Reference, random_ids, save_random_model
 
 EACH_MODEL = [
     "tp=4,scheme=2d",
@@ -50,6 +51,38 @@ def test_training_matches(reference, name, layout):
     reference(name).check_training(on_cpus(layout))
     planned = json.loads(Path("plan.json").read_text())["layout"]
     assert {key: str(planned[key]) for key in pins_of(layout)} == pins_of(layout)
+
+
+@pytest.fixture(scope="module")
+def aligned(tmp_path_factory):
+    """A Llama whose GEMMs can be cut into aligned pieces."""
+    sizes = {"num_hidden_layers": 2, "intermediate_size": 64, "vocab_size": 64}
+    model = save_random_model(tmp_path_factory.mktemp("aligned"), TINY_LLAMA | sizes)
+    inputs = {"input_ids": random_ids(64, 4, 32)}
+    return Reference(model, tmp_path_factory.mktemp("inputs"), inputs, batch=4)
+
+
+def check_in_pieces(aligned, layout):
+    aligned.check_training(on_cpus(layout))
+    rows = 32 * int(pins_of(layout)["micro"])
+    gemms = [gemm["m"] for kind, gemm in commands_of("model.kerf") if kind == "gemm"]
+    assert rows // int(pins_of(layout)["overlap"]) in gemms
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "tp=2,micro=2,overlap=4,zero=3,dp=2",
+        "tp=4,sp=on,micro=1,overlap=2,recompute=selective",
+        "tp=2,sp=on,micro=1,overlap=4,pp=2,schedule=zero-bubble",
+    ],
+)
+def test_collectives_in_pieces_match(aligned, layout):
+    check_in_pieces(aligned, layout)
+
+
+def test_pieces_and_early_messages_in_emulated_cuda(aligned, emulated_cuda):
+    check_in_pieces(aligned, "tp=4,sp=on,micro=1,overlap=2,pp=2,schedule=gpipe")
 
 
 def test_training_in_emulated_cuda(reference, emulated_cuda):

@@ -1,5 +1,6 @@
 #include "passes/planner/cost/Chain.h"
 #include "passes/lower/Arena.h"
+#include "passes/planner/cost/Overlap.h"
 #include "passes/planner/cost/RowChunks.h"
 
 #include <algorithm>
@@ -100,8 +101,8 @@ void Chain::lendArguments(Trace &trace) const {
   }
 }
 
-Trace Chain::traceOf(int routine, Recompute recompute,
-                     bool defersWeights) const {
+Trace Chain::blockingTraceOf(int routine, Recompute recompute,
+                             bool defersWeights) const {
   Trace trace = traceRoutine(catalog, program.routines[routine], cuts);
   lendArguments(trace);
   if (chunkRows > 0 &&
@@ -113,6 +114,39 @@ Trace Chain::traceOf(int routine, Recompute recompute,
     deferWeightGradients(trace);
   reduceInPlace(trace);
   return trace;
+}
+
+Trace Chain::traceOf(int routine, Recompute recompute,
+                     bool defersWeights) const {
+  Trace trace = blockingTraceOf(routine, recompute, defersWeights);
+  overlapCollectives(trace, catalog, cuts, overlapOf(defersWeights));
+  return trace;
+}
+
+int64_t Chain::overlapOf(bool defersWeights) const {
+  std::optional<int64_t> &known = overlaps[defersWeights];
+  if (known)
+    return *known;
+  std::vector<double> calls(program.routines.size());
+  for (const BlockKind &kind : program.kinds)
+    calls[program.blocks[kind.block].routine] += real(kind.count);
+  double seconds = 0;
+  std::array<double, kOverlaps.size()> saved = {};
+  for (int routine = 0; routine < std::ssize(calls); ++routine) {
+    Trace blocking = blockingTraceOf(routine, Recompute::None, defersWeights);
+    for (const Trace::Step &step : blocking.steps)
+      seconds += calls[routine] * step.price.seconds();
+    for (size_t i = 0; i < kOverlaps.size(); ++i) {
+      Trace trace = blocking;
+      saved[i] += calls[routine] *
+                  overlapCollectives(trace, catalog, cuts, kOverlaps[i]);
+    }
+  }
+  // A smaller gain is lost in the error of `overlap_slowdown`.
+  constexpr double kLeastGain = 0.01;
+  auto *best = std::ranges::max_element(saved);
+  return known.emplace(
+      *best > kLeastGain * seconds ? kOverlaps[best - saved.begin()] : 0);
 }
 
 const std::vector<Chain::Link> &Chain::links(Recompute recompute,

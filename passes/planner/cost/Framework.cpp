@@ -109,6 +109,8 @@ void readOverlap(JsonObject &fields, Framework::Overlap &overlap) {
   read(fields, "weights", overlap.weights);
   read(fields, "backward", overlap.backward);
   read(fields, "activations", overlap.activations);
+  read(fields, "messages", overlap.messages);
+  read(fields, "products", overlap.products);
 }
 
 void readRules(JsonObject &fields, Framework::Rules &rules) {
@@ -183,7 +185,9 @@ void applySetting(Framework &framework, const Kernels &plain,
     // No setting of a framework's turns off what its layers do by themselves.
     if (is("off", "on"))
       framework.overlap = {.buckets = false,
-                           .backward = framework.overlap.backward};
+                           .backward = framework.overlap.backward,
+                           .messages = false,
+                           .products = false};
   } else if (key == "grads") {
     framework.saving.gradientBytes = framework.saving.reducedBytes =
         is("bf16", "f32") ? 2 : 4;

@@ -21,6 +21,7 @@ void ReshardPrice::append(const ReshardPrice &next) {
   scratchBytes += alignedBytes(resultBytes) + next.scratchBytes;
   resultBytes = next.resultBytes;
   hiddenSeconds += next.hiddenSeconds;
+  tensorSeconds += next.tensorSeconds;
   isImpossible |= next.isImpossible;
   crossesReplicas |= next.crossesReplicas;
   scatters |= next.scatters;
@@ -313,6 +314,10 @@ ReshardPrice PriceList::priceOf(const Tensor &tensor, const Sharding &before,
   price.hiddenSeconds =
       share * price.communicationSeconds * (1 - cluster.device.overlapSlowdown);
   price.communicationSeconds -= price.hiddenSeconds;
+  if (share == 0 && program.framework.overlap.products &&
+      step.kind != Kind::AllToAll && step.kind != Kind::Permute &&
+      withoutAxis(step.axes, kTensorAxis).empty())
+    price.tensorSeconds = price.communicationSeconds;
   // Libraries put first the dimension that they split, and so pack nothing.
   if (program.framework.kernels.fusion != Framework::Kernels::Fusion::Compiler)
     return price;

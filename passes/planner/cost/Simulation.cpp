@@ -20,8 +20,9 @@ int64_t overheadBytes(const PriceList &prices) {
 }
 
 Pipeline pipelineOf(const PriceList &prices, const Layout &layout) {
-  return {layout.schedule, layout.pp, layout.chunks, prices.microBatches,
-          prices.program.train};
+  return {layout.schedule,      layout.pp,
+          layout.chunks,        prices.microBatches,
+          prices.program.train, prices.program.framework.overlap.messages};
 }
 
 std::vector<BlockPlace> placeBlocks(const Program &program,
@@ -46,6 +47,8 @@ Simulation::Simulation(const PricedChain &priced, const Layout &layout)
       pipeline(pipelineOf(prices, layout)),
       bucketCosts(priced.bucketCosts(layout)), parts(pipeline.parts()),
       stages(pipeline.stages) {
+  this->layout.overlap =
+      chain.overlapOf(pipeline.lastPhase() == Phase::Weights);
   addParts();
   addBuckets();
 }

@@ -12,7 +12,7 @@ const PricedChain *Candidate::chain(int64_t thrift) {
   if (known)
     return &*known;
   std::optional<Cutting> cuts =
-      placement.solve(prices, kShares[thrift] * placement.least.seconds /
+      placement.solve(prices, kShares[thrift] * placement.blocking.seconds /
                                   real(prices.cluster.device.memoryBytes));
   return cuts ? &known.emplace(prices, placements.chainOf(placement, *cuts))
               : nullptr;

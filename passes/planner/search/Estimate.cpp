@@ -29,7 +29,7 @@ Plan estimate(const Program &program, const Cluster &cluster,
   Layout &layout = layouts.front();
   if (layout.stages.empty())
     layout.stages = cutEvenly(program.layers(), layout.parts());
-  Placements placements(program);
+  Placements placements(program, pins.overlap);
   Candidate candidate(program, cluster, layout, placements);
   const PricedChain *chain = candidate.chain(layout.thrift);
   if (!chain)

@@ -1,8 +1,10 @@
 #include "passes/planner/search/Placement.h"
 #include "passes/planner/cost/Buckets.h"
+#include "passes/planner/cost/Overlap.h"
 #include "passes/planner/search/Choices.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <utility>
 
@@ -10,9 +12,20 @@ namespace kerf::planner {
 
 static constexpr double kForbidden = std::numeric_limits<double>::infinity();
 
+/// Whether the search gives a layout an `overlap`. A grid's GEMMs have their
+/// own collectives beside them, or between them and the others.
+static bool triesOverlap(const PriceList &prices) {
+  return prices.program.framework.overlap.products && prices.layout.tp > 1 &&
+         !hasGrid(prices.layout.scheme) &&
+         prices.cluster.device.overlapSlowdown < 1;
+}
+
 Placement::Placement(const Couplings &couplings, Catalog &catalog,
-                     const PriceList &prices, bool isRelaxed)
-    : catalog(catalog), least{kForbidden}, program(prices.program),
+                     const PriceList &prices, bool isRelaxed,
+                     std::optional<int64_t> overlap)
+    : catalog(catalog),
+      overlap(triesOverlap(prices) ? overlap : overlap.value_or(0)),
+      blocking{kForbidden}, least{kForbidden}, program(prices.program),
       couplings(couplings) {
   choices.reserve(program.decisions.size());
   for (const std::vector<Strategy> &some :
@@ -37,15 +50,22 @@ Placement::Placement(const Couplings &couplings, Catalog &catalog,
                        (second == first ? 1 : choices[second].size()));
   }
 
+  // What overlap could take off each entry, and then what that leaves.
+  std::vector<CostTable> hidden;
+  if (this->overlap != 0)
+    hidden = seconds;
   addOps();
   for (const Couplings::Edge &edge : couplings.edges)
-    addEdge(edge, prices.layout);
+    addEdge(edge, prices.layout, hidden);
   forbidUntying();
 
-  Tables inLayer;
-  for (size_t scope : couplings.layerScopes)
-    inLayer.push_back(&seconds[scope]);
-  least = {leastOf(allTables()), leastOf(inLayer) / real(program.layers())};
+  least = blocking = leastTimesOf(seconds);
+  if (hidden.empty())
+    return;
+  for (size_t scope = 0; scope < seconds.size(); ++scope)
+    std::ranges::transform(seconds[scope].costs, hidden[scope].costs,
+                           hidden[scope].costs.begin(), std::minus());
+  least = leastTimesOf(hidden);
 }
 
 void Placement::addOps() {
@@ -59,25 +79,23 @@ void Placement::addOps() {
     }
 }
 
-double Placement::reshardSeconds(const Form *from, const Form *to,
-                                 const Op &user, const Layout &layout) {
-  const ReshardPrice &price = catalog.route(from, to).price;
+bool Placement::allows(const ReshardPrice &price, const Op &user,
+                       const Layout &layout) {
   if (price.isImpossible && !std::exchange(isBlocked, true))
     obstacle = user.decision;
   mixesRows |= price.crossesReplicas || price.isImpossible;
   if (price.isImpossible)
-    return kForbidden;
+    return false;
   // Under `1d` without `sp`, activations are whole between a row GEMM and the
   // next column GEMM. A pin overrules that.
   bool breaksScheme = price.scatters && !layout.sp &&
                       layout.scheme == Scheme::OneD && program.mesh.empty();
-  if (!user.backward && (breaksScheme || price.makesPartial) &&
-      !program.decisions[user.decision].pin)
-    return kForbidden;
-  return price.seconds();
+  return user.backward || !(breaksScheme || price.makesPartial) ||
+         program.decisions[user.decision].pin;
 }
 
-void Placement::addEdge(const Couplings::Edge &edge, const Layout &layout) {
+void Placement::addEdge(const Couplings::Edge &edge, const Layout &layout,
+                        std::span<CostTable> hidden) {
   const Tensor &tensor = program.tensors[edge.tensor];
   auto [producer, user] = couplings.scopes[edge.scope];
   llvm::SmallVector<const Form *, 16> made, wanted;
@@ -91,11 +109,22 @@ void Placement::addEdge(const Couplings::Edge &edge, const Layout &layout) {
       if (std::ranges::count(wanted, want))
         continue;
       wanted.push_back(want);
-      for (int a = 0; a < sizes[producer]; ++a)
-        if (made[a] != want && (producer != user || a == b))
-          costs[producer == user ? b : a * sizes[user] + b] +=
-              edge.calls *
-              reshardSeconds(made[a], want, program.ops[op], layout);
+      double hiddenShare =
+          1 - leastExposedShare(catalog.prices.cluster.device,
+                                overlap.value_or(kOverlaps.back()),
+                                program.ops[op].backward);
+      for (int a = 0; a < sizes[producer]; ++a) {
+        if (made[a] == want || (producer == user && a != b))
+          continue;
+        const ReshardPrice &price = catalog.route(made[a], want).price;
+        size_t entry = producer == user ? b : a * sizes[user] + b;
+        costs[entry] += allows(price, program.ops[op], layout)
+                            ? edge.calls * price.seconds()
+                            : kForbidden;
+        if (!hidden.empty())
+          hidden[edge.scope].costs[entry] +=
+              edge.calls * hiddenShare * price.tensorSeconds;
+      }
     }
   }
 }
@@ -111,12 +140,20 @@ void Placement::forbidUntying() {
   }
 }
 
-Placement::Tables Placement::allTables() const {
+Placement::Tables
+Placement::listOf(const std::vector<CostTable> &scopes) const {
   Tables tables;
-  tables.reserve(seconds.size() + couplings.intakes.size());
-  for (const CostTable &table : seconds)
+  tables.reserve(scopes.size() + couplings.intakes.size());
+  for (const CostTable &table : scopes)
     tables.push_back(&table);
   return tables;
+}
+
+LeastTimes Placement::leastTimesOf(const std::vector<CostTable> &scopes) const {
+  Tables inLayer;
+  for (size_t scope : couplings.layerScopes)
+    inLayer.push_back(&scopes[scope]);
+  return {leastOf(listOf(scopes)), leastOf(inLayer) / real(program.layers())};
 }
 
 double Placement::leastOf(const Tables &tables) const {
@@ -193,7 +230,7 @@ std::optional<Cutting> Placement::solve(const PriceList &prices,
   for (const Couplings::Intake &intake : couplings.intakes)
     if (sizes[intake.decision] > 1)
       more.push_back(priceIntake(intake, prices, secondsPerByte));
-  Tables tables = allTables();
+  Tables tables = listOf(seconds);
   for (const CostTable &table : more)
     tables.push_back(&table);
 

@@ -27,9 +27,10 @@ struct LeastTimes {
 /// agree.
 class Placement {
 public:
-  /// `isRelaxed` is as for `listChoices`.
+  /// `isRelaxed` is as for `listChoices`, and `overlap` is the pin.
   Placement(const Couplings &couplings, Catalog &catalog,
-            const PriceList &prices, bool isRelaxed);
+            const PriceList &prices, bool isRelaxed,
+            std::optional<int64_t> overlap);
 
   /// The cuts with the least `seconds + secondsPerByte · bytes`, where the
   /// seconds are one micro-batch's through all blocks, with its share of the
@@ -43,7 +44,11 @@ public:
   double leastWeightSeconds() const;
 
   Catalog &catalog;
-  LeastTimes least;
+  /// None if each chain is to take its fastest.
+  std::optional<int64_t> overlap;
+  /// Ops are placed as if no collective ran beside a GEMM, since few can. A
+  /// bound must allow that all do.
+  LeastTimes blocking, least;
   /// If there are no cuts, a decision that needs the batch whole.
   int obstacle = 0;
   /// Unless rows mix, the number of replicas and stages makes no difference,
@@ -54,14 +59,15 @@ private:
   using Tables = std::vector<const CostTable *>;
 
   void addOps();
-  void addEdge(const Couplings::Edge &edge, const Layout &layout);
-  double reshardSeconds(const Form *from, const Form *to, const Op &user,
-                        const Layout &layout);
+  void addEdge(const Couplings::Edge &edge, const Layout &layout,
+               std::span<CostTable> hidden);
+  bool allows(const ReshardPrice &price, const Op &user, const Layout &layout);
   void forbidUntying();
   std::vector<CostTable> priceSavedBytes(double secondsPerByte) const;
   CostTable priceIntake(const Couplings::Intake &intake,
                         const PriceList &prices, double secondsPerByte) const;
-  Tables allTables() const;
+  Tables listOf(const std::vector<CostTable> &scopes) const;
+  LeastTimes leastTimesOf(const std::vector<CostTable> &scopes) const;
   double leastOf(const Tables &tables) const;
 
   const Program &program;

@@ -55,7 +55,7 @@ const Placement &Placements::place(const PriceList &prices, bool isRelaxed,
   return placements
       .try_emplace(
           {&catalog, layout.scheme, layout.depth, layout.sp, isRelaxed},
-          couplings, catalog, prices, isRelaxed)
+          couplings, catalog, prices, isRelaxed, overlap)
       .first->second;
 }
 

@@ -11,7 +11,10 @@ namespace kerf::planner {
 
 class Placements {
 public:
-  explicit Placements(const Program &program) : couplings(program) {}
+  /// `overlap` is the pin.
+  explicit Placements(const Program &program,
+                      std::optional<int64_t> overlap = std::nullopt)
+      : couplings(program), overlap(overlap) {}
 
   const Placement &of(const PriceList &prices, bool isRelaxed = false);
   /// For a bound on layouts that cut further. A cut may align a GEMM, so none
@@ -19,7 +22,10 @@ public:
   const Placement &boundOf(const PriceList &prices, bool isRelaxed = false);
   /// For cuts that came from this placement.
   const Chain &chainOf(const Placement &placement, const Cutting &cuts) {
-    return chains.try_emplace(cuts, placement.catalog, cuts).first->second;
+    return chains
+        .try_emplace({cuts, placement.overlap}, placement.catalog, cuts,
+                     placement.overlap)
+        .first->second;
   }
 
 private:
@@ -40,11 +46,12 @@ private:
                          const Setting &setting);
 
   Couplings couplings;
+  std::optional<int64_t> overlap;
   std::optional<Cluster> forgiving;
   std::map<Setting, Catalog> catalogs;
   std::map<std::tuple<const Catalog *, Scheme, int64_t, bool, bool>, Placement>
       placements;
-  std::map<Cutting, Chain> chains;
+  std::map<std::pair<Cutting, std::optional<int64_t>>, Chain> chains;
 };
 
 } // namespace kerf::planner

@@ -19,7 +19,7 @@ Relaxations::Relaxations(const Program &program, const Cluster &cluster,
       whole(leastCutLayout(program)) {
   Node &root = nodeOf({.micro = whole.micro});
   place(root, 1);
-  leastRowSeconds = root.rowSeconds.value_or(LeastTimes()).seconds;
+  leastRowSeconds = root.rowSeconds.value_or(RowSeconds()).least.seconds;
   // Any number of micro-batches is a multiple of a prime.
   for (int64_t count : divisorsOf(whole.micro)) {
     if (stepsThroughBatch || count == 1 || leastPrimeOf(count) < count)
@@ -109,7 +109,7 @@ std::array<Relaxations::Node *, 2> Relaxations::nodesOf(const Layout &layout) {
 }
 
 void Relaxations::place(Node &node, int64_t tp) {
-  node.rowSeconds = node.parent ? node.parent->rowSeconds : LeastTimes();
+  node.rowSeconds = node.parent ? node.parent->rowSeconds : RowSeconds();
   const Size &size = node.size;
   // No size is without the experts' all-to-alls, which another mesh may make
   // quicker.
@@ -129,10 +129,10 @@ void Relaxations::place(Node &node, int64_t tp) {
   // A model that mixes rows may take across replicas what it cannot in time.
   if (!std::isfinite(placement.least.seconds))
     return;
-  node.rowSeconds =
-      placement.least * (real(size.tp * size.cp) / real(size.micro));
+  double scale = real(size.tp * size.cp) / real(size.micro);
+  node.rowSeconds = {placement.blocking * scale, placement.least * scale};
   if (size.scheme == Scheme::ThreeD && size.cp == 1 &&
-      size.micro == whole.micro)
+      size.micro == whole.micro && placement.overlap == 0)
     node.weightSeconds = placement.leastWeightSeconds();
 }
 
@@ -140,19 +140,20 @@ double Relaxations::leastStepSeconds(int64_t devices) const {
   return leastRowSeconds * real(program.batch) / real(devices);
 }
 
-LeastTimes Relaxations::leastTimes(const Layout &layout) {
+LeastTimes Relaxations::timesOf(const Layout &layout,
+                                LeastTimes RowSeconds::*kind) {
   double rows = real(layout.micro) / real(layout.tp * layout.cp);
-  auto timesOf = [&](const Node *node) {
+  auto timesAt = [&](const Node *node) {
     double weightSeconds =
         node->weightSeconds * (1 - rows * real(layout.tp) / real(whole.micro));
     while (!node->rowSeconds)
       node = node->parent;
-    LeastTimes least = *node->rowSeconds * rows;
+    LeastTimes least = ((*node->rowSeconds).*kind) * rows;
     least.seconds += weightSeconds;
     return least;
   };
   auto [alone, own] = nodesOf(layout);
-  LeastTimes one = timesOf(alone), other = timesOf(own);
+  LeastTimes one = timesAt(alone), other = timesAt(own);
   return {std::max(one.seconds, other.seconds),
           std::max(one.layerSeconds, other.layerSeconds)};
 }

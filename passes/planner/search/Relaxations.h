@@ -27,7 +27,13 @@ public:
   /// Of a step under any layout on so many devices.
   double leastStepSeconds(int64_t devices) const;
   /// From the sizes placed so far.
-  LeastTimes leastTimes(const Layout &layout);
+  LeastTimes leastTimes(const Layout &layout) {
+    return timesOf(layout, &RowSeconds::least);
+  }
+  /// Likewise, as in `Placement::blocking`.
+  LeastTimes blockingTimes(const Layout &layout) {
+    return timesOf(layout, &RowSeconds::blocking);
+  }
   /// Places the smallest size that bears on the layout and has not been placed.
   /// Says whether there was one.
   bool refine(const Layout &layout);
@@ -41,12 +47,15 @@ private:
 
     auto operator<=>(const Size &) const = default;
   };
+  struct RowSeconds {
+    LeastTimes blocking, least;
+  };
   struct Node {
     Size size;
     /// One whose rows take no more device-seconds.
     Node *parent = nullptr;
     /// The device-seconds of a row, once it is placed.
-    std::optional<LeastTimes> rowSeconds;
+    std::optional<RowSeconds> rowSeconds;
     /// For 3D on the whole batch: what each micro-batch pays to move weights.
     double weightSeconds = 0;
   };
@@ -57,6 +66,7 @@ private:
   /// shares; and its own.
   std::array<Node *, 2> nodesOf(const Layout &layout);
   void place(Node &node, int64_t tp);
+  LeastTimes timesOf(const Layout &layout, LeastTimes RowSeconds::*kind);
 
   const Program &program;
   const Cluster &cluster;

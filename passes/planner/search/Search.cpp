@@ -28,7 +28,8 @@ public:
   Search(const Program &program, const Cluster &cluster, const Pins &pins,
          const SearchOptions &options)
       : program(program), cluster(cluster), pins(pins), options(options),
-        placements(program), relaxations(program, cluster, pins, placements),
+        placements(program, pins.overlap),
+        relaxations(program, cluster, pins, placements),
         bounds(program, cluster, pins, placements),
         counts(listDeviceCounts(program, cluster, pins)) {}
 
@@ -219,7 +220,7 @@ private:
       round.queue.push(
           {entry.leastSeconds, index + 1, count - 1, entry.micro, false});
     if (std::optional<double> gain =
-            round.isClosing ? std::nullopt : slightGainOf(layout, entry.micro))
+            round.isClosing ? std::nullopt : slightGainOf(layout))
       return round.deferred.push_back({index, *gain});
     enqueue(round, entry, candidateOf(index).placement.least);
   }
@@ -268,16 +269,17 @@ private:
       round.queue.push(entry);
   }
 
-  /// What `auto`, which takes at `least` so long, can save over `1d` in a step,
+  /// What `auto` can save over `1d` in a step,
   /// if that is little. It mostly is, and pricing both would double the search.
-  std::optional<double> slightGainOf(Layout layout, LeastTimes least) {
+  std::optional<double> slightGainOf(Layout layout) {
     constexpr double kSlightShare = 0.03;
     if (layout.scheme != Scheme::Auto || pins.scheme)
       return std::nullopt;
+    LeastTimes least = relaxations.blockingTimes(layout);
     layout.scheme = Scheme::OneD;
     layout.sp = pins.sp.value_or(program.sequence > 1);
     PriceList prices(program, cluster, layout);
-    LeastTimes plain = placements.of(prices).least;
+    LeastTimes plain = placements.of(prices).blocking;
     double gain = plain.seconds - least.seconds;
     if (gain >= kSlightShare * least.seconds)
       return std::nullopt;

@@ -26,6 +26,17 @@ static int64_t greatestThat(int64_t low, int64_t high, Test passes) {
   return low;
 }
 
+double blockingShare(const Pipeline &pipeline, Phase phase) {
+  if (!pipeline.overlaps)
+    return 1;
+  if (pipeline.flowsOneWay() || pipeline.chunks > 1 ||
+      (pipeline.lastPhase() == Weights && phase == Forward))
+    return 0;
+  // The others are on a micro-batch's round trip, but for the second one that
+  // the last stage takes in.
+  return phase == Forward ? 1 - 1 / real(pipeline.microBatches) : 1;
+}
+
 StepBound::StepBound(const Problem &problem)
     : problem(problem), costs(problem.costs),
       m(real(problem.pipeline.microBatches)),
@@ -40,6 +51,12 @@ StepBound::StepBound(const Problem &problem)
       problem.messageSeconds * (overlap.activations && pipeline.chunks > 1
                                     ? problem.device.overlapSlowdown
                                     : 1);
+  auto waitOf = [&](Phase phase) {
+    return hopSeconds * std::max(blockingShare(pipeline, phase),
+                                 problem.device.overlapSlowdown);
+  };
+  forwardWaitSeconds = waitOf(Forward);
+  backwardWaitSeconds = pipeline.train ? waitOf(Backward) : 0;
   layerSeconds =
       std::max(problem.micro.layerSeconds, sumOf(costs.layerSeconds));
 
@@ -88,11 +105,11 @@ StepBound::StepBound(const Problem &problem)
 /// then for a message before each pass.
 double StepBound::busySeconds(double replayedLayers) const {
   const Pipeline &pipeline = problem.pipeline;
-  double messages = real((pipeline.train ? 2 : 1) * (pipeline.parts() - 1)),
+  double waits = real(pipeline.parts() - 1) *
+                 (forwardWaitSeconds + backwardWaitSeconds),
          ahead = (stages - 1) / 2;
   return m * (workSeconds +
-              (messages * hopSeconds + replayedLayers * costs.replaySeconds) /
-                  stages) +
+              (waits + replayedLayers * costs.replaySeconds) / stages) +
          ahead * costs.layerSeconds[Forward] +
          std::max(0.0, ahead - 1) * hopSeconds;
 }
@@ -127,12 +144,12 @@ double StepBound::seconds(const Outline &outline) const {
   const Pipeline &pipeline = problem.pipeline;
   auto endOf = [&](const Outline::Stage &stage) {
     bool isLast = stage.index + 1 == pipeline.stages;
-    int64_t messages = pipeline.chunks - (stage.index == 0) +
-                       (pipeline.train ? pipeline.chunks - isLast : 0);
-    double each = real(stage.layers) * (layerSeconds + zeroSeconds) +
-                  real(stage.replayed[kept]) * costs.replaySeconds +
-                  real(messages) * hopSeconds +
-                  (isLast ? costs.headSeconds : 0);
+    double each =
+        real(stage.layers) * (layerSeconds + zeroSeconds) +
+        real(stage.replayed[kept]) * costs.replaySeconds +
+        real(pipeline.chunks - (stage.index == 0)) * forwardWaitSeconds +
+        real(pipeline.chunks - isLast) * backwardWaitSeconds +
+        (isLast ? costs.headSeconds : 0);
     double hops = real(std::max<int64_t>(stage.index - 1, 0)) * hopSeconds,
            there = real(stage.layersAhead) * costs.layerSeconds[Forward] + hops,
            trip = real(stage.layersAhead) * layerSeconds + hops +

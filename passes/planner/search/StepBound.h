@@ -24,6 +24,9 @@ struct LeastState {
   Figures stage, layer;
 };
 
+/// The least share of a stage's receives in a phase that no work runs beside.
+double blockingShare(const Pipeline &pipeline, Phase phase);
+
 class StepBound {
 public:
   struct Problem {
@@ -65,6 +68,8 @@ private:
   /// For one micro-batch: an average stage's work, a message, a layer, and what
   /// ZeRO adds to a layer.
   double workSeconds = 0, hopSeconds = 0, layerSeconds = 0, zeroSeconds = 0;
+  /// What a stage loses to a message that it receives, in either pass.
+  double forwardWaitSeconds = 0, backwardWaitSeconds = 0;
   /// What an average stage does after its last micro-batch, and what no stage
   /// can hide of that for a layer.
   double tailSeconds = 0, layerTailSeconds = 0;

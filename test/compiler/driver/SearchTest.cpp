@@ -193,6 +193,29 @@ TEST_P(SearchTest, TheFrontTradesTimeForMemoryAndIsTheSameEachTime) {
   }
 }
 
+TEST(StepBound, CountsOnNoWaitThatATimetableHides) {
+  using enum ScheduleKind;
+  using enum Timetable::Event;
+  for (ScheduleKind kind : {OneFOneB, ZeroBubble})
+    for (int64_t stages = 2; stages <= 7; ++stages)
+      for (int64_t microBatches = 1; microBatches <= 16; ++microBatches) {
+        Pipeline pipeline{kind, stages, 1, microBatches, true, true};
+        Timetable timetable(pipeline);
+        for (int64_t stage = 0; stage < stages; ++stage) {
+          std::map<Timetable::Event, double> hidden;
+          for (const Timetable::Step &step : timetable.stepsOf(stage))
+            for (const Timetable::Entry &entry : step.entries)
+              hidden[entry.event] += step.isBesideNext / real(microBatches);
+          ASSERT_LE(hidden[ReceiveForward] +
+                        blockingShare(pipeline, Phase::Forward),
+                    kRounding);
+          ASSERT_LE(hidden[ReceiveBackward] +
+                        blockingShare(pipeline, Phase::Backward),
+                    kRounding);
+        }
+      }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, SearchTest,
                          testing::Combine(testing::Values(Model::Shallow),
                                           testing::Range(0U, 10U)));

@@ -215,3 +215,11 @@ func.func @f(%x: tensor<2x3xf32>) {
   graph.exp %x {dist.strategy = #dist.strategy<grid {tp:2, tp:(2)4}>} : tensor<2x3xf32>
   return
 }
+
+// -----
+
+dist.stage 0 {
+  // expected-error @+1 {{has `beside`, so a dist.run must follow it}}
+  dist.exchange beside {
+  }
+}
