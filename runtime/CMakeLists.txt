@@ -46,6 +46,7 @@ target_include_directories(KerfFormat SYSTEM PUBLIC
 # Everything above the backend interface. It links no backend, so that `kerf`
 # can check and launch a run without loading their libraries.
 add_library(KerfRuntime STATIC
+  Agreement.cpp
   Arena.cpp
   Checkpoint.cpp
   CommandLabel.cpp
@@ -58,6 +59,7 @@ add_library(KerfRuntime STATIC
   Launcher.cpp
   Lifeline.cpp
   LoadedRank.cpp
+  LocalRanks.cpp
   OptimizerState.cpp
   Process.cpp
   Profile.cpp

@@ -23,7 +23,8 @@ struct LaunchOptions {
 /// Checks the flags and files, and throws `InputError` before any rank starts
 /// if they are wrong. Then runs one `kerf-run` for each device and returns the
 /// run's exit status; if that is not 0, one message on standard error has said
-/// why. No process is left behind.
+/// why. No process is left behind. A run with `--save` is passed the signals of
+/// `kStopSignals`; any other ends at once, and the signal is then raised here.
 int launch(const RunOptions &run, const LaunchOptions &options = {});
 
 /// The same for any flags of `kerf-run`, which are not checked.

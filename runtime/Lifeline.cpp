@@ -3,7 +3,9 @@
 #include "runtime/format/Error.h"
 
 #include <array>
+#include <csignal>
 #include <cstring>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -14,9 +16,11 @@ namespace {
 
 using format::FileDescriptor;
 
-/// A packet is one of these, then text.
+/// A rank's packet is one of these, then text. The launcher's are two open
+/// files, and then the numbers of signals.
 enum class Kind : char {
   Rank = 'r',
+  Beat = 'b',
   PartialFile = 'p',
   Success = '0',
   Failure = '1',
@@ -38,11 +42,20 @@ void send(Kind kind, const std::string &text = "") {
            MSG_NOSIGNAL);
 }
 
-[[noreturn]] void exitOnHangUp() {
-  char nothing;
-  while (recv(rankSocket, &nothing, 1, 0) < 0 && errno == EINTR)
-    ;
-  _exit(Failure::kExitStatus);
+[[noreturn]] void attendToLauncher() {
+  pollfd launcher{rankSocket, POLLIN, 0};
+  while (true) {
+    char signal = 0;
+    if (poll(&launcher, 1, static_cast<int>(kBeatPeriod.count() * 1000)) <= 0) {
+      // A launcher that is stopped misses nothing by losing beats.
+      Kind beat = Kind::Beat;
+      ::send(rankSocket, &beat, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    } else if (recv(rankSocket, &signal, 1, 0) > 0) {
+      kill(getpid(), signal);
+    } else {
+      _exit(Failure::kExitStatus);
+    }
+  }
 }
 
 /// One byte, and an open file that travels with it.
@@ -85,10 +98,10 @@ void check(bool succeeded) {
 
 } // namespace
 
-void connect(int64_t rank) {
+bool connect(int64_t rank) {
   const char *name = std::getenv(kVariable);
   if (!name)
-    return;
+    return false;
   sockaddr_un address{AF_UNIX, {}};
   size_t length = std::string_view(name).copy(address.sun_path + 1,
                                               sizeof address.sun_path - 1);
@@ -98,9 +111,12 @@ void connect(int64_t rank) {
                 kNameOffset + length) != 0)
     _exit(Failure::kExitStatus);
   send(Kind::Rank, std::to_string(rank));
-  if (FileDescriptor standardError = FileMessage().receive(rankSocket))
-    dup2(standardError.get(), STDERR_FILENO);
-  std::thread(exitOnHangUp).detach();
+  // Through mpirun, the last lines of a run that fails would be lost.
+  for (int stream : {STDOUT_FILENO, STDERR_FILENO})
+    if (FileDescriptor file = FileMessage().receive(rankSocket))
+      dup2(file.get(), stream);
+  std::thread(attendToLauncher).detach();
+  return true;
 }
 
 void removeOnFailure(const std::filesystem::path &path) {
@@ -114,11 +130,14 @@ void reportFailure(int status, const std::string &message) {
     return;
   send(status == InputError::kExitStatus ? Kind::InputError : Kind::Failure,
        message);
-  exitOnHangUp();
+  // Until the launcher hangs up.
+  while (true)
+    pause();
 }
 
-Listener::Listener()
-    : listening(
+Listener::Listener(int standardOutput)
+    : standardOutput(standardOutput),
+      listening(
           socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
       events(epoll_create1(EPOLL_CLOEXEC)) {
   check(listening && events);
@@ -155,7 +174,9 @@ void Listener::accept() {
 }
 
 std::optional<Fault> Listener::receive(int socket) {
-  std::optional<int64_t> &rank = connections.at(socket).rank;
+  Connection &connection = connections.at(socket);
+  connection.heardAt = now;
+  std::optional<int64_t> &rank = connection.rank;
   std::array<char, kPacketBytes> packet;
   ssize_t bytes;
   while ((bytes = recv(socket, packet.data(), packet.size(), 0)) > 0) {
@@ -163,7 +184,13 @@ std::optional<Fault> Listener::receive(int socket) {
     switch (static_cast<Kind>(packet[0])) {
     case Kind::Rank:
       connected.insert(rank.emplace(std::strtoll(text.c_str(), nullptr, 10)));
-      FileMessage().send(socket, STDERR_FILENO);
+      arrivedAt = now;
+      for (int file : {standardOutput, STDERR_FILENO})
+        FileMessage().send(socket, file);
+      if (forwardedSignal)
+        ::send(socket, &forwardedSignal, 1, MSG_NOSIGNAL);
+      break;
+    case Kind::Beat:
       break;
     case Kind::PartialFile:
       partialFiles.emplace_back(text);
@@ -172,18 +199,21 @@ std::optional<Fault> Listener::receive(int socket) {
       // The socket stays open, since hanging up would cut the rank's exit
       // short.
       epoll_ctl(events.get(), EPOLL_CTL_DEL, socket, nullptr);
+      connection.hasFinished = true;
       ++successes;
       return std::nullopt;
     case Kind::Failure:
-      return Fault{rank.value_or(0), Failure::kExitStatus, text};
+      return Fault{Fault::Kind::Failure, rank, text};
     case Kind::InputError:
-      return Fault{rank.value_or(0), InputError::kExitStatus, text};
+      return Fault{Fault::Kind::InputError, rank, text};
     }
   }
-  if (bytes < 0 && (errno == EAGAIN || errno == EINTR))
+  // A rank that ends with a signal unread causes one reset, ahead of its
+  // packets.
+  if (bytes < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
     return std::nullopt;
   if (rank)
-    return Fault{*rank, Failure::kExitStatus, ""};
+    return Fault{Fault::Kind::Death, rank};
   connections.erase(socket);
   return std::nullopt;
 }
@@ -192,6 +222,7 @@ std::optional<Fault> Listener::poll() {
   // epoll reports sockets in the order in which they became ready, which tells
   // the rank that died from those that its death brought down.
   epoll_event event;
+  now = clock.seconds();
   for (int wait = kPollMilliseconds;
        epoll_wait(events.get(), &event, 1, wait) == 1; wait = 0) {
     if (event.data.fd == listening.get())
@@ -200,6 +231,21 @@ std::optional<Fault> Listener::poll() {
       return fault;
   }
   return std::nullopt;
+}
+
+std::optional<int64_t> Listener::findSilentRank(double timeoutSeconds) const {
+  for (const auto &[socket, connection] : connections)
+    if (connection.rank && !connection.hasFinished &&
+        now - connection.heardAt > timeoutSeconds)
+      return connection.rank;
+  return std::nullopt;
+}
+
+void Listener::forwardSignal(int number) {
+  forwardedSignal = static_cast<char>(number);
+  for (const auto &[socket, connection] : connections)
+    if (connection.rank && !connection.hasFinished)
+      ::send(socket, &forwardedSignal, 1, MSG_NOSIGNAL);
 }
 
 void Listener::hangUp() {

@@ -23,18 +23,33 @@ constexpr std::array<Variables, 3> kLaunchers = {{
      "SLURM_STEP_TASKS_PER_NODE"},
 }};
 
-/// Reads the leading number: Slurm writes 4 tasks on each of 2 hosts as
-/// `4(x2)`.
+/// Slurm lists the tasks of all hosts: `4(x2),3` is 4, 4 and 3. This is the
+/// list from this host's entry on.
+std::string fromThisHost(std::string list) {
+  const char *node = std::getenv("SLURM_NODEID");
+  int64_t ahead = node ? std::strtoll(node, nullptr, 10) : 0;
+  for (size_t comma; (comma = list.find(',')) != std::string::npos;) {
+    size_t times = list.find('x');
+    int64_t hosts =
+        times < comma ? std::strtoll(&list[times + 1], nullptr, 10) : 1;
+    if (hosts < 1 || ahead < hosts)
+      break;
+    ahead -= hosts;
+    list.erase(0, comma + 1);
+  }
+  return list;
+}
+
 int64_t readNumber(const char *name, int64_t least, int64_t end,
                    int64_t ifUnset) {
   const char *found = std::getenv(name);
   if (!found)
     return ifUnset;
-  std::string text = found;
+  std::string text = fromThisHost(found);
   int64_t value = -1;
   std::from_chars(text.data(), text.data() + text.size(), value);
   if (value < least || value >= end)
-    throw InputError("the environment has " + std::string(name) + "=" + text +
+    throw InputError("the environment has " + std::string(name) + "=" + found +
                      "; it should be a number from " + std::to_string(least) +
                      " to " + std::to_string(end - 1));
   return value;

@@ -27,6 +27,7 @@ add_test(NAME reference
 add_subdirectory(compiler/codegen)
 add_subdirectory(compiler/driver)
 add_subdirectory(runtime)
+add_subdirectory(sanitized)
 add_subdirectory(emulator)
 add_subdirectory(e2e)
 add_subdirectory(python)

@@ -1,5 +1,6 @@
 // One rank of `kerf run`, for mpirun, srun and torchrun.
 
+#include "runtime/Agreement.h"
 #include "runtime/Lifeline.h"
 #include "runtime/Rank.h"
 #include "runtime/format/Error.h"
@@ -9,27 +10,57 @@
 #include <CLI/CLI.hpp>
 
 #include <iostream>
+#include <mutex>
 #include <thread>
 
 using namespace kerf;
 using namespace kerf::runtime;
 
-/// Ends the process without closing the backend, which would wait for the other
-/// ranks.
-[[noreturn]] static void fail(const World &world, int status,
+namespace {
+
+struct ThisRank {
+  World world;
+  /// Whether `kerf run` started it, and so watches over the job.
+  bool isWatched = false;
+  double timeoutSeconds = kDefaultTimeoutSeconds;
+  /// It outlives a failure: closing it would wait for the other ranks.
+  std::unique_ptr<Backend> backend;
+};
+
+} // namespace
+
+/// From any thread, and without closing the backend.
+[[noreturn]] static void exitWith(int status, const std::string &message) {
+  static std::mutex firstOnly;
+  firstOnly.lock();
+  std::cerr << "error: " + message + "\n";
+  std::_Exit(status);
+}
+
+[[noreturn]] static void fail(const ThisRank &self, int status,
                               const std::string &message) {
   lifeline::reportFailure(status, message);
-  // Bad input is bad on every rank. Rank 0 reports it, and its launcher then
+  const World &world = self.world;
+  // Most faults strike every rank. Rank 0 reports them, and its launcher then
   // ends the others; one that is still here has a fault of its own.
-  bool isShared = status == InputError::kExitStatus;
-  if (isShared && world.rank != 0)
-    std::this_thread::sleep_for(std::chrono::seconds(10));
-  bool nameRank = world.size > 1 && (!isShared || world.rank != 0);
-  std::cerr << "error: " +
-                   (nameRank ? "rank " + std::to_string(world.rank) + ": "
-                             : "") +
-                   message + "\n";
-  std::_Exit(status);
+  if (world.rank != 0)
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(std::min(self.timeoutSeconds / 2, 5.0)));
+  bool nameRank =
+      world.size > 1 && (status != InputError::kExitStatus || world.rank != 0);
+  exitWith(status, (nameRank ? describeRank(world) + ": " : "") + message);
+}
+
+static Backend &startBackend(ThisRank &self, format::Target target,
+                             int64_t threads) {
+  BackendOptions options{self.world, threads, self.timeoutSeconds};
+  if (!self.isWatched)
+    options.abandon = [name =
+                           describeRank(self.world)](const std::string &why) {
+      exitWith(Failure::kExitStatus, name + ": " + why);
+    };
+  self.backend = createBackend(target, options);
+  return *self.backend;
 }
 
 static Job openJobFor(const World &world, const RunOptions &options) {
@@ -59,8 +90,7 @@ static bool parse(CLI::App &app, int argc, char **argv) {
   }
 }
 
-static void runModel(int argc, char **argv, const World &world,
-                     std::unique_ptr<Backend> &backend) {
+static void runModel(int argc, char **argv, ThisRank &self) {
   CLI::App app("Runs one rank of a compiled model. `kerf run` starts all the "
                "ranks of one host.");
   app.footer("`kerf-run --measure cpu|cuda -o FILE` times the machines "
@@ -69,14 +99,18 @@ static void runModel(int argc, char **argv, const World &world,
   addRunOptions(app, options);
   if (!parse(app, argc, argv))
     return;
+  const World &world = self.world;
+  self.timeoutSeconds = options.timeoutSeconds;
   Job job = openJobFor(world, options);
-  backend = createBackend(job.executable.manifest.target,
-                          {world, options.threads, options.timeoutSeconds});
-  runRank(std::move(job), *backend, world.rank);
+  const format::Manifest &manifest = job.executable.manifest;
+  Backend &backend = startBackend(self, manifest.target, options.threads);
+  checkAgreement(backend, world, job);
+  backend.requireMemory(
+      manifest.stages[format::Place{manifest, world.rank}.stage()].arenaBytes);
+  runRank(std::move(job), backend, world.rank);
 }
 
-static void measureMachines(int argc, char **argv, const World &world,
-                            std::unique_ptr<Backend> &backend) {
+static void measureMachines(int argc, char **argv, ThisRank &self) {
   CLI::App app(
       "Times one rank's device and links, for `kerf calibrate --timings`.");
   std::string device, output;
@@ -96,13 +130,13 @@ static void measureMachines(int argc, char **argv, const World &world,
   if (!parse(app, argc, argv))
     return;
   std::optional<format::PendingFile> file;
-  if (world.rank == 0) {
+  if (self.world.rank == 0) {
     file.emplace(output);
     lifeline::removeOnFailure(file->temporaryPath());
   }
   auto target = device == "cpu" ? format::Target::Cpu : format::Target::Cuda;
-  backend = createBackend(target, {world, threads});
-  std::string text = measure(*backend, target, world, seconds);
+  std::string text =
+      measure(startBackend(self, target, threads), target, self.world, seconds);
   if (file) {
     file->write(0, std::as_bytes(std::span(text)));
     file->commit();
@@ -110,24 +144,22 @@ static void measureMachines(int argc, char **argv, const World &world,
 }
 
 int main(int argc, char **argv) {
-  World world;
-  // It outlives a failure: closing it would wait for the other ranks.
-  std::unique_ptr<Backend> backend;
+  ThisRank self;
   try {
-    world = worldFromEnvironment();
-    lifeline::connect(world.rank);
+    self.world = worldFromEnvironment();
+    self.isWatched = lifeline::connect(self.world.rank);
     bool measures = std::any_of(argv, argv + argc, [](std::string_view word) {
       return word == "--measure" || word.starts_with("--measure=");
     });
-    (measures ? measureMachines : runModel)(argc, argv, world, backend);
-    backend.reset();
+    (measures ? measureMachines : runModel)(argc, argv, self);
+    self.backend.reset();
     lifeline::reportSuccess();
     return 0;
   } catch (const InputError &error) {
-    fail(world, InputError::kExitStatus, error.what());
+    fail(self, InputError::kExitStatus, error.what());
   } catch (const std::bad_alloc &) {
-    fail(world, Failure::kExitStatus, "the host is out of memory");
+    fail(self, Failure::kExitStatus, "the host is out of memory");
   } catch (const std::exception &error) {
-    fail(world, Failure::kExitStatus, error.what());
+    fail(self, Failure::kExitStatus, error.what());
   }
 }

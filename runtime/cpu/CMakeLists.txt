@@ -13,6 +13,8 @@ add_library(KerfCpuBackend STATIC
   BlockedGemm.cpp
   Communicator.cpp
   CpuBackend.cpp
+  FreeMemory.cpp
+  Heartbeat.cpp
   Kernels.cpp
   LaneThread.cpp
   Matrix.cpp

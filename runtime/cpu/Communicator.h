@@ -18,8 +18,9 @@ namespace kerf::runtime::cpu {
 /// The methods are `Backend`'s.
 class Communicator {
 public:
-  explicit Communicator(const World &world) : mpi(world) {}
+  explicit Communicator(const BackendOptions &options) : mpi(options) {}
 
+  void requireMemory(int64_t bytes) const { mpi.requireMemory(bytes); }
   void addGroup(int64_t color, int64_t key, Lane lane);
   void reserveTokens(int64_t count) { tokens.resize(count); }
 

@@ -34,12 +34,14 @@ int64_t defaultThreads(const World &world) {
 
 class CpuBackend final : public Backend {
 public:
-  explicit CpuBackend(const BackendOptions &options)
-      : communicator(options.world) {
+  explicit CpuBackend(const BackendOptions &options) : communicator(options) {
     omp_set_num_threads(static_cast<int>(
         options.threads > 0 ? options.threads : defaultThreads(options.world)));
   }
 
+  void requireMemory(int64_t bytes) override {
+    communicator.requireMemory(bytes);
+  }
   std::byte *allocate(int64_t bytes) override {
     return blocks.emplace_back(cpu::allocatePages(bytes)).get();
   }

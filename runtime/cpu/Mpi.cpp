@@ -1,5 +1,6 @@
 #include "runtime/cpu/Mpi.h"
 
+#include "runtime/cpu/FreeMemory.h"
 #include "runtime/cpu/Memory.h"
 #include "runtime/format/BFloat16.h"
 #include "runtime/format/Error.h"
@@ -78,9 +79,12 @@ void checkMpi(int status) {
   throw Failure("MPI failed: " + std::string(text.data(), length));
 }
 
-Mpi::Mpi(const World &world) : alone(world.size == 1) {
+Mpi::Mpi(const BackendOptions &options)
+    : options(options), alone(options.world.size == 1) {
   if (alone)
     return;
+  const World &world = options.world;
+  Deadline deadline(options, "MPI_Init");
   int provided = 0, size = 0;
   checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided));
   if (provided < MPI_THREAD_MULTIPLE)
@@ -91,17 +95,50 @@ Mpi::Mpi(const World &world) : alone(world.size == 1) {
   if (size != world.size)
     throw InputError("this is one of " + std::to_string(world.size) +
                      " CPU ranks, but MPI sees " + std::to_string(size) +
-                     "; start them with `kerf run`, or with Open MPI's mpirun");
+                     "; start them with `kerf run`, Open MPI's mpirun, or srun "
+                     "--mpi=pmix");
   checkMpi(MPI_Op_create(reduceBFloat16<Collective::Reduction::Sum>, 1,
                          &sumBFloat16));
   checkMpi(MPI_Op_create(reduceBFloat16<Collective::Reduction::Max>, 1,
                          &maxBFloat16));
+  heartbeat.emplace(options);
 }
 
 Mpi::~Mpi() {
   // Finalising waits for the other ranks, which after a failure never come.
-  if (!alone && std::uncaught_exceptions() == 0)
-    MPI_Finalize();
+  if (alone || std::uncaught_exceptions() > 0)
+    return;
+  heartbeat.reset();
+  Deadline deadline(options, "MPI_Finalize");
+  MPI_Finalize();
+}
+
+void Mpi::requireMemory(int64_t bytes) const {
+  // Every rank of the host looks before any starts to fill its arena.
+  FreeMemory free = freeMemory();
+  int64_t needMib = divideUp(bytes, int64_t{1} << 20),
+          freeMib = free.bytes >> 20;
+  int ranks = 1;
+  if (!alone) {
+    MPI_Comm host = MPI_COMM_NULL;
+    checkMpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0,
+                                 MPI_INFO_NULL, &host));
+    checkMpi(MPI_Comm_size(host, &ranks));
+    checkMpi(
+        MPI_Allreduce(MPI_IN_PLACE, &needMib, 1, MPI_INT64_T, MPI_SUM, host));
+    checkMpi(MPI_Comm_free(&host));
+  }
+  if (needMib <= freeMib)
+    return;
+  throw Failure(
+      (ranks == 1 ? "the arena takes "
+                  : "the arenas of this host's " + std::to_string(ranks) +
+                        " ranks take ") +
+      std::to_string(needMib) + " MiB, but " +
+      (free.isControlGroup ? "the limit of its control group leaves "
+                           : "the host has available ") +
+      std::to_string(freeMib) +
+      " MiB; plan the model with a lower --memory, or use more hosts");
 }
 
 MpiGroup Mpi::split(int64_t color, int64_t key) const {

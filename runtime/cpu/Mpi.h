@@ -3,8 +3,7 @@
 #ifndef KERF_RUNTIME_CPU_MPI_H
 #define KERF_RUNTIME_CPU_MPI_H
 
-#include "runtime/World.h"
-#include "runtime/format/Manifest.h"
+#include "runtime/cpu/Heartbeat.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -31,7 +30,7 @@ struct MpiGroup {
 /// MPI from its start to its end. A world of one rank never starts it.
 class Mpi {
 public:
-  explicit Mpi(const World &world);
+  explicit Mpi(const BackendOptions &options);
   Mpi(const Mpi &) = delete;
   Mpi &operator=(const Mpi &) = delete;
   ~Mpi();
@@ -39,6 +38,9 @@ public:
   bool isAlone() const { return alone; }
   /// All ranks call it together, as `Backend::addGroup` describes.
   MpiGroup split(int64_t color, int64_t key) const;
+
+  /// As `Backend::requireMemory` describes.
+  void requireMemory(int64_t bytes) const;
 
   /// Several threads may call it at once, each for a group of its own.
   void run(const format::Collective &op, const MpiGroup &group,
@@ -48,7 +50,9 @@ private:
   void reduce(const format::Collective &op, const MpiGroup &group,
               const std::byte *source, std::byte *target) const;
 
+  BackendOptions options;
   bool alone;
+  std::optional<Heartbeat> heartbeat;
   MPI_Op sumBFloat16 = MPI_OP_NULL, maxBFloat16 = MPI_OP_NULL;
 };
 

@@ -30,7 +30,7 @@ struct Need {
 /// call, so validation is linear in the size of the manifest.
 struct Needs {
   Need arena, frame;
-  std::vector<Need> arguments;
+  std::map<int64_t, Need> arguments;
   /// The stages that it sends to or receives from, and the groups that it uses.
   std::set<int64_t> peers, groups;
   int64_t callDepth = 0;
@@ -378,8 +378,6 @@ private:
     Need *base = ref.base == Ref::Base::Arena ? &needs.arena : &needs.frame;
     if (ref.base == Ref::Base::Argument) {
       inRange("an argument", ref.argument, 0, kMaxCount);
-      if (ref.argument >= std::ssize(needs.arguments))
-        needs.arguments.resize(ref.argument + 1);
       base = &needs.arguments[ref.argument];
     }
     int64_t indices = checkAxes(ref.axes);
@@ -528,11 +526,13 @@ private:
   void check(const Call &call) {
     const Needs &callee = at("a called routine", routines, call.routine);
     checkMicro(call.micro);
-    require(call.arguments.size() >= callee.arguments.size(),
-            "a call has too few arguments");
-    for (size_t i = 0; i < call.arguments.size(); ++i)
-      use(call.arguments[i],
-          i < callee.arguments.size() ? callee.arguments[i] : Need{});
+    for (const Ref &argument : call.arguments)
+      use(argument, {});
+    for (auto [index, need] : callee.arguments) {
+      require(index < std::ssize(call.arguments),
+              "a call has too few arguments");
+      use(call.arguments[index], need);
+    }
     use({Ref::Base::Arena}, callee.arena);
     use({Ref::Base::Frame, 0, call.frame}, callee.frame);
     needs.peers.insert(callee.peers.begin(), callee.peers.end());

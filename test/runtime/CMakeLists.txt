@@ -24,11 +24,11 @@ add_test(NAME runtime COMMAND kerf-runtime-tests)
 if(TARGET KerfCpuBackend)
   add_library(KerfTestKernels MODULE TestKernels.cpp)
   target_sources(kerf-runtime-tests PRIVATE
-    CollectiveTest.cpp ExecutorTest.cpp LauncherTest.cpp TensorFilesTest.cpp)
+    CollectiveTest.cpp ExecutorTest.cpp HostTest.cpp LauncherTest.cpp TensorFilesTest.cpp)
+  target_link_libraries(kerf-runtime-tests PRIVATE KerfCpuBackend)
   add_dependencies(kerf-runtime-tests kerf-run KerfTestKernels)
   target_compile_definitions(kerf-runtime-tests PRIVATE
     KERF_MPIEXEC="${MPIEXEC_EXECUTABLE}"
-    KERF_RUN="$<TARGET_FILE:kerf-run>"
     KERF_TEST_KERNELS="$<TARGET_FILE:KerfTestKernels>")
 
   find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -276,6 +276,27 @@ TEST_F(ExecutableFile, RefusesOtherFiles) {
   EXPECT_TRUE(refusesEdit("the plan", "", "cut short"));
 }
 
+TEST_F(ExecutableFile, AChangeOfAnyByteOrOfItsLengthIsRefusedByName) {
+  Manifest small;
+  small.routines.resize(1);
+  small.stages.resize(1);
+  executable.manifest = small;
+  writeExecutable(executable, at("m.kerf"));
+  std::string whole = readText(at("m.kerf"));
+  auto isRefused = [&](const std::string &text) {
+    std::ofstream(at("bad")) << text;
+    return refuses([&] { readExecutable(at("bad")); }, at("bad") + ": ");
+  };
+  EXPECT_FALSE(isRefused(whole));
+  EXPECT_TRUE(isRefused(whole + " "));
+  for (size_t i = 0; i < whole.size(); ++i) {
+    std::string changed = whole;
+    changed[i] = static_cast<char>(changed[i] ^ 1 << i % 8);
+    EXPECT_TRUE(isRefused(changed)) << "byte " << i;
+    EXPECT_TRUE(isRefused(whole.substr(0, i))) << i << " bytes";
+  }
+}
+
 TEST_F(ExecutableFile, AnInvalidOneIsNotWritten) {
   Executable escapes = executable;
   escapes.files["../config.json"] = "";

@@ -1,6 +1,7 @@
 // How runs fail: with one message, the right status, and nothing left behind.
 
 #include "runtime/Process.h"
+#include "runtime/cpu/FreeMemory.h"
 #include "test/runtime/RunTest.h"
 
 #include <sys/wait.h>
@@ -25,7 +26,8 @@ protected:
   /// Runs kerf-run without the launcher, and returns its exit status.
   int runDirectly(std::vector<std::string> command) {
     compile();
-    command.emplace_back(KERF_RUN);
+    command.push_back(
+        fs::read_symlink("/proc/self/exe").replace_filename("kerf-run"));
     for (const std::string &argument : toArguments(options))
       command.push_back(argument);
     testing::internal::CaptureStderr();
@@ -76,6 +78,25 @@ TEST_F(Launcher, AFaultThatEveryRankFindsIsPrintedOnce) {
   EXPECT_EQ(survivors(), 0);
 }
 
+TEST_F(Launcher, ArenasThatOverfillTheHostTogetherAreRefused) {
+  int64_t freeBytes = kerf::runtime::cpu::freeMemory().bytes;
+  // These programs never touch their arenas.
+  auto runWith = [&](int64_t ranks, int64_t bytes) {
+    setMesh(1, ranks);
+    arenaBytes = bytes;
+    return run();
+  };
+  EXPECT_EQ(runWith(1, freeBytes / 2), 0) << errors;
+  EXPECT_EQ(runWith(4, freeBytes / 2), 1);
+  EXPECT_NE(errors.find("the arenas of this host's 4 ranks take"),
+            std::string::npos)
+      << errors;
+  EXPECT_EQ(readText(at("stdout")), "");
+  EXPECT_EQ(runWith(1, int64_t{1} << 50), 1);
+  EXPECT_TRUE(errors.starts_with("error: the arena takes 1073741824 MiB, but"))
+      << errors;
+}
+
 TEST_F(Launcher, CodeThatLacksAKernelIsRefused) {
   setMesh(1, 1);
   commands() = {{launch("absent", 1, {})}};
@@ -106,6 +127,9 @@ TEST_F(Launcher, BadFlagsAreRefused) {
   options.steps = -1;
   EXPECT_TRUE(refusesToRun("--steps is -1"));
   options.steps = 1;
+  options.timeoutSeconds = 0;
+  EXPECT_TRUE(refusesToRun("--timeout is 0"));
+  options.timeoutSeconds = 1;
   options.learningRate = -0.5;
   EXPECT_TRUE(refusesToRun("--lr is -0.5"));
   options.learningRate = 0.5;

@@ -97,7 +97,7 @@ protected:
     compile();
     testing::internal::CaptureStderr();
     try {
-      int status = runtime::launch(options, {KERF_RUN, at("stdout")});
+      int status = runtime::launch(options, {{}, at("stdout")});
       errors = testing::internal::GetCapturedStderr();
       return status;
     } catch (...) {

@@ -89,6 +89,9 @@ TEST_F(Safetensors, MalformedHeadersAreRefused) {
   EXPECT_TRUE(refusesHeader(entry("F32", "[3]", "[0,8]"), "F32 [3] takes 12"));
   EXPECT_TRUE(refusesHeader(entry("F32", "[4611686018427387906]", "[0,8]"),
                             "impossible shape"));
+  EXPECT_TRUE(refusesHeader(entry("F4", "[0,4294967296,4294967296]", "[0,0]"),
+                            "impossible shape"));
+  EXPECT_TRUE(refusesHeader("{\"x\":" + std::string(100'000, '['), "nested"));
   EXPECT_TRUE(refusesHeader(entry("F8_E4M3", "[8]", "[0,8]"), "F8_E4M3"));
   EXPECT_TRUE(refusesHeader(
       entry("F32", "[2]", "[0,8]",

@@ -178,8 +178,11 @@ Words JsonObject::texts(const std::string &key) {
 
 std::vector<int64_t> JsonObject::integers(const std::string &key) {
   const Json *found = find(key, true, "a list of whole numbers");
-  if (!found->is_array() ||
-      !std::ranges::all_of(*found, &Json::is_number_integer))
+  auto isWhole = [](const Json &item) {
+    double number = item.is_number() ? item.get<double>() : NAN;
+    return number == std::floor(number) && std::abs(number) < 0x1p63;
+  };
+  if (!found->is_array() || !std::ranges::all_of(*found, isWhole))
     refuse(key, ", but needs a list of whole numbers");
   return found->get<std::vector<int64_t>>();
 }
