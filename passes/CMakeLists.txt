@@ -16,6 +16,7 @@ kerf_library(KerfPlanner
   planner/cost/Chain.cpp
   planner/cost/FrameworkRules.cpp
   planner/cost/Habits.cpp
+  planner/cost/Joins.cpp
   planner/cost/Network.cpp
   planner/cost/Overlap.cpp
   planner/cost/PriceList.cpp
@@ -55,7 +56,9 @@ kerf_library(KerfPasses DIALECTS
   autodiff/Rematerialize.cpp
   autodiff/SpecializeBlocks.cpp
   lower/Bufferize.cpp
+  lower/Columns.cpp
   lower/Destinations.cpp
+  lower/Epilogue.cpp
   lower/Fuse.cpp
   lower/GemmLayout.cpp
   lower/KernelBuilder.cpp
@@ -71,6 +74,7 @@ kerf_library(KerfPasses DIALECTS
   partition/ClosePullbacks.cpp
   partition/InsertReshards.cpp
   partition/JoinProducts.cpp
+  partition/JoinedOps.cpp
   partition/LocalMoves.cpp
   partition/Localize.cpp
   partition/LowerReshards.cpp
@@ -87,6 +91,7 @@ kerf_library(KerfPasses DIALECTS
   planner/PlanModel.cpp
   planner/ReadDecision.cpp
   planner/ReadProgram.cpp
+  planner/ReadProjections.cpp
   planner/ReadRouting.cpp
   prepare/CheckModel.cpp
   prepare/Decompose.cpp
@@ -122,6 +127,7 @@ kerf_library(KerfPasses DIALECTS
   state/BucketBuilder.cpp
   state/BucketParameters.cpp
   state/ExpandUpdates.cpp
+  state/FirstWrites.cpp
   state/Turns.cpp
   LINK KerfDistDialect KerfExecDialect KerfGraphDialect KerfPlanner KerfRuns
   DEPENDS KerfPassesGenerated)

@@ -68,6 +68,7 @@ void buildPartitionPipeline(OpPassManager &passes) {
   passes.addPass(createLocalize());
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createClosePullbacks());
+  passes.addPass(createJoinProducts());
   passes.addPass(createChunkRows());
   passes.addPass(createSplitWeightGradients());
 }

@@ -69,6 +69,10 @@ private:
             plannedBytes(buffer.getDefiningOp(), exec::kOffsetAttr)};
   }
 
+  std::optional<format::Ref> optionalRefOf(Value buffer) {
+    return buffer ? std::optional(refOf(buffer)) : std::nullopt;
+  }
+
   std::vector<format::Ref> refsOf(ValueRange buffers) {
     std::vector<format::Ref> refs;
     for (Value buffer : buffers)
@@ -87,7 +91,12 @@ private:
             add(format::Launch{indices.lookup(symbols.lookup(op.getKernel())),
                                refsOf(op.getBuffers())});
           })
-          .Case([&](exec::GemmOp op) { add(gemmOf(op)); })
+          .Case([&](exec::GemmOp op) {
+            format::Gemm gemm = gemmOf(op);
+            gemm.bias = optionalRefOf(op.getBias());
+            gemm.addend = optionalRefOf(op.getAddend());
+            add(std::move(gemm));
+          })
           .Case([&](exec::GroupedGemmOp op) {
             format::Gemm gemm = gemmOf(op);
             gemm.groups = {refOf(op.getCounts()), op.getRuns(),
@@ -99,8 +108,8 @@ private:
             if (d.empty())
               add(attentionOf(op));
             else
-              add(format::AttentionGrad{attentionOf(op), d[0], d[1], d[2],
-                                        d[3]});
+              add(format::AttentionGrad{attentionOf(op), d[0], d[1], d[2], d[3],
+                                        stridesOf(op, 3)});
           })
           .Case([&](dist::ZeroOp op) {
             add(format::Zero{refOf(op.getBuffer()),
@@ -167,11 +176,15 @@ private:
             op.getAccumulate()};
   }
 
+  static format::Strides stridesOf(exec::AttentionOp op, size_t first) {
+    std::optional<ArrayRef<int64_t>> all = op.getStrides();
+    if (!all)
+      return {};
+    return {(*all)[first], (*all)[first + 1], (*all)[first + 2]};
+  }
+
   format::Attention attentionOf(exec::AttentionOp op) {
     ArrayRef<int64_t> sizes = op.getSizes();
-    auto optional = [&](Value x) {
-      return x ? std::optional(refOf(x)) : std::nullopt;
-    };
     auto number = [](FloatAttr x) {
       return x ? static_cast<float>(x.getValueAsDouble()) : 0;
     };
@@ -180,7 +193,7 @@ private:
                                 .v = refOf(op.getV()),
                                 .out = refOf(op.getOut()),
                                 .logSumExp = refOf(op.getStatistic()),
-                                .keyMask = optional(op.getMask()),
+                                .keyMask = optionalRefOf(op.getMask()),
                                 .type = dtypeOf(op.getQ().getType()),
                                 .batch = sizes[0],
                                 .queries = sizes[1],
@@ -191,8 +204,9 @@ private:
                                 .scale = number(op.getScaleAttr()),
                                 .causal = op.getCausal(),
                                 .softcap = number(op.getSoftcapAttr()),
-                                .seeds = optional(op.getSeeds()),
-                                .dropout = number(op.getDropoutAttr())};
+                                .seeds = optionalRefOf(op.getSeeds()),
+                                .dropout = number(op.getDropoutAttr()),
+                                .strides = stridesOf(op, 0)};
     if (IntegerAttr parts = op.getFoldedAttr())
       attention.queryAxis = {kContextAxis, 1, parts.getInt(), true};
     if (IntegerAttr size = op.getValueSizeAttr())

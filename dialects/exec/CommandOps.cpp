@@ -56,7 +56,17 @@ static LogicalResult verifySizes(Operation *op, ArrayRef<int64_t> sizes) {
 LogicalResult GemmOp::verify() {
   int64_t batch = getSizes()[0], m = getSizes()[1], n = getSizes()[2],
           k = getSizes()[3];
-  return verifySizes(*this, {batch * m * k, batch * k * n, batch * m * n});
+  SmallVector<int64_t> sizes = {batch * m * k, batch * k * n, batch * m * n};
+  for (auto [term, size] : {std::pair(getBias(), n), {getAddend(), m * n}}) {
+    if (!term)
+      continue;
+    if (batch != 1 || getAccumulate() ||
+        getElementTypeOrSelf(term) != getElementTypeOrSelf(getC()))
+      return emitOpError("has a bias or an addend, so it must overwrite one "
+                         "matrix of their type");
+    sizes.push_back(size);
+  }
+  return verifySizes(*this, sizes);
 }
 
 LogicalResult GroupedGemmOp::verify() {
@@ -78,13 +88,27 @@ LogicalResult AttentionOp::verify() {
   int64_t valueSize = getValueSize() ? getValueSizeAttr().getInt() : s[5];
   int64_t q = rows * s[5], k = keyRows * s[5], v = keyRows * valueSize,
           out = rows * valueSize;
-  SmallVector<int64_t> sizes = {q, k, v, out, rows};
+  // Those of q, k and v, and then of their gradients.
+  SmallVector<int64_t> spans = {q, k, v};
+  if (!getGradients().empty())
+    spans.append({q, k, v});
+  if (getStrides() && getStrides()->size() != spans.size())
+    return emitOpError() << "needs " << spans.size() << " strides";
+  for (auto [i, stride] :
+       llvm::enumerate(getStrides().value_or(ArrayRef<int64_t>()))) {
+    int64_t positions = s[0] * s[i % 3 == 0 ? 1 : 2];
+    if (stride != 0 && stride * positions < spans[i])
+      return emitOpError() << "has positions that overlap at stride " << stride;
+    if (stride != 0 && positions > 0)
+      spans[i] = (positions - 1) * stride + spans[i] / positions;
+  }
+  SmallVector<int64_t> sizes = {spans[0], spans[1], spans[2], out, rows};
   if (getMask())
     sizes.push_back(s[0] * s[2]);
   if (getSeeds())
     sizes.push_back(rows);
   if (!getGradients().empty())
-    sizes.append({out, q, k, v});
+    sizes.append({out, spans[3], spans[4], spans[5]});
   return verifySizes(*this, sizes);
 }
 

@@ -1,7 +1,9 @@
 #include "dialects/exec/CommandOps.h"
 #include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
+#include "passes/lower/Columns.h"
 #include "passes/lower/Destinations.h"
+#include "passes/lower/Epilogue.h"
 #include "passes/lower/GemmLayout.h"
 #include "passes/lower/SummaSteps.h"
 
@@ -62,6 +64,11 @@ public:
     for (Operation &op : llvm::make_early_inc_range(body)) {
       builder.setInsertionPoint(&op);
       location = op.getLoc();
+      if (Value result = findResultFilling(&op)) {
+        buffers[op.getResult(0)] = result;
+        done.push_back(&op);
+        continue;
+      }
       if (isa<dist::RefOp, dist::ZeroOp, exec::AllocOp, exec::ViewOp,
               exec::CollectiveOp, exec::WaitOp>(op)) {
         op.setOperands(buffersOf(op.getOperands()));
@@ -97,6 +104,19 @@ private:
 
   Value allocate(Type tensor) {
     return builder.create<exec::AllocOp>(location, dist::bufferTypeOf(tensor));
+  }
+
+  /// A temporary buffer that is filled and then returned is the result's own.
+  Value findResultFilling(Operation *op) {
+    if (!isa<exec::AllocOp>(op))
+      return nullptr;
+    auto loads =
+        llvm::filter_to_vector(op->getUsers(), llvm::IsaPred<dist::LoadOp>);
+    Value destination = loads.size() == 1
+                            ? destinations.lookup(loads[0]->getResult(0))
+                            : nullptr;
+    return llvm::is_contained(resultBuffers, destination) ? destination
+                                                          : nullptr;
   }
 
   /// The buffer that an op's result is to be written to.
@@ -142,7 +162,8 @@ private:
         .Case([&](dist::AccumulateOp op) {
           Operation *einsum = op.getValue().getDefiningOp();
           if ((isKnown = einsum && canAccumulate(einsum)))
-            multiply(einsum, bufferOf(op.getBuffer()), /*accumulate=*/true);
+            multiply(einsum, bufferOf(op.getBuffer()),
+                     !op->hasAttr(kOverwritesAttr));
         })
         .Case<EinsumOp, GroupedEinsumOp, dist::SummaOp>([&](Operation *op) {
           bool isAccumulated =
@@ -150,9 +171,15 @@ private:
           auto summa = dyn_cast<dist::SummaOp>(op);
           isKnown = (isa<GroupedEinsumOp>(op) || matchGemm(op)) &&
                     (!summa || summa.getResultAxes() || canAccumulate(op));
-          if (isKnown && !isAccumulated)
+          if (isKnown && !isAccumulated && !multiplyAndAdd(op))
             multiply(op, place(op->getResult(0)), /*accumulate=*/false);
         })
+        .Case([&](AddOp op) { isKnown = buffers.contains(op); })
+        .Case([&](dist::PartOp op) {
+          buffers[op] =
+              Columns(op).createView(builder, bufferOf(op.getWhole()));
+        })
+        .Case([&](dist::InsertOp op) { isKnown = isWrittenInPlace(op); })
         .Case([&](AttentionOp op) {
           Shape q = shapeOf(op.getQ());
           Value statistic =
@@ -164,8 +191,8 @@ private:
         })
         .Case([&](AttentionGradOp op) {
           attention(op, bufferOf(op.getOut()), bufferOf(op.getStatistic()),
-                    {bufferOf(op.getDOut()), place(op.getDq()),
-                     place(op.getDk()), place(op.getDv())});
+                    {bufferOf(op.getDOut()), placeGradient(op.getDq()),
+                     placeGradient(op.getDk()), placeGradient(op.getDv())});
         })
         .Case<dist::AllReduceOp, dist::AllGatherOp, dist::ReduceScatterOp,
               dist::AllToAllOp>([&](auto op) { collective(op); })
@@ -221,12 +248,51 @@ private:
       createGemm(builder, einsum, arguments, accumulate);
   }
 
+  /// Says whether the einsum has an epilogue, and so has become a command.
+  bool multiplyAndAdd(Operation *einsum) {
+    SmallVector<EpilogueSum, 2> sums = markedEpilogueOf(einsum);
+    if (sums.empty() || !isa<EinsumOp>(einsum))
+      return false;
+    SmallVector<Value> arguments = buffersOf(einsum->getOperands());
+    arguments.push_back(place(sums.back().product->getOwner()->getResult(0)));
+    exec::GemmOp gemm = createGemm(builder, einsum, arguments, false);
+    for (const EpilogueSum &sum : sums) {
+      (sum.isBias ? gemm.getBiasMutable() : gemm.getAddendMutable())
+          .assign(bufferOf(sum.term));
+      buffers[sum.product->getOwner()->getResult(0)] = arguments.back();
+    }
+    return true;
+  }
+
+  /// The columns that attention reads an operand from, or writes a result to.
+  static Columns columnsOf(Value tensor) {
+    for (Operation *user : tensor.getUsers())
+      if (auto insert = dyn_cast<dist::InsertOp>(user);
+          insert && isWrittenInPlace(insert))
+        return Columns(insert);
+    return Columns(tensor);
+  }
+
+  Value placeGradient(Value gradient) {
+    Columns columns = columnsOf(gradient);
+    return columns.whole == gradient
+               ? place(gradient)
+               : columns.createView(builder, bufferOf(columns.whole));
+  }
+
   template <typename Op>
   void attention(Op op, Value out, Value statistic, ArrayRef<Value> gradients) {
     Shape q = shapeOf(op.getQ()), k = shapeOf(op.getK());
     Shape sizes = {q[0], q[1], k[1], k[2], q.size() > 4 ? q[3] : 1, q.back()};
     auto optional = [&](Value x) { return x ? bufferOf(x) : Value(); };
     int64_t valueSize = shapeOf(op.getV()).back();
+    SmallVector<Value> heads = {op.getQ(), op.getK(), op.getV()};
+    if (!gradients.empty())
+      llvm::append_range(heads, op->getResults());
+    Shape strides;
+    for (Value tensor : heads)
+      strides.push_back(
+          columnsOf(tensor).whole == tensor ? 0 : columnsOf(tensor).stride);
     builder.create<exec::AttentionOp>(
         location, bufferOf(op.getQ()), bufferOf(op.getK()), bufferOf(op.getV()),
         out, statistic, optional(op.getMask()), optional(op.getSeeds()),
@@ -234,7 +300,9 @@ private:
         valueSize == q.back() ? nullptr : builder.getI64IntegerAttr(valueSize),
         op.getWindowAttr(), op.getSoftcapAttr(),
         op.getSeeds() ? op.getDropoutAttr() : nullptr, op.getFoldedAttr(),
-        /*strides=*/nullptr);
+        strides == Shape(strides.size())
+            ? nullptr
+            : builder.getDenseI64ArrayAttr(strides));
   }
 
   template <typename Op>

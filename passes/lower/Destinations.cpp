@@ -14,7 +14,8 @@ bool isDisposable(Value value) {
     return value.hasOneUse() && isDisposable(reshape.getInput());
   Operation *producer = value.getDefiningOp();
   return value.hasOneUse() && producer &&
-         !isa<dist::LoadOp, dist::IndexOp, graph::ConstantOp>(producer);
+         !isa<dist::LoadOp, dist::IndexOp, dist::PartOp, graph::ConstantOp>(
+             producer);
 }
 
 /// Asks for `value` to be computed in `buffer`, but not before `fence` is over.

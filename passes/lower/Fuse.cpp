@@ -1,5 +1,7 @@
 #include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
+#include "passes/lower/Columns.h"
+#include "passes/lower/Epilogue.h"
 #include "passes/lower/GemmLayout.h"
 #include "passes/lower/KernelBuilder.h"
 
@@ -25,7 +27,8 @@ bool isFusable(Operation *op) {
   if (auto constant = dyn_cast<ConstantOp>(op))
     return constant.getValue().isSplat();
   return isa<ElementwiseOp, ReduceOp, SliceOp, TakeOp, EmbeddingOp, WindowsOp,
-             IotaOp>(op);
+             IotaOp>(op) &&
+         !op->hasAttr(kEpilogueAttr);
 }
 
 /// Grows one fusion from its root, taking the latest producer first, so that by
@@ -170,7 +173,8 @@ private:
       if (auto scatter = added.getDefiningOp<ScatterOp>(); scatter && canMerge)
         return replace(buildScatterKernel(scatter, accumulate.getBuffer()),
                        "scatter", {op, scatter});
-    } else if (!isFusable(op)) {
+    } else if (auto insert = dyn_cast<dist::InsertOp>(op);
+               insert ? isWrittenInPlace(insert) : !isFusable(op)) {
       return nullptr;
     }
     Fusion fusion = Grower(op, fence).grow();

@@ -53,8 +53,8 @@ bool canAccumulate(Operation *op) {
          graph::elementOf(op->getResult(0)).isF32();
 }
 
-void createGemm(OpBuilder &builder, Operation *einsum, ArrayRef<Value> buffers,
-                bool accumulate) {
+exec::GemmOp createGemm(OpBuilder &builder, Operation *einsum,
+                        ArrayRef<Value> buffers, bool accumulate) {
   GemmIndices i(einsum);
   FactorRule rule =
       FactorRule::fromIndices(i.spec,
@@ -67,10 +67,10 @@ void createGemm(OpBuilder &builder, Operation *einsum, ArrayRef<Value> buffers,
     for (char index : indices)
       sizes.back() *= rule.find(index)->size;
   }
-  builder.create<exec::GemmOp>(einsum->getLoc(), buffers[i.a], buffers[1 - i.a],
-                               buffers[2], sizes,
-                               i.aIndices != i.batch + i.m + i.k,
-                               i.bIndices != i.batch + i.k + i.n, accumulate);
+  return builder.create<exec::GemmOp>(
+      einsum->getLoc(), buffers[i.a], buffers[1 - i.a], buffers[2], sizes,
+      i.aIndices != i.batch + i.m + i.k, i.bIndices != i.batch + i.k + i.n,
+      accumulate);
 }
 
 void createGroupedGemm(OpBuilder &builder, Operation *einsum,

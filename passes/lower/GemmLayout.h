@@ -8,6 +8,10 @@
 
 namespace kerf {
 
+namespace exec {
+class GemmOp;
+} // namespace exec
+
 /// An einsum's indices by their part in `c[batch, m, n] = a[batch, m, k] ·
 /// b[batch, k, n]`. Indices of size 1 lie anywhere, and are left out of every
 /// string.
@@ -38,8 +42,8 @@ bool matchGemm(mlir::Operation *einsum);
 bool canAccumulate(mlir::Operation *op);
 
 /// On the buffers of the einsum's operands and result, which must match.
-void createGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,
-                llvm::ArrayRef<mlir::Value> buffers, bool accumulate);
+exec::GemmOp createGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,
+                        llvm::ArrayRef<mlir::Value> buffers, bool accumulate);
 
 /// Likewise for a `graph.grouped_einsum` on the device of one bank.
 void createGroupedGemm(mlir::OpBuilder &builder, mlir::Operation *einsum,

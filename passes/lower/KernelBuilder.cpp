@@ -1,5 +1,7 @@
 #include "passes/lower/KernelBuilder.h"
 #include "dialects/graph/Windows.h"
+#include "passes/lower/Columns.h"
+#include "passes/lower/Epilogue.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -10,14 +12,14 @@ namespace kerf {
 using namespace graph;
 
 Value Fusion::valueOf(Operation *member) {
-  return isa<dist::AccumulateOp>(member) ? member->getOperand(0)
-                                         : member->getResult(0);
+  return isa<dist::AccumulateOp, dist::InsertOp>(member) ? member->getOperand(0)
+                                                         : member->getResult(0);
 }
 
 std::optional<LoopMap> Fusion::loopsOf(OpOperand &use,
                                        const LoopMap &owner) const {
   Operation *op = use.getOwner();
-  if (isa<dist::AccumulateOp>(op))
+  if (isa<dist::AccumulateOp, dist::InsertOp>(op))
     return use.getOperandNumber() == 0 ? std::optional(owner) : std::nullopt;
   if (isa<SliceOp, TakeOp, EmbeddingOp, WindowsOp>(op) &&
       use.getOperandNumber() == 0)
@@ -74,15 +76,24 @@ public:
     SmallVector<Scalar> values;
     for (const auto &[member, map] : llvm::reverse(fusion.members)) {
       values.push_back(evaluate(Fusion::valueOf(member), map));
-      if (auto accumulate = dyn_cast<dist::AccumulateOp>(member))
+      if (auto accumulate = dyn_cast<dist::AccumulateOp>(member);
+          accumulate && !member->hasAttr(kOverwritesAttr))
         values.back() =
             load(accumulate.getBuffer(), shapeOf(accumulate.getValue()), map) +
             values.back();
     }
-    for (auto [entry, value] : llvm::zip(llvm::reverse(fusion.members), values))
-      if (Value target = targetOf(entry.first))
-        store(value, target, shapeOf(Fusion::valueOf(entry.first)),
-              entry.second);
+    for (auto [entry, value] :
+         llvm::zip(llvm::reverse(fusion.members), values)) {
+      const auto &[member, map] = entry;
+      Shape shape = shapeOf(Fusion::valueOf(member));
+      if (auto insert = dyn_cast<dist::InsertOp>(member)) {
+        Columns columns(insert);
+        store(value, argumentFor(columns.whole), columns.strides(shape), map,
+              {columns.start});
+      } else if (Value target = targetOf(member)) {
+        store(value, target, denseStrides(shape), map);
+      }
+    }
     return std::move(kernel);
   }
 
@@ -97,7 +108,7 @@ public:
     Displacement row = atPosition(table, kept, id);
     Scalar sum =
         load(buffer, table, kept, row) + evaluate(scatter.getRows(), rows);
-    store(sum, argumentFor(buffer), table, kept, row);
+    store(sum, argumentFor(buffer), denseStrides(table), kept, row);
     return std::move(kernel);
   }
 
@@ -157,10 +168,10 @@ private:
   }
 
   /// A dimension on loop -1 is addressed by a `Displacement` alone.
-  DenseI64ArrayAttr stridesOf(const Shape &shape, const LoopMap &map,
+  DenseI64ArrayAttr stridesOf(const Shape &dims, const LoopMap &map,
                               const Displacement &at) {
     Shape strides(fusion.loops.size());
-    for (auto [loop, stride] : llvm::zip(map, denseStrides(shape)))
+    for (auto [loop, stride] : llvm::zip(map, dims))
       if (loop >= 0)
         strides[loop] = stride;
     for (auto [loop, step] : at.steps)
@@ -180,19 +191,22 @@ private:
 
   Scalar load(Value input, const Shape &shape, const LoopMap &map,
               const Displacement &at = {}) {
-    Value buffer = argumentFor(input);
-    return {builder,
-            builder.create<exec::LoadOp>(
-                location, exec::getScalarType(buffer.getType()), buffer,
-                stridesOf(shape, map, at), attributeIf(at.offset, at.offset),
-                at.row, attributeIf(bool(at.row), at.rowStride), maskOf(at))};
+    Columns columns(input);
+    Value buffer = argumentFor(columns.whole);
+    int64_t offset = columns.start + at.offset;
+    return {builder, builder.create<exec::LoadOp>(
+                         location, exec::getScalarType(buffer.getType()),
+                         buffer, stridesOf(columns.strides(shape), map, at),
+                         attributeIf(offset, offset), at.row,
+                         attributeIf(bool(at.row), at.rowStride), maskOf(at))};
   }
 
-  void store(Scalar value, Value buffer, const Shape &shape, const LoopMap &map,
-             const Displacement &at = {}) {
+  void store(Scalar value, Value buffer, const Shape &strides,
+             const LoopMap &map, const Displacement &at = {}) {
     builder.create<exec::StoreOp>(
-        location, value.get(), buffer, stridesOf(shape, map, at), nullptr,
-        at.row, attributeIf(bool(at.row), at.rowStride), maskOf(at));
+        location, value.get(), buffer, stridesOf(strides, map, at),
+        attributeIf(at.offset, at.offset), at.row,
+        attributeIf(bool(at.row), at.rowStride), maskOf(at));
   }
 
   Scalar index(int loop) {
@@ -324,7 +338,7 @@ private:
     Shape shape = shapeOf(slice.getInput());
     int64_t dim = slice.getDimAttr().getInt(),
             start = slice.getStartAttr().getInt();
-    int64_t stride = denseStrides(shape)[dim];
+    int64_t stride = Columns(slice.getInput()).strides(shape)[dim];
     Displacement at{start * stride, nullptr, stride};
     if (!slice.getShift() && start >= 0 &&
         start + shapeOf(slice)[dim] <= shape[dim])

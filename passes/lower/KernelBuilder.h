@@ -23,7 +23,7 @@ struct Fusion {
   /// In increasing order.
   llvm::SmallVector<int64_t> reduce;
   /// The root comes first, and each op before those that it uses. The map is
-  /// that of the op's result, or of the value that a `dist.accumulate` adds.
+  /// that of the op's result, or of the value that it adds or inserts.
   llvm::MapVector<mlir::Operation *, LoopMap> members;
 
   mlir::Operation *root() const { return members.front().first; }
@@ -31,7 +31,7 @@ struct Fusion {
   /// read it point by point, as a slice or a lookup does not.
   std::optional<LoopMap> loopsOf(mlir::OpOperand &use,
                                  const LoopMap &owner) const;
-  /// The value that a member computes, or adds.
+  /// The value that a member computes, adds or inserts.
   static mlir::Value valueOf(mlir::Operation *member);
 };
 

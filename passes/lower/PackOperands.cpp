@@ -1,5 +1,7 @@
 #include "dialects/graph/Formula.h"
 #include "passes/Passes.h"
+#include "passes/lower/Columns.h"
+#include "passes/lower/Epilogue.h"
 #include "passes/lower/GemmLayout.h"
 
 using namespace mlir;
@@ -137,6 +139,11 @@ struct PackOperands : impl::PackOperandsBase<PackOperands> {
                        exchange.getGatherDimAttrName(),
                        exchange.getSplitDimAttrName());
     });
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      lowerColumns(function.front());
+      llvm::for_each(llvm::to_vector(function.getOps<EinsumOp>()),
+                     markEpilogue);
+    }
   }
 };
 

@@ -167,9 +167,9 @@ private:
     Operation *op = value.getDefiningOp();
     if (auto gradient = dyn_cast<dist::GradientOp>(op))
       return dist::createRef(
-          builder,
-          variables.gradientOf(
-              stage, gradient.getParameter().getDefiningOp<dist::ShardOp>()));
+          builder, variables.gradientOf(stage, gradient.getParameter()));
+    if (auto join = dyn_cast<dist::JoinOp>(op))
+      variables.hold(stage, join);
     if (auto shard = dyn_cast<dist::ShardOp>(op))
       variables.hold(stage, shard);
     if (op->hasAttr(kSetupAttr) && !stage.variables.contains(value)) {

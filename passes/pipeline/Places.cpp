@@ -10,8 +10,8 @@ namespace {
 using namespace graph;
 
 bool isEverywhere(Operation *op) {
-  return isa<InputOp, ParameterOp, dist::ShardOp, dist::GradientOp,
-             dist::IndexOp, ConstantOp, KeyOp>(op) ||
+  return isa<InputOp, ParameterOp, dist::ShardOp, dist::JoinOp,
+             dist::GradientOp, dist::IndexOp, ConstantOp, KeyOp>(op) ||
          op->hasAttr(kSetupAttr) ||
          (op->getNumResults() == 1 && isRecomputable(op->getResult(0)));
 }

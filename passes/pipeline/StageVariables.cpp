@@ -97,11 +97,45 @@ void StageVariables::hold(Stage &stage, dist::ShardOp shard) {
     variable = declareShard(stage, isInput ? Role::Input : Role::Weight, shard);
 }
 
-VariableOp StageVariables::gradientOf(Stage &stage, dist::ShardOp parameter) {
-  VariableOp &gradient = stage.gradients[parameter];
-  if (!gradient)
-    gradient = startSum(stage, declareShard(stage, Role::Gradient, parameter));
-  return gradient;
+VariableOp StageVariables::declareSpan(const Stage &stage,
+                                       ArrayRef<VariableOp> pieces) {
+  SmallVector<Attribute> names;
+  int64_t elements = 0;
+  for (VariableOp piece : pieces) {
+    names.push_back(FlatSymbolRefAttr::get(piece.getSymNameAttr()));
+    elements += piece.getType().getNumElements();
+  }
+  VariableOp span =
+      declare(stage, Role::Private,
+              VariableOp(pieces.front()).getType().clone({elements}));
+  span.setSourceAttr(ArrayAttr::get(span.getContext(), names));
+  return span;
+}
+
+void StageVariables::hold(Stage &stage, dist::JoinOp join) {
+  if (stage.variables.contains(join))
+    return;
+  auto pieces = llvm::map_to_vector(join.getPieces(), [&](Value piece) {
+    hold(stage, piece.getDefiningOp<dist::ShardOp>());
+    return stage.variables.lookup(piece);
+  });
+  stage.variables[join] = declareSpan(stage, pieces);
+}
+
+VariableOp StageVariables::gradientOf(Stage &stage, Value parameter) {
+  if (VariableOp known = stage.gradients.lookup(parameter))
+    return known;
+  VariableOp gradient;
+  if (auto join = parameter.getDefiningOp<dist::JoinOp>())
+    gradient = declareSpan(
+        stage, llvm::map_to_vector(join.getPieces(), [&](Value piece) {
+          return gradientOf(stage, piece);
+        }));
+  else
+    gradient =
+        startSum(stage, declareShard(stage, Role::Gradient,
+                                     parameter.getDefiningOp<dist::ShardOp>()));
+  return stage.gradients[parameter] = gradient;
 }
 
 VariableOp StageVariables::declareLoss(Stage &stage, Type tensor) {

@@ -36,7 +36,10 @@ public:
                            mlir::Type tensor, int64_t slots = 1);
   /// Has the stage hold its piece of an input or a parameter.
   void hold(Stage &stage, dist::ShardOp shard);
-  dist::VariableOp gradientOf(Stage &stage, dist::ShardOp parameter);
+  /// Likewise for parameters that are joined, and for a view of them all.
+  void hold(Stage &stage, dist::JoinOp join);
+  /// Of a parameter's shard, or of a join of those.
+  dist::VariableOp gradientOf(Stage &stage, mlir::Value parameter);
   /// A sum over the micro-batches, which the end of the step completes.
   dist::VariableOp declareLoss(Stage &stage, mlir::Type tensor);
   dist::VariableOp declareOutput(const Stage &stage, graph::OutputOp output);
@@ -49,6 +52,8 @@ public:
                        dist::ShardOp parameter, bool train);
 
 private:
+  dist::VariableOp declareSpan(const Stage &stage,
+                               llvm::ArrayRef<dist::VariableOp> pieces);
   dist::VariableOp declareShard(const Stage &stage, dist::Role role,
                                 dist::ShardOp shard);
 

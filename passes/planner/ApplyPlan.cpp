@@ -3,6 +3,7 @@
 #include "dialects/dist/DistDialect.h"
 #include "dialects/graph/GraphDialect.h"
 #include "passes/planner/ModuleProgram.h"
+#include "passes/planner/ReadProjections.h"
 #include "passes/planner/TaggedSums.h"
 #include "passes/planner/cost/Buckets.h"
 #include "passes/planner/cost/Simulation.h"
@@ -67,6 +68,7 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
       parameters[member]->setAttr(
           dist::kBucketAttr,
           builder.getI64IntegerAttr(static_cast<int64_t>(number)));
+  markJoinedParameters(module, read, plan);
 
   for (auto [call, place] :
        llvm::zip(read.blocks, planner::placeBlocks(program, layout))) {

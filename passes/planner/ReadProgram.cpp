@@ -9,6 +9,7 @@
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/OpProfile.h"
 #include "passes/planner/ReadDecision.h"
+#include "passes/planner/ReadProjections.h"
 #include "passes/planner/ReadRouting.h"
 #include "passes/planner/TaggedSums.h"
 #include "passes/prepare/DimensionTags.h"
@@ -58,6 +59,7 @@ public:
     for (Operation &op : main.front())
       connect(op);
     readRouting(read);
+    readProjections(read);
     findTaggedSums(program);
     findBlockKinds(program);
     return std::move(read);

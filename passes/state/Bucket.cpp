@@ -47,7 +47,65 @@ static VariableOp pack(Bucket &bucket, VariableOp Bucket::Member::*field,
   return buffer;
 }
 
-static LogicalResult pack(Bucket &bucket, ModuleOp module,
+/// The names of the variables that a variable spans, or null.
+static ArrayAttr spannedBy(VariableOp variable) {
+  return variable.getRole() == Role::Private
+             ? dyn_cast_or_null<ArrayAttr>(variable.getSourceAttr())
+             : nullptr;
+}
+
+/// By the name of each variable that it spans.
+using Spans = DenseMap<Attribute, ArrayAttr>;
+
+/// Members that are spanned together move up to the last of them, and close
+/// ranks. They keep the room that they had, so the bucket's size stays.
+static void closeRanks(Bucket &bucket, const Spans &spans) {
+  DenseMap<Attribute, Bucket::Member *> seen;
+  int64_t next = 0;
+  for (Bucket::Member &member : bucket.members) {
+    Attribute name = FlatSymbolRefAttr::get(member.weight.getSymNameAttr());
+    seen[name] = &member;
+    ArrayAttr span = spans.lookup(name);
+    ArrayRef<Attribute> group = span ? span.getValue() : ArrayRef(name);
+    if (!llvm::all_of(group, [&](Attribute one) { return seen.contains(one); }))
+      continue;
+    int64_t start = next;
+    for (Attribute one : group) {
+      int64_t elements = seen[one]->weight.getType().getNumElements();
+      seen[one]->start = start;
+      start += elements;
+      next += nextMemberStart(elements);
+    }
+  }
+}
+
+static LogicalResult placeSpan(VariableOp span, StageBuckets &stage) {
+  Bucket *bucket = nullptr;
+  Bucket::Member &whole = stage.spans.emplace_back();
+  int64_t elements = 0;
+  for (Attribute one : spannedBy(span)) {
+    auto name = dyn_cast<FlatSymbolRefAttr>(one);
+    auto [home, member] = stage.places.lookup(name ? name.getAttr() : nullptr);
+    if (!home ||
+        (bucket && (home != bucket || member->start != whole.start + elements)))
+      return span.emitOpError("must span parameters of one bucket");
+    elements += member->weight.getType().getNumElements();
+    if (std::exchange(bucket, home))
+      continue;
+    bool isWeight = member->weight.getSymName() == name.getValue();
+    VariableOp first = isWeight ? member->weight : member->gradient;
+    (isWeight ? whole.weight : whole.gradient) = span;
+    whole.start = member->start;
+    span.setWithinAttr(first.getWithinAttr());
+    span.setStartAttr(first.getStartAttr());
+    span.setOwnersAttr(first.getOwnersAttr());
+    span.setInPlace(first.getInPlace());
+  }
+  stage.places[span.getSymNameAttr()] = {bucket, &whole};
+  return success();
+}
+
+static LogicalResult pack(Bucket &bucket, ModuleOp module, const Spans &spans,
                           SymbolTable &symbols) {
   const Bucket::Member &first = bucket.members.front();
   int64_t end = 0;
@@ -66,6 +124,7 @@ static LogicalResult pack(Bucket &bucket, ModuleOp module,
     member.start = nextMemberStart(end);
     end = member.start + member.weight.getType().getNumElements();
   }
+  closeRanks(bucket, spans);
 
   auto zero = module->getAttrOfType<IntegerAttr>(dist::kZeroAttr);
   auto owners = module->getAttrOfType<dist::AxesAttr>(dist::kZeroAxesAttr);
@@ -100,7 +159,14 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
   }
   // By stage, bucket and parameter.
   std::map<int64_t, std::map<int64_t, std::map<int64_t, Bucket::Member>>> held;
+  Spans spans;
+  std::map<int64_t, SmallVector<VariableOp>> spanning;
   for (auto variable : module.getOps<VariableOp>()) {
+    if (ArrayAttr names = spannedBy(variable); names && variable.getStage()) {
+      spanning[variable.getStageAttr().getInt()].push_back(variable);
+      for (Attribute name : names)
+        spans[name] = names;
+    }
     Role role = variable.getRole();
     if (role != Role::Weight && role != Role::Master && role != Role::Gradient)
       continue;
@@ -135,7 +201,7 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
           if (auto update = updates.lookup(member.gradient.getSymNameAttr()))
             bucket.updates.push_back(update);
       }
-      if (failed(pack(bucket, module, symbols)))
+      if (failed(pack(bucket, module, spans, symbols)))
         return failure();
     }
     for (Bucket &bucket : all.buckets)
@@ -143,6 +209,9 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
         for (VariableOp variable : {member.weight, member.gradient})
           if (variable)
             all.places[variable.getSymNameAttr()] = {&bucket, &member};
+    for (VariableOp span : spanning[stage.getIndexAttr().getInt()])
+      if (failed(placeSpan(span, all)))
+        return failure();
   }
   return stages;
 }

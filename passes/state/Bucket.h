@@ -17,6 +17,8 @@ struct Bucket {
     dist::VariableOp weight, master, gradient;
     /// In elements.
     int64_t start = 0;
+    /// Its gradient need not start from zeros.
+    bool isOverwritten = false;
   };
   llvm::SmallVector<Member> members;
   /// One for each member, if they are trained.
@@ -37,7 +39,9 @@ struct StageBuckets {
   dist::StageOp stage;
   /// In an order that all stages agree on.
   std::vector<Bucket> buckets;
-  /// By the name of a member's variable.
+  /// Each stands for a variable that spans several members.
+  std::list<Bucket::Member> spans;
+  /// By the name of a member's variable, or a span's.
   llvm::DenseMap<mlir::StringAttr, std::pair<Bucket *, Bucket::Member *>>
       places;
 

@@ -1,5 +1,6 @@
 #include "dialects/exec/CommandOps.h"
 #include "passes/Passes.h"
+#include "passes/state/FirstWrites.h"
 #include "passes/state/Turns.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -85,7 +86,11 @@ private:
       }
     builder.setInsertionPoint(begin.front().getTerminator());
     for (Bucket *bucket : llvm::make_second_range(trained))
-      builder.zero(builder.ref(bucket->gradients));
+      if (bucket->zero >= 2)
+        builder.zero(builder.ref(bucket->gradients));
+      else
+        zeroUnwritten(builder, *bucket, builder.ref(bucket->gradients),
+                      /*staysClean=*/true);
   }
 
   /// The last op of a function that adds to each bucket's gradients, in order.
@@ -211,6 +216,7 @@ struct BucketParameters : impl::BucketParametersBase<BucketParameters> {
         formBuckets(getOperation(), symbols);
     if (failed(stages))
       return signalPassFailure();
+    findFirstWrites(*stages, symbols);
     BucketBuilder builder(symbols);
     for (StageBuckets &stage : *stages)
       if (failed(StageRewriter(builder, stage).run()))

@@ -1,5 +1,6 @@
 #include "passes/state/Turns.h"
 #include "passes/state/BucketLayout.h"
+#include "passes/state/FirstWrites.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -73,7 +74,7 @@ public:
         startGathers(turns[i + 1].weights, i + 1);
       place(turn.gradients, unscattered, &Bucket::gradients, i);
       for (auto &[bucket, buffer] : turn.gradients.buffers)
-        builder.zero(buffer);
+        zeroUnwritten(builder, *bucket, buffer, /*staysClean=*/false);
       builder.wait(turn.weights.tokens);
       for (OpOperand &use : turn.user->getOpOperands())
         redirect(use, turn);

@@ -78,7 +78,8 @@ Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm,
     : a(describe(gemm.inputType, gemm.batch, gemm.m, gemm.k, gemm.transposeA)),
       b(describe(gemm.inputType, gemm.batch, gemm.k, gemm.n, gemm.transposeB)),
       c(describe(gemm.outputType, gemm.batch, gemm.m, gemm.n, false)),
-      beta(gemm.accumulate ? 1 : 0), action("run " + spell(gemm)) {
+      beta(gemm.accumulate || gemm.addend ? 1 : 0),
+      action("run " + spell(gemm)) {
   // Unlike its FAST_TF32 variant, this compute type keeps all of an f32's bits.
   check(cublasLtMatmulDescCreate(product.out(), CUBLAS_COMPUTE_32F, CUDA_R_32F),
         action);
@@ -86,6 +87,10 @@ Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm,
       gemm.transposeB ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSB,
       gemm.transposeA ? CUBLAS_OP_T : CUBLAS_OP_N);
+  // It is added to each column of cᵀ, and has c's type.
+  if (gemm.bias)
+    set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        CUBLASLT_EPILOGUE_BIAS);
 
   Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> limits;
   check(cublasLtMatmulPreferenceCreate(limits.out()), action);
@@ -123,9 +128,13 @@ Prepared<GemmOperands> Gemms::prepare(const format::Gemm &gemm) {
     check(cublasLtCreate(library.out()), "start cuBLASLt");
   device.reserveWorkspace(kWorkspaceBytes);
   auto run = [this](const Plan &plan, const GemmOperands &operands) {
+    if (operands.bias)
+      set(cublasLtMatmulDescSetAttribute, plan.product,
+          CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
+    const void *addend = operands.addend ? operands.addend : operands.c;
     check(cublasLtMatmul(library, plan.product, &plan.alpha, operands.b,
                          plan.b.layout, operands.a, plan.a.layout, &plan.beta,
-                         operands.c, plan.c.layout, operands.c, plan.c.layout,
+                         addend, plan.c.layout, operands.c, plan.c.layout,
                          &plan.choice.algo, device.workspace(), kWorkspaceBytes,
                          device.compute()),
           plan.action);

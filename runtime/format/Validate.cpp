@@ -374,7 +374,8 @@ private:
   //===-- Commands
   //---------------------------------------------------------===//
 
-  void use(const Ref &ref, Need need) {
+  /// An aligned base may have an operand at any multiple of `offsetUnit`.
+  void use(const Ref &ref, Need need, int64_t offsetUnit = kBufferAlignment) {
     Need *base = ref.base == Ref::Base::Arena ? &needs.arena : &needs.frame;
     if (ref.base == Ref::Base::Argument) {
       inRange("an argument", ref.argument, 0, kMaxCount);
@@ -385,7 +386,7 @@ private:
     base->bytes = std::max(base->bytes, endOf(ref, need.bytes) + lastShift);
     base->aligned |= need.aligned;
     if (need.aligned)
-      require(ref.offset % kBufferAlignment == 0 &&
+      require(ref.offset % offsetUnit == 0 &&
                   (ref.slots == 1 || ref.slotBytes % kBufferAlignment == 0) &&
                   (indices == 1 || ref.indexBytes % kBufferAlignment == 0),
               "an operand of a GEMM or of attention is not aligned");
@@ -435,22 +436,48 @@ private:
                {gemm.transposeA ? runs : gemm.batch, gemm.k, gemm.n});
     useOperand(gemm.c, gemm.outputType,
                {gemm.transposeA ? gemm.batch : runs, gemm.m, gemm.n});
+    require((!gemm.bias && !gemm.addend) ||
+                (gemm.batch == 1 && !gemm.groups && !gemm.accumulate),
+            "a GEMM with a bias or an addend must overwrite one matrix");
+    if (gemm.bias)
+      useOperand(*gemm.bias, gemm.outputType, {gemm.n});
+    if (gemm.addend)
+      useOperand(*gemm.addend, gemm.outputType, {gemm.m, gemm.n});
+  }
+
+  /// `shape` is a batch, its positions, and what each of those holds.
+  void usePositions(const Ref &ref, DType type, const Shape &shape,
+                    int64_t stride) {
+    if (stride == 0)
+      return useOperand(ref, type, shape);
+    require(product(shape) > 0, "an operand is empty");
+    int64_t positions = product({shape[0], shape[1]});
+    int64_t width = product(shape) / positions, unit = elementBytes(type);
+    inRange("attention's stride", stride, width, INT32_MAX);
+    require(stride * unit % kStrideAlignment == 0,
+            "a stride of attention is not aligned");
+    use(ref,
+        {product({positions, stride, unit}) - (stride - width) * unit, true},
+        kStrideAlignment);
   }
 
   /// The operands, or their gradients.
   void useHeads(const Attention &op, const Ref &q, const Ref &k, const Ref &v,
-                const Ref &out) {
-    for (auto [query, key, size] :
-         {std::tuple{&q, &k, op.headSize}, {&out, &v, op.valueSize()}}) {
-      useOperand(*query, op.type,
-                 {op.batch, op.queries, op.kvHeads, op.group, size});
-      useOperand(*key, op.type, {op.batch, op.keys, op.kvHeads, size});
-    }
+                const Ref &out, const Strides &strides) {
+    usePositions(q, op.type,
+                 {op.batch, op.queries, op.kvHeads, op.group, op.headSize},
+                 strides.q);
+    usePositions(k, op.type, {op.batch, op.keys, op.kvHeads, op.headSize},
+                 strides.k);
+    usePositions(v, op.type, {op.batch, op.keys, op.kvHeads, op.valueSize()},
+                 strides.v);
+    useOperand(out, op.type,
+               {op.batch, op.queries, op.kvHeads, op.group, op.valueSize()});
   }
 
   void check(const Attention &op) {
     require(isFloat(op.type), "attention needs f32 or bf16");
-    useHeads(op, op.q, op.k, op.v, op.out);
+    useHeads(op, op.q, op.k, op.v, op.out, op.strides);
     useOperand(op.logSumExp, DType::F32,
                {op.batch, op.kvHeads, op.group, op.queries});
     if (op.keyMask)
@@ -471,7 +498,7 @@ private:
 
   void check(const AttentionGrad &op) {
     check(op.forward);
-    useHeads(op.forward, op.dq, op.dk, op.dv, op.dOut);
+    useHeads(op.forward, op.dq, op.dk, op.dv, op.dOut, op.strides);
   }
 
   void check(const Zero &zero) { use(zero.target, {zero.bytes}); }

@@ -1,6 +1,6 @@
-// cuBLASLt's stand-in: D = alpha · op(A) · op(B) + beta · C, on column-major
-// matrices. An algorithm suits only the problem that it was chosen for, and
-// needs all the alignment and workspace that it was offered.
+// cuBLASLt's stand-in: D = alpha · op(A) · op(B) + beta · C + bias, on
+// column-major matrices. An algorithm suits only the problem that it was chosen
+// for, and needs all the alignment and workspace that it was offered.
 
 #include "test/emulator/Fault.h"
 #include "test/emulator/Handles.h"
@@ -33,9 +33,15 @@ struct MatrixLayout {
   }
 };
 
-struct MatmulDescriptor {
+struct Product {
   int32_t transposeA = CUBLAS_OP_N, transposeB = CUBLAS_OP_N;
-  bool operator==(const MatmulDescriptor &) const = default;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  bool operator==(const Product &) const = default;
+};
+
+struct MatmulDescriptor : Product {
+  /// In D's type, with an element for each of its rows.
+  const void *bias = nullptr;
 };
 
 /// The arrays in this file are of A, B, C and D.
@@ -46,7 +52,7 @@ struct Preference {
 };
 
 struct Problem {
-  MatmulDescriptor op;
+  Product op;
   std::array<MatrixLayout, 4> layouts;
   bool operator==(const Problem &) const = default;
 };
@@ -64,7 +70,11 @@ cublasStatus_t assign(T &field, const void *value, size_t bytes) {
 Problem readProblem(cublasLtHandle_t library, cublasLtMatmulDesc_t descriptor,
                     std::array<cublasLtMatrixLayout_t, 4> layouts) {
   lookUp<CublasLibrary>(library);
-  Problem problem{*lookUp<MatmulDescriptor>(descriptor), {}};
+  Problem problem{
+      static_cast<const Product &>(*lookUp<MatmulDescriptor>(descriptor)), {}};
+  require(problem.op.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
+              problem.op.epilogue == CUBLASLT_EPILOGUE_BIAS,
+          "this epilogue is not emulated");
   for (size_t i = 0; i < layouts.size(); ++i)
     problem.layouts[i] = *lookUp<MatrixLayout>(layouts[i]);
   auto [a, b, c, d] = problem.layouts;
@@ -83,7 +93,7 @@ Problem readProblem(cublasLtHandle_t library, cublasLtMatmulDesc_t descriptor,
 }
 
 void multiply(const Problem &problem, const std::array<Bytes, 4> &data,
-              float alpha, float beta) {
+              Bytes bias, float alpha, float beta) {
   const auto &[a, b, c, d] = problem.layouts;
   auto load = [&](size_t operand, int32_t transpose, size_t matrix, size_t row,
                   size_t column) {
@@ -109,8 +119,9 @@ void multiply(const Problem &problem, const std::array<Bytes, 4> &data,
       }
       for (size_t i = 0; i < m; ++i) {
         float old = beta == 0 ? 0 : load(2, CUBLAS_OP_N, matrix, i, j);
+        float added = bias.empty() ? 0 : loadFloat(bias, i, d.isBf16());
         storeFloat(data[3], d.at(matrix, i, j), d.isBf16(),
-                   alpha * sums[i] + beta * old);
+                   alpha * sums[i] + beta * old + added);
       }
     }
   }
@@ -178,6 +189,10 @@ cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t op,
     return assign(lookUp<MatmulDescriptor>(op)->transposeA, value, bytes);
   if (key == CUBLASLT_MATMUL_DESC_TRANSB)
     return assign(lookUp<MatmulDescriptor>(op)->transposeB, value, bytes);
+  if (key == CUBLASLT_MATMUL_DESC_EPILOGUE)
+    return assign(lookUp<MatmulDescriptor>(op)->epilogue, value, bytes);
+  if (key == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
+    return assign(lookUp<MatmulDescriptor>(op)->bias, value, bytes);
   fault("this attribute of a GEMM is not emulated");
 }
 
@@ -253,13 +268,19 @@ cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t descriptor,
     data[i] = resolve(addresses[i], last * layout.elementBytes(),
                       alignmentBytes, name);
   }
-  require(!overlap(data[3], data[0]) && !overlap(data[3], data[1]) &&
+  Bytes bias;
+  if (const MatrixLayout &result = problem.layouts[3];
+      problem.op.epilogue == CUBLASLT_EPILOGUE_BIAS)
+    bias = resolve(lookUp<MatmulDescriptor>(descriptor)->bias,
+                   result.rows * result.elementBytes(), 16, "a GEMM's bias");
+  require(!overlap(data[3], bias) && !overlap(data[3], data[0]) &&
+              !overlap(data[3], data[1]) &&
               (c == d || !overlap(data[3], data[2])),
           "a GEMM's result overlaps an operand");
   enqueue(stream, [=, alpha = *static_cast<const float *>(alpha),
                    beta = *static_cast<const float *>(beta)] {
     poison(scratch.first(std::min<size_t>(scratch.size(), 4096)));
-    multiply(problem, data, alpha, beta);
+    multiply(problem, data, bias, alpha, beta);
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -175,6 +175,16 @@ TEST(Validate, RefusesEachFault) {
          g.outputType = DType::BF16;
          g.accumulate = true;
        }},
+      {"must overwrite one matrix",
+       [](M m) {
+         Gemm &g = commandOf<Gemm>(m, 0, 0);
+         g.bias = g.b;
+         g.accumulate = true;
+       }},
+      {"stride of attention is not aligned",
+       [](M m) { commandOf<Attention>(m, 0, 1).strides.k = 3; }},
+      {"attention's stride is -4",
+       [](M m) { commandOf<AttentionGrad>(m, 0, 2).strides.v = -4; }},
       {"offset is -4",
        [](M m) { commandOf<Zero>(m, 0, 4).target.offset = -4; }},
       {"token is -1", [](M m) { commandOf<Wait>(m, 0, 7).token = -1; }},

@@ -150,11 +150,19 @@ protected:
                  << toString({op.batch, op.m, op.n, op.k}) << " "
                  << dtypeOf(op.inputType) << " to " << dtypeOf(op.outputType)
                  << ", transposes " << op.transposeA << op.transposeB
-                 << ", accumulate " << op.accumulate);
+                 << ", accumulate " << op.accumulate << ", bias "
+                 << op.bias.has_value() << ", addend "
+                 << op.addend.has_value());
     Tensor a = draw(op.inputType, op.batch * op.m * op.k);
     Tensor b = draw(op.inputType, op.batch * op.k * op.n);
     Tensor c = draw(op.outputType, op.batch * op.m * op.n);
-    backend->prepare(op)({a.device, b.device, c.device});
+    Tensor bias = draw(op.outputType, op.n);
+    Tensor addend = draw(op.outputType, op.addend ? op.m * op.n : 1);
+    backend->prepare(op)({.a = a.device,
+                          .b = b.device,
+                          .c = c.device,
+                          .bias = op.bias ? bias.device : nullptr,
+                          .addend = op.addend ? addend.device : nullptr});
     Values got = read(c);
     for (int64_t at = 0; at < std::ssize(got); ++at) {
       int64_t j = at % op.n, i = at / op.n % op.m, batch = at / op.n / op.m;
@@ -164,7 +172,9 @@ protected:
       for (int64_t l = 0; l < op.k; ++l)
         product += x[op.transposeA ? l * op.m + i : i * op.k + l] *
                    y[op.transposeB ? j * op.k + l : l * op.n + j];
-      double want = product + (op.accumulate ? c.values[at] : 0);
+      double want = product + (op.accumulate ? c.values[at] : 0) +
+                    (op.bias ? bias.values[j] : 0) +
+                    (op.addend ? addend.values[at] : 0);
       // Sums are in f32. A bf16 result is then rounded once, to 8 bits.
       double tolerance = 1e-5 * std::sqrt(op.k);
       if (op.outputType == DType::BF16)
@@ -277,6 +287,83 @@ protected:
 TEST_P(OpTest, GemmF32) { checkGemms(DType::F32, DType::F32); }
 TEST_P(OpTest, GemmBF16) { checkGemms(DType::BF16, DType::BF16); }
 TEST_P(OpTest, GemmBF16ToF32) { checkGemms(DType::BF16, DType::F32); }
+
+TEST_P(OpTest, GemmWithABiasOrAnAddend) {
+  for (DType type : {DType::F32, DType::BF16})
+    for (Shape shape : {Shape{1, 9, 3}, Shape{5, 1, 7}, Shape{33, 70, 600}})
+      for (int flags = 2; flags < 8; ++flags) {
+        Gemm op{.inputType = type,
+                .outputType = type,
+                .m = shape[0],
+                .n = shape[1],
+                .k = shape[2],
+                .transposeB = (flags & 1) != 0};
+        if ((flags & 2) != 0)
+          op.bias = Ref{};
+        if ((flags & 4) != 0)
+          op.addend = Ref{};
+        checkGemm(op);
+      }
+}
+
+// The columns of one matrix: 8 that are left alone, and then q, k and v.
+TEST_P(OpTest, AttentionOnColumnsEqualsThatOnDenseOperands) {
+  for (DType type : {DType::F32, DType::BF16}) {
+    Attention op{.type = type,
+                 .batch = 2,
+                 .queries = 70,
+                 .keys = 70,
+                 .kvHeads = 2,
+                 .group = 3,
+                 .headSize = 8,
+                 .scale = 0.3F,
+                 .causal = true};
+    Strides widths = op.complete({});
+    std::array<int64_t, 4> starts = {8, 8 + widths.q, 8 + widths.q + widths.k,
+                                     8 + widths.q + widths.k + widths.v};
+    int64_t rows = op.batch * op.queries, stride = starts[3];
+    op.strides = {stride, stride, stride};
+    Tensor all = draw(type, rows * stride),
+           gradients = draw(type, rows * stride);
+    Tensor out = draw(type, rows * widths.q),
+           dOut = draw(type, rows * widths.q);
+    Tensor logSumExp = draw(DType::F32, rows * op.kvHeads * op.group);
+    auto at = [&](const Tensor &tensor, size_t part) {
+      return tensor.device + starts[part] * elementBytes(type);
+    };
+    auto forEachElement = [&](size_t part, auto visit) {
+      for (int64_t row = 0; row < rows; ++row)
+        for (int64_t j = starts[part]; j < starts[part + 1]; ++j)
+          visit(row * stride + j);
+    };
+
+    AttentionOperands operands{at(all, 0), at(all, 1), at(all, 2), out.device,
+                               logSumExp.device};
+    Segments positions = queryPositions(op, 0);
+    auto forward = backend->prepare(op, positions);
+    auto backward = backend->prepare(
+        AttentionGrad{op, {}, {}, {}, {}, op.strides}, positions);
+    forward(operands);
+    backward({operands, dOut.device, at(gradients, 0), at(gradients, 1),
+              at(gradients, 2)});
+
+    std::array<Values, 3> dense;
+    for (size_t part = 0; part < 3; ++part)
+      forEachElement(part,
+                     [&](int64_t i) { dense[part].push_back(all.values[i]); });
+    AttentionReference want =
+        attend(op, {}, dense[0], dense[1], dense[2], dOut.values, {}, {});
+    Values joined = gradients.values;
+    dense = {want.dq, want.dk, want.dv};
+    for (size_t part = 0; part < 3; ++part)
+      forEachElement(part, [&, next = size_t{0}](int64_t i) mutable {
+        joined[i] = dense[part][next++];
+      });
+    double tolerance = type == DType::BF16 ? 0x1p-6 : 2e-5;
+    expectNear("out", out, want.out, tolerance);
+    expectNear("gradients", gradients, joined, tolerance);
+  }
+}
 
 TEST_P(OpTest, AttentionF32) { checkAttentions(DType::F32); }
 TEST_P(OpTest, AttentionBF16) { checkAttentions(DType::BF16); }

@@ -11,4 +11,4 @@ cd "$(dirname "$0")"
 kerf plan config.json --cluster cluster.json --batch 4 --seq 8 --top 1 \
   --layout dp=2,pp=2,micro=1,zero=1 -o plan.json
 # For any x86-64 processor.
-KERF_MAX_VECTOR_BITS=128 kerf compile config.json --plan plan.json -o model.kerf
+kerf compile config.json --cpu x86-64 --plan plan.json -o model.kerf

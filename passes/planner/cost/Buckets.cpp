@@ -45,6 +45,18 @@ void BucketKind::add(const Shape &shape, const Sharding &sharding) {
     }
 }
 
+/// A table's gradient is scattered, and the loss's block may run in chunks.
+static bool needsZeros(const Program &program, const Parameter &parameter) {
+  if (parameter.uses.size() != 1)
+    return true;
+  auto [block, entry] = parameter.uses.front();
+  const Op &last =
+      program.ops[program.decisions[program.ops[entry].decision].ops.back()];
+  int maker = program.tensors[last.operands.front()].op;
+  return block == program.lossBlock ||
+         (maker >= 0 && program.ops[maker].kind == Op::Kind::Lookup);
+}
+
 std::vector<Bucket> formBuckets(const Program &program,
                                 const std::vector<Strategy> &choices,
                                 const std::vector<int> &parameters) {
@@ -84,6 +96,7 @@ std::vector<Bucket> formBuckets(const Program &program,
       sharding->second = shardingOf(program, parameter, choice);
     buckets[*found].members.push_back(index);
     buckets[*found].kind.add(parameter.shape, sharding->second);
+    buckets[*found].kind.needsZeros |= needsZeros(program, parameter);
   }
   return buckets;
 }

@@ -1,5 +1,6 @@
 #include "passes/planner/cost/Chain.h"
 #include "passes/lower/Arena.h"
+#include "passes/planner/cost/Joins.h"
 #include "passes/planner/cost/Overlap.h"
 #include "passes/planner/cost/RowChunks.h"
 
@@ -110,6 +111,7 @@ Trace Chain::blockingTraceOf(int routine, Recompute recompute,
     takeRowsInChunks(trace, catalog, cuts, chunkRows);
   else
     replayForward(trace, recompute, program.framework);
+  joinBuffers(trace, catalog, program.routines[routine], cuts);
   if (defersWeights)
     deferWeightGradients(trace);
   reduceInPlace(trace);

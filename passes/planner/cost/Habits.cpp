@@ -31,6 +31,13 @@ public:
   }
 
   void run() && {
+    // Kerf's GEMMs take over what they can; a framework's, what it says.
+    for (Routine &routine : program.routines)
+      routine.siblings.clear();
+    for (Op &op : program.ops) {
+      op.epilogue = Op::Epilogue::None;
+      op.joinedShare = 1;
+    }
     if (kernels.fusion != Kernels::Fusion::Compiler) {
       groupDecisions();
       formKernels();

@@ -75,6 +75,29 @@ double PriceList::spilledElements(const Op &op, const Strategy &strategy) {
   return elements;
 }
 
+/// The kernels that an op accounts for. SUMMAs are never joined.
+static double launchesOf(const Op &op, const Strategy &strategy) {
+  return op.launches * (strategy.grid.empty() ? op.joinedShare : 1);
+}
+
+/// Whether a GEMM does this sum, as far as the sum's own strategy tells: no
+/// collective can come between them if the tensor axis is idle, or splits only
+/// their columns, or leaves both partial.
+static bool isDoneByGemm(const Op &op, const Strategy &strategy, int64_t tp) {
+  if (op.joinedShare == 0)
+    return tp == 1 || (usesAxis(strategy.partial, kTensorAxis) &&
+                       sizeOf(strategy.partial) == tp);
+  if (op.epilogue != Op::Epilogue::Bias)
+    return tp == 1 && op.epilogue == Op::Epilogue::Addend;
+  int64_t parts = 1;
+  for (const std::string &names : *std::ranges::min_element(
+           op.rule.operands, {},
+           [](const TensorFactors &dims) { return dims.size(); }))
+    for (char name : names)
+      parts *= sizeOf(strategy.axesOf(name));
+  return parts == tp;
+}
+
 /// Of the GEMM that `op` is, or is a share of.
 static GemmShape gemmShapeOf(const Program &program, const Op &op,
                              const Strategy &strategy) {
@@ -99,7 +122,7 @@ static GemmShape gemmShapeOf(const Program &program, const Op &op,
   GemmShape shape{real(sizes[3]), real(sizes[1]), real(sizes[0]),
                   real(sizes[2]), program.tensors[op.operands[0]].elementBytes};
   *std::array{&shape.n, &shape.m, &shape.k, &shape.count}[widened] /=
-      op.launches;
+      launchesOf(op, strategy);
   // An expert multiplies only its own rows, of those that are used.
   if (!decision.slots.empty()) {
     double &rows = op.rule.results[0].size() == op.rule.operands[0].size()
@@ -127,8 +150,9 @@ double PriceList::arithmeticSeconds(const Op &op,
     double kernels = program.decisions[op.decision].slots.empty()
                          ? 1
                          : std::exchange(shape.count, 1);
-    return op.launches * (kernels * gemmSeconds(cluster.device, shape) +
-                          (kernels - 1) * cluster.device.launchSeconds);
+    return launchesOf(op, strategy) *
+           (kernels * gemmSeconds(cluster.device, shape) +
+            (kernels - 1) * cluster.device.launchSeconds);
   }
   // Its second operand is [batch, keys, heads, width].
   const Tensor &keys = program.tensors[op.operands[1]];
@@ -204,7 +228,7 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
     if (program.tensors[op.results[i]].role != Tensor::Role::Fused)
       writtenBytes += resultBytes(i);
 
-  double ownSeconds = op.launches * cluster.device.launchSeconds +
+  double ownSeconds = launchesOf(op, strategy) * cluster.device.launchSeconds +
                       trafficSeconds(spilledElements(op, strategy) *
                                      (op.backward ? op.spill.backwardBytes
                                                   : op.spill.forwardBytes));
@@ -243,9 +267,15 @@ Price PriceList::priceOf(const Op &op, const Strategy &strategy) const {
         readBytes / term.elementBytes * program.framework.saving.reducedBytes;
     return {ownSeconds + trafficSeconds(real(readBytes + 2 * sumBytes))};
   }
-  default:
-    return {ownSeconds +
-            trafficSeconds(op.passes * real(readBytes + writtenBytes))};
+  default: {
+    double seconds =
+        ownSeconds + trafficSeconds(op.passes * real(readBytes + writtenBytes));
+    if (!isDoneByGemm(op, strategy, layout.tp))
+      return {seconds};
+    // The GEMM reads an addend, and the next kernel has to read the sum.
+    int passes = (op.epilogue == Op::Epilogue::Addend) + op.handsOn;
+    return {std::min(seconds, trafficSeconds(real(passes * resultBytes(0))))};
+  }
   }
 }
 

@@ -218,6 +218,30 @@ func.func @f(%x: tensor<2x3xf32>) {
 
 // -----
 
+func.func @f(%x: tensor<4x6xf32>) {
+  // expected-error @+1 {{cannot take 'tensor<4x6xf32>' as 8 rows}}
+  %0 = dist.part %x rows 8 from 0 : tensor<4x6xf32> to tensor<8x1xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x2xf32>, %b: memref<24xf32>) {
+  // expected-error @+1 {{needs 2 columns from 5 on, of only 6}}
+  dist.insert %x, %b rows 4 from 5 : tensor<4x2xf32>, memref<24xf32>
+  return
+}
+
+// -----
+
+func.func @f(%x: tensor<4x2xf32>) {
+  // expected-error @+1 {{needs 4 columns in its result, not 5}}
+  %0 = dist.join %x, %x rows 4 : (tensor<4x2xf32>, tensor<4x2xf32>) -> tensor<4x5xf32>
+  return
+}
+
+// -----
+
 dist.stage 0 {
   // expected-error @+1 {{has `beside`, so a dist.run must follow it}}
   dist.exchange beside {

@@ -160,3 +160,35 @@ func.func @f(%b: memref<6xf32>, %c: memref<2xi32>) {
   exec.collective "all_to_all" %b into %b over(#dist.axes<dp:2>) used(%c, %c : memref<2xi32>, memref<2xi32>) of 2 : memref<6xf32>, memref<6xf32>
   return
 }
+
+// -----
+
+func.func @f(%b: memref<4xf32>) {
+  // expected-error @+1 {{needs 2 elements in operand 3, not 4}}
+  exec.gemm [1, 2, 2, 2] %b, %b into %b bias %b : memref<4xf32>, memref<4xf32>, memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<4xf32>) {
+  // expected-error @+1 {{must overwrite one matrix of their type}}
+  exec.gemm [1, 2, 2, 2] %b, %b onto %b addend %b : memref<4xf32>, memref<4xf32>, memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{needs 3 strides}}
+  exec.attention [1, 3, 3, 1, 1, 1] %b, %b, %b, %b, %b scale 1.0 strides [0] : memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xf32>
+  return
+}
+
+// -----
+
+func.func @f(%b: memref<3xf32>) {
+  // expected-error @+1 {{has positions that overlap at stride 2}}
+  exec.attention [1, 1, 1, 1, 1, 3] %b, %b, %b, %b, %b scale 1.0 strides [0, 2, 0] : memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xf32>, memref<3xf32>
+  return
+}
