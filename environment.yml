@@ -29,6 +29,12 @@ dependencies:
   - scikit-build-core
   - pytest
   - pyyaml
+  # The report is tested in a browser, which needs GTK and ALSA to start.
+  - firefox
+  - geckodriver
+  - selenium
+  - gtk3
+  - alsa-lib
   - ruff
   - mypy
   - pip

@@ -38,6 +38,7 @@ add_library(KerfFormat STATIC
   format/Pieces.cpp
   format/Placement.cpp
   format/Safetensors.cpp
+  format/TraceFile.cpp
   format/Validate.cpp)
 target_include_directories(KerfFormat PUBLIC ${KERF_ROOT})
 target_include_directories(KerfFormat SYSTEM PUBLIC
@@ -80,7 +81,7 @@ target_link_libraries(KerfRuntime PUBLIC KerfFormat Threads::Threads)
 # Optimising these would take far longer than they ever run.
 set_source_files_properties(Progress.cpp RunOptions.cpp ${KERF_ROOT}/tools/kerf-run.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(format/ManifestJson.cpp format/Safetensors.cpp
+set_source_files_properties(format/ManifestJson.cpp format/Safetensors.cpp format/TraceFile.cpp
   format/Validate.cpp Weights.cpp measure/Measure.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 option(KERF_WITH_CPU "Build the CPU backend if its libraries are found" ON)

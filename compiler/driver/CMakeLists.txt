@@ -10,10 +10,12 @@ kerf_library(KerfDriver UNOPTIMISED
   Export.cpp
   PlanFile.cpp
   Planning.cpp
+  Questions.cpp
   Request.cpp
   ScratchFolder.cpp
+  Survey.cpp
   Verify.cpp
-  LINK KerfCalibrate KerfExport KerfImport KerfReport KerfRuntime KerfSamples)
+  LINK KerfCalibrate KerfExport KerfImport KerfPage KerfRuntime KerfSamples)
 target_link_libraries(KerfDriver PRIVATE $<LINK_ONLY:KerfCompilation>)
 target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${PROJECT_VERSION}")
 

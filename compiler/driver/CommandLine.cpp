@@ -99,9 +99,10 @@ static void addWorkloadOptions(CLI::App &command, Flags &flags) {
 static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
                                  const std::string &name,
                                  const std::string &summary,
-                                 const std::string &example) {
+                                 const Words &examples) {
   CLI::App *command = app.add_subcommand(name, summary);
-  command->footer("Example:\n  " + example);
+  command->footer((examples.size() > 1 ? "Examples:\n  " : "Example:\n  ") +
+                  joinWords(examples, "\n  "));
   command
       ->add_option(
           "MODEL", flags.model,
@@ -152,23 +153,56 @@ static CLI::App *addModelCommand(CLI::App &app, Flags &flags,
   return command;
 }
 
+static void addQuestions(CLI::App &command, Flags &flags) {
+  command
+      .add_option("-o,--output", flags.output,
+                  "Write the plan, for `kerf compile --plan` or `kerf export`")
+      ->type_name("FILE");
+  command
+      .add_option("--report", flags.report,
+                  "Write a web page that shows the plan and its rivals")
+      ->type_name("FILE");
+  command
+      .add_option("--trace", flags.trace,
+                  "Write the predicted timeline, for Perfetto")
+      ->type_name("FILE");
+  command
+      .add_option("--against", flags.against,
+                  "Compare with this layout, priced as `kerf estimate` would")
+      ->type_name("LAYOUT");
+  CLI::Option *tokens =
+      command
+          .add_option("--tokens", flags.tokens,
+                      "Say how long so many tokens take, as in 2T or 300B")
+          ->type_name("COUNT");
+  command
+      .add_option("--price", flags.price,
+                  "Of one device for an hour, to say what those tokens cost")
+      ->type_name("AMOUNT")
+      ->needs(tokens);
+}
+
 static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
-  for (CLI::App *command :
-       {addModelCommand(
-            app, flags, "plan", "Find the fastest layout that fits",
-            "kerf plan llama3-70b --cluster h100:64 --batch 128 --seq 4096"),
-        addModelCommand(app, flags, "estimate",
-                        "Price one layout, whether or not it fits",
-                        "kerf estimate llama3-8b --cluster h100:8 --batch 8 "
-                        "--layout tp=8")})
-    command
-        ->add_option("-o,--output", flags.output,
-                     "Write the plan, for `kerf compile --plan`")
-        ->type_name("FILE");
+  CLI::App *plan = addModelCommand(
+      app, flags, "plan", "Find the fastest layout that fits",
+      {"kerf plan llama3-70b --cluster h100:64 --batch 128 --seq 4096 --report "
+       "page.html",
+       "kerf plan llama3-8b --cluster h100:8 --batch 32 --against dp=8,zero=3",
+       "kerf plan llama3-8b --cluster h100:2..32 --batch 32 --tokens 100B "
+       "--price 2.50"});
+  CLI::Option *cluster = plan->get_option("--cluster");
+  cluster->description(cluster->get_description() +
+                       "; h100:8..512 compares sizes");
+  addQuestions(*plan, flags);
+  addQuestions(
+      *addModelCommand(
+          app, flags, "estimate", "Price one layout, whether or not it fits",
+          {"kerf estimate llama3-8b --cluster h100:8 --batch 8 --layout tp=8"}),
+      flags);
 
   CLI::App *compile =
       addModelCommand(app, flags, "compile", "Turn a plan into an executable",
-                      "kerf compile gpt2/ --plan plan.json -o gpt2.kerf");
+                      {"kerf compile gpt2/ --plan plan.json -o gpt2.kerf"});
   compile
       ->add_option("--plan", flags.plan,
                    "What `kerf plan -o` wrote, in place of its flags")
@@ -191,7 +225,7 @@ static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
   CLI::App *verify = addModelCommand(
       app, flags, "verify",
       "Compare the cut model's loss and gradients with the whole model's",
-      "kerf verify tiny-llama --cluster cpu:4 --batch 4 --layout tp=2,pp=2");
+      {"kerf verify tiny-llama --cluster cpu:4 --batch 4 --layout tp=2,pp=2"});
   verify
       ->add_option("--weights", flags.weights,
                    "Weights to use (default: drawn)")

@@ -16,20 +16,31 @@ namespace kerf::driver {
 
 using report::PlanReport;
 
-/// Finds out before the work, not after it, that its result has nowhere to go.
-static void checkOutput(const Flags &flags, const Request &request) {
-  if (flags.output.empty())
-    return;
-  for (const std::string &input :
-       {request.model.source, flags.plan.value_or(""),
-        flags.cluster.value_or("")})
-    if (std::error_code error; fs::equivalent(flags.output, input, error))
-      throw InputError("-o " + flags.output +
-                       " would overwrite an input; choose another name");
-  format::PendingFile probe(flags.output);
+void checkOutputs(const Flags &flags, const Request &request) {
+  std::map<fs::path, std::string> written;
+  for (const auto &[flag, path] :
+       {std::pair<std::string, std::string>{"-o", flags.output},
+        {"--report", flags.report},
+        {"--trace", flags.trace}}) {
+    if (path.empty())
+      continue;
+    std::string given = joinWords({flag, path}, " ");
+    for (const std::string &input :
+         {request.model.source, flags.plan.value_or(""),
+          flags.cluster.value_or("")})
+      if (std::error_code error; fs::equivalent(path, input, error))
+        throw InputError(given +
+                         " would overwrite an input; choose another name");
+    format::PendingFile probe(path);
+    if (auto [other, isNew] =
+            written.try_emplace(fs::weakly_canonical(fs::absolute(path)), flag);
+        !isNew)
+      throw InputError(given + " is the file of " + other->second +
+                       " too; choose another name");
+  }
 }
 
-static void printReport(const Flags &flags, const PlanReport &report) {
+void printReport(const Flags &flags, const PlanReport &report) {
   print(flags.json ? toText(toJson(report)) : toTable(report));
 }
 
@@ -38,32 +49,6 @@ void requireFit(const Flags &flags, const PlanReport &report) {
     return;
   printReport(flags, report);
   throw Failure(describeMisfit(report));
-}
-
-static int deliver(const Flags &flags, const Request &request,
-                   const Compilation &compilation, const PlanReport &report) {
-  if (!flags.output.empty())
-    writeTextFile(flags.output, toText(toJson(report)));
-  printNotes(flags, request, compilation.asksForDropout());
-  printReport(flags, report);
-  return 0;
-}
-
-int planCommand(const Flags &flags) {
-  Request request = readRequest(flags);
-  checkOutput(flags, request);
-  Compilation compilation(request.model, request.workload);
-  PlanReport report = searchPlans(flags, request, compilation, flags.top);
-  requireFit(flags, report);
-  return deliver(flags, request, compilation, report);
-}
-
-int estimateCommand(const Flags &flags) {
-  Request request = readRequest(flags);
-  checkOutput(flags, request);
-  Compilation compilation(request.model, request.workload);
-  return deliver(flags, request, compilation,
-                 estimatePlan(request, compilation));
 }
 
 static PlanReport replan(const Flags &flags, const PlanFile &file,
@@ -137,7 +122,7 @@ int compileCommand(const Flags &flags) {
     file = readPlanFile(*flags.plan, flags);
   Request request = file ? file->request : readRequest(withCluster);
   Processor processor = readProcessor(flags, request.cluster);
-  checkOutput(flags, request);
+  checkOutputs(flags, request);
 
   Compilation compilation(request.model, request.workload, last);
   if (last >= Phase::Plan) {

@@ -14,6 +14,10 @@ int estimateCommand(const Flags &flags);
 int compileCommand(const Flags &flags);
 int verifyCommand(const Flags &flags);
 
+/// Finds out before the work, not after it, that a result has nowhere to go.
+void checkOutputs(const Flags &flags, const Request &request);
+
+void printReport(const Flags &flags, const report::PlanReport &report);
 /// Unless the plan fits, prints the report and throws `Failure`.
 void requireFit(const Flags &flags, const report::PlanReport &report);
 

@@ -25,6 +25,9 @@ struct Flags {
   std::string output;
   bool json = false;
 
+  // Of `plan` and `estimate`.
+  std::string report, trace;
+  std::optional<std::string> against, tokens, price;
   // Of `plan`.
   bool front = false;
   // Of `compile` and `verify`.

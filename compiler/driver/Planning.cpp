@@ -1,6 +1,7 @@
 #include "compiler/driver/Planning.h"
 
 #include "compiler/driver/ExpertSearch.h"
+#include "compiler/report/Replay.h"
 #include "passes/planner/input/Quantity.h"
 #include "passes/planner/input/Words.h"
 #include "passes/planner/search/Search.h"
@@ -12,7 +13,13 @@ namespace kerf::driver {
 
 using planner::Plan;
 using report::PlanReport;
-using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+report::ExplainedPlan explain(const Request &request,
+                              const Compilation &compilation,
+                              const Plan &plan) {
+  return {plan, termsOf(report::Replay(compilation.program(plan.layout.ep),
+                                       request.cluster, plan))};
+}
 
 static PlanReport reportOn(const Request &request,
                            const Compilation &compilation, const Plan &plan) {
@@ -34,7 +41,10 @@ static PlanReport reportOn(const Request &request,
           .cluster = request.cluster,
           .plan = plan,
           .weights = weightsOf(parameters),
+          .terms = explain(request, compilation, plan).terms,
           .alternatives = {},
+          .against = {},
+          .budget = {},
           .front = {},
           .remedies = {}};
 }
@@ -164,7 +174,7 @@ private:
 
 } // namespace
 
-static Deadline deadlineOf(const Flags &flags) {
+Deadline deadlineOf(const Flags &flags) {
   if (!flags.timeLimit)
     return std::nullopt;
   constexpr double kLongestSeconds = 1e6;
@@ -178,17 +188,25 @@ static Deadline deadlineOf(const Flags &flags) {
          std::chrono::duration_cast<std::chrono::nanoseconds>(limit);
 }
 
+PlanReport searchPlans(const Request &request, const Compilation &compilation,
+                       const planner::SearchOptions &options) {
+  planner::SearchResult result =
+      searchEachEp(compilation, request.cluster, request.pins, options);
+  std::vector<Plan> &plans = result.ranked;
+  PlanReport report = reportOn(request, compilation, plans.front());
+  for (size_t i = 1; i < plans.size(); ++i)
+    report.alternatives.push_back(explain(request, compilation, plans[i]));
+  report.front = std::move(result.front);
+  report.isComplete = result.isComplete;
+  return report;
+}
+
 PlanReport searchPlans(const Flags &flags, const Request &request,
                        const Compilation &compilation, int64_t count) {
   Deadline deadline = deadlineOf(flags);
-  planner::SearchResult result =
-      searchEachEp(compilation, request.cluster, request.pins,
-                   {static_cast<size_t>(count), flags.front, deadline});
-  std::vector<Plan> &plans = result.ranked;
-  PlanReport report = reportOn(request, compilation, plans.front());
-  report.alternatives.assign(plans.begin() + 1, plans.end());
-  report.front = std::move(result.front);
-  report.isComplete = result.isComplete;
+  PlanReport report =
+      searchPlans(request, compilation,
+                  {static_cast<size_t>(count), flags.front, deadline});
   if (!report.plan.fits)
     RemedySearch(request, compilation, deadline, report).run();
   return report;

@@ -1,5 +1,7 @@
 #include "compiler/report/PlanReport.h"
 
+#include "compiler/report/Sentences.h"
+#include "compiler/report/Sweep.h"
 #include "passes/planner/input/JsonObject.h"
 
 #include <nlohmann/json.hpp>
@@ -44,6 +46,74 @@ static Json headline(const planner::Plan &plan) {
           {"peak_bytes", plan.peakBytes()}};
 }
 
+static Json toJson(const Terms &terms) {
+  Json json;
+  for (const TermName &name : kTermNames)
+    json[name.key + std::string("_seconds")] = terms[name.term];
+  return json;
+}
+
+static Json toJson(const Training &training) {
+  constexpr double kDaySeconds = 86400;
+  Json json = {{"tokens", training.tokens},
+               {"steps", training.steps},
+               {"days", training.seconds / kDaySeconds},
+               {"device_hours", training.deviceHours}};
+  if (training.cost)
+    json["cost"] = *training.cost;
+  return json;
+}
+
+static Json rivalOf(const PlanReport &report, const ExplainedPlan &other) {
+  Json json = headline(other.plan);
+  json["terms"] = toJson(other.terms);
+  json["why"] = compare(report, other);
+  return json;
+}
+
+static void addComparisons(const PlanReport &report, Json &json) {
+  json["alternatives"] = Json::array();
+  for (const ExplainedPlan &alternative : report.alternatives)
+    json["alternatives"].push_back(rivalOf(report, alternative));
+  if (report.against) {
+    const planner::Plan &plan = report.against->plan;
+    Json &against = json["against"] = rivalOf(report, *report.against);
+    against["fits"] = plan.fits;
+    against["speedup"] = plan.stepSeconds / report.plan.stepSeconds;
+    if (report.budget.tokens)
+      against["training"] = toJson(report.trainingOf(plan));
+  }
+}
+
+Json toJson(const Sweep &sweep) {
+  const PlanReport &first = sweep.sizes.front(), *smallest = sweep.smallest();
+  Json json = {{"format", "kerf-sweep"}, {"version", kPlanVersion}};
+  json["model"] = {{"name", first.modelName},
+                   {"parameters", countParameters(first.weights)}};
+  json["request"] = toJson(first.workload);
+  json["smallest_that_fits"] =
+      smallest ? Json(smallest->cluster.devices) : Json();
+  std::map<int64_t, Json> sizes;
+  for (const auto &[devices, reason] : sweep.refusals)
+    sizes[devices] = {
+        {"devices", devices}, {"fits", false}, {"refused", reason}};
+  for (const PlanReport &size : sweep.sizes) {
+    Json &row =
+        sizes[size.cluster.devices] = {{"devices", size.cluster.devices},
+                                       {"fits", size.plan.fits},
+                                       {"complete", size.isComplete}};
+    row.update(headline(size.plan));
+    if (size.plan.fits)
+      row.update({{"speedup", sweep.speedupOf(size)},
+                  {"efficiency", sweep.efficiencyOf(size)},
+                  {"utilisation", size.utilisation()},
+                  {"training", toJson(size.trainingOf(size.plan))}});
+  }
+  for (auto &[devices, row] : sizes)
+    json["sizes"].push_back(std::move(row));
+  return json;
+}
+
 Json toJson(const PlanReport &report) {
   const planner::Plan &plan = report.plan;
   Json json = {{"format", kPlanFormat}, {"version", kPlanVersion}};
@@ -73,9 +143,11 @@ Json toJson(const PlanReport &report) {
          {"communication_bytes", stage.communicationBytes},
          {"memory", toJson(stage.memory)}});
 
-  json["alternatives"] = Json::array();
-  for (const planner::Plan &alternative : report.alternatives)
-    json["alternatives"].push_back(headline(alternative));
+  json["terms"] = toJson(report.terms);
+  json["limits"] = describeLimits(report, {plan, report.terms});
+  if (report.budget.tokens)
+    json["training"] = toJson(report.trainingOf(plan));
+  addComparisons(report, json);
   json["front"] = Json::array();
   for (const planner::Plan &point : report.front)
     json["front"].push_back(headline(point));

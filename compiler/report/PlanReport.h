@@ -4,10 +4,12 @@
 #define KERF_COMPILER_REPORT_PLANREPORT_H
 
 #include "compiler/Workload.h"
+#include "compiler/report/Terms.h"
 #include "compiler/report/Weights.h"
-#include "passes/planner/Plan.h"
 #include "passes/planner/cost/Cluster.h"
 #include "passes/planner/cost/Traits.h"
+
+#include <cmath>
 
 namespace kerf::report {
 
@@ -25,6 +27,17 @@ struct Remedy {
   planner::Plan plan;
 };
 
+/// `--tokens` and `--price`.
+struct Budget {
+  std::optional<double> tokens, price;
+};
+
+/// A whole run. The cluster is paid for, idle devices too.
+struct Training {
+  double tokens = 0, steps = 0, seconds = 0, deviceHours = 0;
+  std::optional<double> cost;
+};
+
 struct PlanReport {
   std::string modelName;
   int64_t layers = 0;
@@ -37,7 +50,10 @@ struct PlanReport {
   planner::Cluster cluster;
   planner::Plan plan;
   std::vector<Weight> weights;
-  std::vector<planner::Plan> alternatives;
+  Terms terms;
+  std::vector<ExplainedPlan> alternatives;
+  std::optional<ExplainedPlan> against;
+  Budget budget;
   /// Time against memory, fastest first.
   std::vector<planner::Plan> front;
   /// False if the time limit cut the search short.
@@ -46,9 +62,26 @@ struct PlanReport {
   std::vector<Remedy> remedies;
 
   /// The share of the devices' peak rate that the model's arithmetic uses.
-  double utilisation() const {
-    return flops / (plan.stepSeconds * static_cast<double>(cluster.devices) *
+  double utilisation(double seconds) const {
+    return flops / (seconds * real(cluster.devices) *
                     cluster.device.peakFlopsPerSecond);
+  }
+  double utilisation() const { return utilisation(plan.stepSeconds); }
+  /// Rows, for a model without a sequence.
+  double tokensInStep() const {
+    return real(workload.batch * std::max<int64_t>(workload.sequence, 1));
+  }
+  /// Of a thousand steps, unless the budget has tokens.
+  Training trainingOf(const planner::Plan &which) const {
+    double tokens = budget.tokens.value_or(1000 * tokensInStep());
+    double steps = std::ceil(tokens / tokensInStep()),
+           seconds = steps * which.stepSeconds;
+    double hours = seconds * real(cluster.devices) / 3600;
+    return {tokens, steps, seconds, hours,
+            budget.price ? std::optional(hours * *budget.price) : std::nullopt};
+  }
+  std::string deviceWord() const {
+    return cluster.device.isGpu() ? "GPU" : "rank";
   }
   int64_t bytesOver() const {
     return std::max<int64_t>(plan.peakBytes() - cluster.device.memoryBytes, 0);

@@ -1,5 +1,6 @@
 #include "compiler/report/PlanReport.h"
 
+#include "compiler/report/Sentences.h"
 #include "compiler/report/TextTable.h"
 #include "passes/planner/input/Quantity.h"
 #include "runtime/format/Placement.h"
@@ -7,34 +8,11 @@
 #include <algorithm>
 #include <cmath>
 #include <ranges>
-#include <span>
 
 namespace kerf::report {
 
 using planner::Plan;
 using Rows = std::vector<Words>;
-
-static std::string describeWork(const Workload &workload) {
-  std::string text =
-      workload.trains() ? "training with " + workload.optimizer : "forward";
-  text += " in " + workload.dtype + ", batch " + std::to_string(workload.batch);
-  if (workload.sequence)
-    text += " x " + counted(workload.sequence, "token");
-  return workload.framework == "kerf" ? text
-                                      : text + ", under " + workload.framework;
-}
-
-static std::string describeCluster(const planner::Cluster &cluster) {
-  std::string text = cluster.name + ": " + std::to_string(cluster.devices) +
-                     " x " + cluster.device.name + ", " +
-                     formatBytes(cluster.device.memoryBytes) + " each";
-  if (int64_t nodes = ceilDiv(cluster.devices, cluster.devicesPerNode);
-      nodes > 1)
-    text += ", in " + counted(nodes, "node") + " with " +
-            counted(cluster.networkCards, "network card") + " achieving " +
-            formatNumber(cluster.network.bytesPerSecond / 1e9) + " GB/s";
-  return text;
-}
 
 static std::string describeExperts(const PlanReport &report) {
   std::string text = "time assumes even routing (imbalance " +
@@ -49,12 +27,7 @@ static std::string describeExperts(const PlanReport &report) {
 
 static std::string requestSection(const PlanReport &report) {
   const Plan &plan = report.plan;
-  std::string model = report.modelName + ": " +
-                      formatCount(countParameters(report.weights)) +
-                      " parameters";
-  if (report.layers > 1)
-    model += ", " + counted(report.layers, "layer");
-  Rows rows = {{"Model", model},
+  Rows rows = {{"Model", report.modelName + ": " + describeModel(report)},
                {"Work", describeWork(report.workload)},
                {"Cluster", describeCluster(report.cluster)},
                {plan.fits ? "Layout" : "Does not fit", toString(plan.layout)},
@@ -83,9 +56,7 @@ static std::string timeSection(const PlanReport &report) {
   if (plan.communicationBytes() > 0)
     rows[1].push_back("a device sends up to " +
                       formatBytes(plan.communicationBytes()));
-  double rate = static_cast<double>(workload.batch *
-                                    std::max<int64_t>(workload.sequence, 1)) /
-                plan.stepSeconds;
+  double rate = report.tokensInStep() / plan.stepSeconds;
   return "\nStep time " + formatSeconds(plan.stepSeconds) + ": " +
          (rate < 1000 ? formatNumber(rate) : formatCount(std::llround(rate))) +
          (workload.sequence ? " tokens/s, " : " rows/s, ") +
@@ -175,20 +146,67 @@ static std::string stageSection(const Plan &plan) {
   return "\nStages\n" + formatTable(rows, "<>>>>");
 }
 
-/// Short enough for a row; as pins, it finds the same plan again.
-static std::string withoutStages(const planner::Layout &layout) {
-  std::string text = toString(layout);
-  return text.substr(0, text.find(",stages="));
+static std::string limitSection(const PlanReport &report) {
+  std::string text = "\nWhat limits it\n";
+  for (const std::string &sentence :
+       describeLimits(report, {report.plan, report.terms}))
+    text += wrap(sentence);
+  return report.budget.tokens ? text + "\nThe whole run\n" +
+                                    wrap(describeTraining(report, report.plan))
+                              : text;
 }
 
-static std::string comparisonSection(const std::string &title, double best,
-                                     std::span<const Plan> plans) {
+static Words headline(const Plan &plan) {
+  return {withoutStages(plan.layout), formatSeconds(plan.stepSeconds),
+          formatBytes(plan.peakBytes())};
+}
+
+static std::string runnerUpSection(const PlanReport &report) {
   Rows rows;
-  for (const Plan &plan : plans)
-    rows.push_back({withoutStages(plan.layout), formatSeconds(plan.stepSeconds),
-                    formatPercent(plan.stepSeconds - best, best) + " slower",
-                    formatBytes(plan.peakBytes())});
-  return rows.empty() ? "" : "\n" + title + "\n" + formatTable(rows, "<>>>");
+  for (const ExplainedPlan &other : report.alternatives)
+    rows.push_back(headline(other.plan));
+  Words lines = split(formatTable(rows, "<>>"), '\n');
+  std::string text;
+  for (size_t i = 0; i < rows.size(); ++i)
+    text += "  " + lines[i] + "\n" +
+            wrap(compare(report, report.alternatives[i]), "      ");
+  return rows.empty() ? "" : "\nRunners-up\n" + text;
+}
+
+static std::string frontSection(const PlanReport &report) {
+  double best = report.plan.stepSeconds;
+  Rows rows;
+  for (const Plan &plan : report.front)
+    if (plan.peakBytes() < report.plan.peakBytes())
+      rows.emplace_back(headline(plan))
+          .push_back(formatPercent(plan.stepSeconds - best, best) + " slower");
+  return rows.empty() ? "" : "\nWith less memory\n" + formatTable(rows, "<>>>");
+}
+
+static std::string againstSection(const PlanReport &report) {
+  if (!report.against)
+    return "";
+  const auto &[plan, terms] = *report.against;
+  auto row = [](const std::string &name, double ours, double theirs) -> Words {
+    return {name, formatSeconds(ours), formatSeconds(theirs),
+            (theirs < ours ? "-" : "+") +
+                formatSeconds(std::abs(theirs - ours))};
+  };
+  Rows rows = {{"", "this plan", "that layout", "difference"}};
+  for (const TermName &name : kTermNames)
+    if (report.terms[name.term] + terms[name.term] > 0)
+      rows.push_back(
+          row(name.words, report.terms[name.term], terms[name.term]));
+  rows.push_back(row("step", report.plan.stepSeconds, plan.stepSeconds));
+  rows.push_back({"memory", formatBytes(report.plan.peakBytes()),
+                  formatBytes(plan.peakBytes())});
+  return "\nAgainst " + withoutStages(plan.layout) + ": this plan is " +
+         formatNumber(plan.stepSeconds / report.plan.stepSeconds) +
+         " times as fast\n" + formatTable(rows, "<>>>") +
+         wrap("That layout: " + compare(report, *report.against) +
+              (report.budget.tokens
+                   ? " With it, " + describeTraining(report, plan)
+                   : ""));
 }
 
 static std::string remedySection(const PlanReport &report) {
@@ -201,16 +219,10 @@ static std::string remedySection(const PlanReport &report) {
 }
 
 std::string toTable(const PlanReport &report) {
-  double best = report.plan.stepSeconds;
-  auto smaller = std::ranges::find_if(report.front, [&](const Plan &plan) {
-    return plan.peakBytes() < report.plan.peakBytes();
-  });
   return requestSection(report) + timeSection(report) + memorySection(report) +
-         weightSection(report) + stageSection(report.plan) +
-         comparisonSection("Runners-up", best, report.alternatives) +
-         comparisonSection("With less memory", best,
-                           {smaller, report.front.end()}) +
-         remedySection(report);
+         limitSection(report) + weightSection(report) +
+         stageSection(report.plan) + runnerUpSection(report) +
+         frontSection(report) + againstSection(report) + remedySection(report);
 }
 
 } // namespace kerf::report

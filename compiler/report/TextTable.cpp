@@ -1,6 +1,10 @@
 #include "compiler/report/TextTable.h"
 
+#include "passes/planner/input/Quantity.h"
+
+#include <charconv>
 #include <cmath>
+#include <utility>
 
 namespace kerf::report {
 
@@ -38,6 +42,34 @@ std::string formatCount(int64_t count) {
   for (auto at = std::ssize(text) - 3; at > 0; at -= 3)
     text.insert(at, ",");
   return text;
+}
+
+std::string formatAmount(double amount) {
+  if ((amount >= 100 || amount == std::floor(amount)) && amount < 1e18)
+    return formatCount(std::llround(amount));
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(),
+                                     amount, std::chars_format::general, 3)
+                           .ptr};
+}
+
+std::string formatDuration(double seconds) {
+  for (auto [unit, name] :
+       {std::pair{86400.0, " days"}, {3600.0, " hours"}, {60.0, " minutes"}})
+    if (seconds >= unit)
+      return formatNumber(seconds / unit) + name;
+  return formatSeconds(seconds);
+}
+
+std::string wrap(const std::string &text, std::string_view indent) {
+  constexpr size_t kWidth = 100;
+  std::string lines, line;
+  for (const std::string &word : split(text, ' ')) {
+    if (!line.empty() && line.size() + 1 + word.size() > kWidth)
+      lines += std::exchange(line, "") + '\n';
+    line.append(line.empty() ? indent : " ").append(word);
+  }
+  return lines + line + '\n';
 }
 
 } // namespace kerf::report
