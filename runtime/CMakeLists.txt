@@ -18,6 +18,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_compile_options(-Wall)
 endif()
 cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH KERF_ROOT)
+include(${KERF_ROOT}/cmake/KerfInstall.cmake)
 
 # They also make up the shared library of the C API.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -105,6 +106,9 @@ endforeach()
 
 add_executable(kerf-run ${KERF_ROOT}/tools/kerf-run.cpp)
 target_link_libraries(kerf-run PRIVATE KerfRuntime KerfBackends)
+
+add_subdirectory(api)
+kerf_install(kerf-run)
 
 if(KERF_RUNTIME_ALONE AND BUILD_TESTING)
   enable_testing()

@@ -15,8 +15,10 @@ target_link_options(kerf PRIVATE
 add_executable(kerf-opt kerf-opt.cpp)
 target_link_libraries(kerf-opt PRIVATE KerfPasses KerfCodegen)
 
+kerf_install(kerf kerf-opt)
+
 add_custom_target(tools)
-add_dependencies(tools kerf kerf-opt kerf-run)
+add_dependencies(tools kerf kerf-opt kerf-run KerfApi)
 if(TARGET KerfCudaModule)
   add_dependencies(tools KerfCudaModule)
 endif()

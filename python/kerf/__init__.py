@@ -14,8 +14,11 @@ from kerf.errors import (
     FailedError,
     InputError,
     KerfError,
+    NotFiniteError,
     UnsupportedOpsError,
 )
+from kerf.installation import prefix
+from kerf.model import Model, load
 from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ __all__ = [
     "FailedError",
     "InputError",
     "KerfError",
+    "Model",
+    "NotFiniteError",
     "Plan",
     "Settings",
     "Step",
@@ -40,8 +45,10 @@ __all__ = [
     "estimate",
     "export",
     "export_plan",
+    "load",
     "parallelize",
     "plan",
+    "prefix",
     "run",
     "verify",
 ]

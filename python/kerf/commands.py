@@ -3,7 +3,6 @@
 import json
 import numbers
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from kerf.errors import DoesNotFitError, FailedError, InputError
+from kerf.installation import prefix
 from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
 
 type File = str | os.PathLike[str]
@@ -181,14 +181,12 @@ def _call(
             f"kerf.{command} takes a path, not a {type(subject).__name__}; "
             "kerf.export writes a module's folder, and kerf.compile an executable"
         )
-    program = shutil.which("kerf")
-    if program is None:
-        raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
+    program = os.fspath(prefix() / "bin" / "kerf")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for name in ("inputs", "weights"):
             if isinstance(tensors := flags.get(name), Mapping):
-                flags = {**flags, name: _save(tensors, scratch / name)}
+                flags = {**flags, name: save_tensors(tensors, scratch / name)}
         given = (item for item in flags.items() if _is_given(item[1]))
         words = [program, command, "--json", *starmap(_flag, given)]
         words += [] if subject is None else ["--", os.fspath(subject)]
@@ -214,7 +212,7 @@ def _call(
     return status, message
 
 
-def _save(values: Mapping[str, Any], path: Path) -> Path:
+def save_tensors(values: Mapping[str, Any], path: Path) -> Path:
     """The tensors and arrays among `values`. An example's other arguments were fixed by export."""
     import torch
     from safetensors.torch import save_file

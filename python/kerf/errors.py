@@ -20,6 +20,10 @@ class FailedError(KerfError):
     """A command could not do its work, as when a rank dies: status 1."""
 
 
+class NotFiniteError(FailedError):
+    """A step's loss or gradient is not finite. Nothing has changed, so training can go on."""
+
+
 class DoesNotFitError(FailedError):
     """No layout fits in memory. `plan` is the one that needs the least."""
 

@@ -112,6 +112,8 @@ set_target_properties(KerfCudaModule PROPERTIES
 set_target_properties(KerfCuda KerfCudaModule PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
+kerf_install(KerfCudaModule)
+
 add_library(KerfCudaBackend STATIC Loader.cpp)
 target_include_directories(KerfCudaBackend PUBLIC ${KERF_ROOT})
 target_compile_definitions(KerfCudaBackend PRIVATE

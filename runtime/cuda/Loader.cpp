@@ -5,7 +5,6 @@
 #include "runtime/format/Error.h"
 
 #include <dlfcn.h>
-#include <filesystem>
 
 namespace kerf::runtime {
 
@@ -16,10 +15,8 @@ std::unique_ptr<Backend> createCudaBackend(const BackendOptions &options) {
                   "driver (libcuda.so.1); run it on a host with GPUs, or "
                   "compile the model for a cpu cluster");
 
-  std::filesystem::path prefix = std::filesystem::read_symlink("/proc/self/exe")
-                                     .parent_path()
-                                     .parent_path();
-  void *module = dlopen((prefix / "lib" / KERF_CUDA_MODULE).c_str(), RTLD_NOW);
+  // The origin is that of this code: bin/ for kerf-run, and lib/ for libkerf.
+  void *module = dlopen("$ORIGIN/../lib/" KERF_CUDA_MODULE, RTLD_NOW);
   void *entry = module ? dlsym(module, "kerfCreateCudaBackend") : nullptr;
   if (!entry)
     throw Failure(std::string("cannot load the CUDA backend: ") + dlerror());

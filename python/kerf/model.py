@@ -1,0 +1,139 @@
+"""An executable in this process, for a training loop of one's own."""
+
+import numbers
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from kerf.commands import File, Tensors, save_tensors
+from kerf.errors import InputError
+from kerf.installation import binding
+from kerf.results import Step
+
+# Tensors of PyTorch or NumPy, by the names of the model's inputs.
+type Batch = Mapping[str, Any]
+
+
+def load(
+    executable: File,
+    *,
+    weights: Tensors | None = None,
+    resume: File | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+) -> "Model":
+    """This process's rank of an executable. The keywords are the flags of `kerf run`."""
+    if seed is not None and not 0 <= seed < 2**63:
+        raise InputError(f"seed is {seed}, but needs a whole number from 0 to 2**63 - 1")
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(weights, Mapping):
+            weights = save_tensors(weights, Path(scratch, "weights"))
+        paths = (os.fspath(path or "") for path in (executable, weights, resume))
+        return Model(binding().Model(*paths, seed, threads or 0))
+
+
+class Model:
+    """All ranks make the same calls, each with the whole batch, and get the same results."""
+
+    def __init__(self, native: Any) -> None:
+        self._native = native
+        self._owner = os.getpid(), threading.get_ident()
+        state = native.state()
+        self.rank: int = state.rank
+        self.ranks: int = state.ranks
+        self.batch_rows: int = state.batch_rows
+
+    @property
+    def steps_taken(self) -> int:
+        """Since the start of training, so with those before a resumed checkpoint."""
+        return int(self._open().state().steps_taken)
+
+    def step(
+        self,
+        batch: Batch,
+        *,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        weight_decay_on: Literal["all", "matrices"] | None = None,
+        clip: float | None = None,
+    ) -> Step:
+        """Trains on one batch. A setting that is left out is what `kerf run` would use."""
+        settings = self._open().state().defaults
+        for name, value in {"lr": lr, "weight_decay": weight_decay, "clip": clip}.items():
+            if value is not None:
+                setattr(settings, name, float(value))
+        if weight_decay_on not in {None, "all", "matrices"}:
+            raise InputError(f"weight_decay_on is {weight_decay_on!r}, but needs all or matrices")
+        if weight_decay_on:
+            settings.decays_vectors = weight_decay_on == "all"
+        start = time.perf_counter()
+        result = self._native.step(_arrays(batch), settings)
+        line = {"step": self.steps_taken, "loss": result.loss, "lr": settings.lr}
+        return Step.read(
+            line | {"gradient_norm": result.gradient_norm, "seconds": time.perf_counter() - start}
+        )
+
+    def evaluate(self, batch: Batch) -> float:
+        """The loss, without dropout or an update."""
+        return float(self._open().evaluate(_arrays(batch)))
+
+    def forward(self, batch: Batch) -> dict[str, Any]:
+        """The results of an executable in forward mode: PyTorch's tensors if the batch has any."""
+        outputs: dict[str, Any] = self._open().forward(_arrays(batch))
+        if not any(hasattr(x, "detach") for x in batch.values()):
+            return outputs
+        import torch
+
+        return {name: torch.from_numpy(x) for name, x in outputs.items()}
+
+    def save(self, folder: File) -> None:
+        """Writes a checkpoint, for `resume`, `weights` and `from_pretrained`."""
+        self._open().save(os.fspath(folder))
+
+    def close(self) -> None:
+        """Frees its memory now."""
+        self._native = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> Any:
+        if self._native is None:
+            raise InputError("the model is closed")
+        if self._owner != (os.getpid(), threading.get_ident()):
+            raise InputError("a model is used only by the process and thread that loaded it")
+        return self._native
+
+
+def _arrays(batch: Batch) -> dict[str, Any]:
+    """Dense tensors in the host's memory. An example's other arguments were fixed by export."""
+    import numpy as np
+
+    if not isinstance(batch, Mapping):
+        raise InputError(
+            f"a batch is a dict of tensors by input name, not a {type(batch).__name__}"
+        )
+    arrays = {}
+    for name, value in batch.items():
+        if hasattr(value, "detach"):
+            arrays[name] = value.detach().cpu().contiguous()
+        elif not isinstance(value, str | numbers.Number | None) or isinstance(value, np.generic):
+            try:
+                array = np.asarray(value, order="C")
+            except ValueError as error:
+                raise InputError(f"the batch: '{name}' is no tensor: {error}") from None
+            if array.dtype.kind not in "biuf":
+                raise InputError(f"the batch: '{name}' holds {array.dtype}, but needs numbers")
+            # Files of tokens have unsigned types that no model's input has.
+            wanted = np.int64 if array.dtype.kind == "u" else array.dtype.newbyteorder("=")
+            arrays[name] = array.astype(wanted, copy=False)
+    if not arrays:
+        raise InputError("the batch has no tensors")
+    return arrays
