@@ -60,6 +60,8 @@ void buildPreparePipeline(OpPassManager &passes,
     passes.addPass(createAddOptimizer({options.optimizer}));
   }
   passes.addPass(createDecompose());
+  if (options.train && options.rematerialize)
+    passes.addPass(createRematerialize());
 }
 
 void buildPartitionPipeline(OpPassManager &passes) {
@@ -85,6 +87,7 @@ void buildLowerPipeline(OpPassManager &passes) {
   passes.addPass(createPackOperands());
   passes.addPass(createFuse());
   passes.addPass(createBufferize());
+  passes.addPass(createReuseBuffers());
 
   passes.addPass(createOverlapCollectives());
   passes.addPass(createPlanArena());

@@ -1,6 +1,8 @@
 #include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/partition/Captures.h"
+#include "passes/partition/RowLoop.h"
+#include "passes/pipeline/Places.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -34,7 +36,15 @@ constexpr std::array<Recomputation, 3> kRecomputations{{
     {"full", [](Operation *) { return true; }},
 }};
 
-const Recomputation *recomputationOf(func::CallOp call) {
+/// Whether a block runs whole in its backward pass, and returns its loss there.
+bool takesChunks(func::FuncOp block) {
+  return llvm::any_of(block.front(),
+                      [](Operation &op) { return op.hasAttr(kChunkRowsAttr); });
+}
+
+const Recomputation *recomputationOf(func::CallOp call, func::FuncOp callee) {
+  if (takesChunks(callee))
+    return &kRecomputations.back();
   auto name = call->getAttrOfType<StringAttr>(dist::kRecomputeAttr);
   for (const Recomputation &recomputation : kRecomputations)
     if (!name || recomputation.name == name.getValue())
@@ -64,6 +74,13 @@ void closePullback(Closure &closure, const Recomputation &recomputation,
   OpBuilder builder(forward.getContext());
   Captures captures(forward, closure.backward, recomputation.isReplayed,
                     builder.getStringAttr(recomputation.name));
+  if (takesChunks(forward)) {
+    Block &body = closure.backward.front();
+    builder.setInsertionPointToStart(&body);
+    Operation *yield = body.getTerminator();
+    yield->insertOperands(yield->getNumOperands(),
+                          captures.get(builder, terminator->getOperand(0)));
+  }
   DenseMap<Value, Value> gradients;
   for (Operation &op : llvm::make_early_inc_range(closure.backward.front())) {
     builder.setInsertionPoint(&op);
@@ -87,6 +104,21 @@ void closePullback(Closure &closure, const Recomputation &recomputation,
   builder.create<func::ReturnOp>(yield->getLoc(), yield->getOperands());
   yield->erase();
   closure.captures = std::move(captures).finish();
+}
+
+/// Training takes the loss from a backward call, by copies of the ops that take
+/// it from the forward call. Those are left for evaluation.
+void takeLossFrom(Value late, Value early, OpBuilder &builder) {
+  IRMapping mapping;
+  mapping.map(early, late);
+  early.getDefiningOp()->setAttr(kEvaluationAttr, builder.getUnitAttr());
+  for (Operation &op : *early.getParentBlock())
+    if (llvm::any_of(op.getOperands(), [&](Value operand) {
+          return mapping.contains(operand);
+        })) {
+      builder.clone(op, mapping);
+      op.setAttr(kEvaluationAttr, builder.getUnitAttr());
+    }
 }
 
 /// Replaces a pull and the call that it belongs to by two plain calls.
@@ -115,12 +147,17 @@ void replacePull(PullOp pull, const Closure &closure) {
   if (Attribute stage = call->getAttr(dist::kStageAttr))
     backward->setAttr(dist::kStageAttr, stage);
 
-  pull.replaceAllUsesWith(backward.getResults());
+  pull.replaceAllUsesWith(
+      backward.getResults().take_front(pull.getNumResults()));
   pull.erase();
   for (auto [before, after] :
        llvm::zip(call.getResults().drop_back(), forward.getResults()))
     before.replaceAllUsesWith(after);
   call.erase();
+  if (takesChunks(closure.forward)) {
+    builder.setInsertionPointAfter(backward);
+    takeLossFrom(backward.getResults().back(), forward.getResult(0), builder);
+  }
 }
 
 struct ClosePullbacks : impl::ClosePullbacksBase<ClosePullbacks> {
@@ -132,7 +169,8 @@ struct ClosePullbacks : impl::ClosePullbacksBase<ClosePullbacks> {
     DenseSet<Operation *> taken;
     for (PullOp pull : getMain(getOperation()).getOps<PullOp>()) {
       auto callee = symbols.lookup<func::FuncOp>(pull.getCall().getCallee());
-      const Recomputation *recomputation = recomputationOf(pull.getCall());
+      const Recomputation *recomputation =
+          recomputationOf(pull.getCall(), callee);
       if (!recomputation)
         return signalPassFailure();
       pulls.emplace_back(pull, Variant(callee, recomputation));

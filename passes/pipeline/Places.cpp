@@ -25,14 +25,16 @@ Place placeOfCall(func::CallOp call) {
   return place;
 }
 
-/// The last part that computes something which `op` needs.
-int64_t lastPartBefore(Operation *op, const Places &places) {
+/// The last part, and the last phase, that compute something which `op` needs.
+Place lastPlaceBefore(Operation *op, const Places &places) {
   if (auto known = places.find(op); known != places.end())
-    return known->second.part;
-  int64_t part = 0;
-  for (Value operand : op->getOperands())
-    part = std::max(part, lastPartBefore(operand.getDefiningOp(), places));
-  return part;
+    return known->second;
+  Place last;
+  for (Value operand : op->getOperands()) {
+    auto [part, phase] = lastPlaceBefore(operand.getDefiningOp(), places);
+    last = {std::max(last.part, part), std::max(last.phase, phase)};
+  }
+  return last;
 }
 
 } // namespace
@@ -44,8 +46,8 @@ Places placeOps(Block &main) {
       places[call] = placeOfCall(call);
   for (Operation &op : llvm::reverse(main.without_terminator())) {
     if (isa<LossOp, OutputOp, AssignOp>(op)) {
-      int64_t part = lastPartBefore(&op, places);
-      places[&op] = {part, Phase::Forward};
+      Place place = lastPlaceBefore(&op, places);
+      places[&op] = place;
     } else if (!isEverywhere(&op) && !isa<func::CallOp, UpdateOp>(op) &&
                !op.use_empty()) {
       Place place = places.lookup(

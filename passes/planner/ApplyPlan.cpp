@@ -2,6 +2,7 @@
 
 #include "dialects/dist/DistDialect.h"
 #include "dialects/graph/GraphDialect.h"
+#include "passes/partition/RowLoop.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/ReadProjections.h"
 #include "passes/planner/TaggedSums.h"
@@ -48,6 +49,10 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
   for (auto [source, op] : llvm::zip(read.ops, program.ops))
     annotate(source, planner::strategyOf(program, op, plan.choices[op.decision],
                                          taggedAxes));
+
+  if (plan.chunkRows > 0)
+    read.ops[program.rowLoop.product]->setAttr(
+        kChunkRowsAttr, builder.getI64IntegerAttr(plan.chunkRows));
 
   auto parameters = listParameters(getMain(module));
   for (auto [source, parameter] : llvm::zip(parameters, program.parameters)) {

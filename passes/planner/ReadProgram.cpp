@@ -5,6 +5,7 @@
 #include "dialects/graph/GraphDialect.h"
 #include "passes/lower/Arena.h"
 #include "passes/lower/GemmLayout.h"
+#include "passes/partition/RowLoop.h"
 #include "passes/planner/BlockKinds.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/OpProfile.h"
@@ -58,6 +59,8 @@ public:
         return failure();
     for (Operation &op : main.front())
       connect(op);
+    for (LossOp loss : main.getOps<LossOp>())
+      readRowLoop(loss.getValue().getDefiningOp<func::CallOp>());
     readRouting(read);
     readProjections(read);
     findTaggedSums(program);
@@ -276,6 +279,29 @@ private:
                                    tensorOf(returnedAs(operand)), entry, 0,
                                    isSummed});
     }
+  }
+
+  /// A block that gives nothing but the loss can run in its backward pass. Its
+  /// loop is that of its last GEMM.
+  void readRowLoop(func::CallOp call) {
+    func::FuncOp callee = calleeOf(call);
+    auto products = llvm::to_vector(callee.getOps<EinsumOp>());
+    if (!program.train || products.empty() || call.getNumResults() != 2 ||
+        !call.getResult(0).hasOneUse() ||
+        llvm::count_if(program.blocks, [&](const planner::Block &block) {
+          return block.routine == routines.lookup(callee);
+        }) > 1)
+      return;
+    std::optional<RowLoop> loop = findRowLoop(products.back());
+    if (!loop || llvm::any_of(loop->ops, [&](Operation *op) {
+          return program.ops[ops.lookup(op)].copiesOperands;
+        }))
+      return;
+    program.rowLoop.product = ops.lookup(products.back());
+    for (Operation *op : loop->ops)
+      program.rowLoop.ops.push_back(ops.lookup(op));
+    for (auto [tensor, dims] : loop->rowDims)
+      program.rowLoop.rowDims[tensors.lookup(tensor)] = dims;
   }
 
   func::FuncOp main;

@@ -15,7 +15,8 @@ constexpr int kHeads = kKvHeads * kGroup;
 constexpr int kHeadSize = KERF_HEAD_SIZE, kValueSize = KERF_VALUE_SIZE;
 /// From one position to the next, in q, k and v and in their gradients.
 constexpr Index kStrides[] = {KERF_Q_STRIDE, KERF_K_STRIDE, KERF_V_STRIDE};
-constexpr Index kGradStrides[] = {KERF_DQ_STRIDE, KERF_DK_STRIDE, KERF_DV_STRIDE};
+constexpr Index kGradStrides[] = {KERF_DQ_STRIDE, KERF_DK_STRIDE,
+                                  KERF_DV_STRIDE};
 constexpr float kScale = KERF_SCALE;
 constexpr bool kCausal = KERF_CAUSAL;
 /// 0 switches each of these off.

@@ -167,7 +167,10 @@ def test_a_full_disk_leaves_the_last_checkpoint(compiled):
         pytest.skip("a small disk needs a mount namespace, which is not allowed here")
     command = f"kerf run {model} --resume disk --save disk --save-every 1 --steps 9"
     result = subprocess.run(
-        [*private, f"{mount}; cp first/* disk; {command}; status=$?; cp -r disk left; exit $status"],
+        [
+            *private,
+            f"{mount}; cp first/* disk; {command}; status=$?; cp -r disk left; exit $status",
+        ],
         capture_output=True,
         text=True,
     )

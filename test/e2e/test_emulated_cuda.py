@@ -60,7 +60,9 @@ def test_a_gpu_that_is_too_old_is_refused():
 
 def test_an_arena_that_does_not_fit_is_refused_with_both_sizes(monkeypatch):
     save_file({name: np.zeros((16, 256), np.float32) for name in ("x", "target")}, RUN.split()[2])
-    plan = json.loads(kerf(f"compile {example('mlp')} --cluster a100:1 -o model.kerf --json").stdout)
+    plan = json.loads(
+        kerf(f"compile {example('mlp')} --cluster a100:1 -o model.kerf --json").stdout
+    )
     monkeypatch.setenv("KERF_EMULATOR_MIB", "5")
     result = kerf(f"run {RUN}", status=1)
     assert result.stdout == ""
@@ -99,7 +101,9 @@ def test_under_torchrun_ranks_train_and_a_stopped_one_is_timed_out():
             run.communicate(timeout=60)
         finally:
             run.terminate()
-    assert re.match(r"error: rank 0: waited for (collective|a \w+ \w+ all ranks).* for 4 s", message)
+    assert re.match(
+        r"error: rank 0: waited for (collective|a \w+ \w+ all ranks).* for 4 s", message
+    )
     assert run.returncode == 1
     assert all(has_ended(pid) for pid in ranks)
 

@@ -88,7 +88,9 @@ def test_against_says_when_the_other_is_faster_or_too_large_or_the_same():
     assert "As fast" in same
 
 
-@pytest.mark.parametrize(("text", "tokens"), [("2T", 2e12), ("1.5b", 1.5e9), ("1e6", 1e6), ("7", 7)])
+@pytest.mark.parametrize(
+    ("text", "tokens"), [("2T", 2e12), ("1.5b", 1.5e9), ("1e6", 1e6), ("7", 7)]
+)
 def test_tokens_become_days_and_cost(text, tokens):
     plan = kerf_json(f"estimate {LLAMA} --layout dp=8,idle=8 --tokens {text} --price $2.50")
     steps = math.ceil(tokens / (32 * 2048))

@@ -111,7 +111,9 @@ def test_a_plan_is_shown_with_its_rivals_and_a_click_or_a_key_shows_another(brow
 
 
 def test_the_drawn_timelines_and_terms_add_up_to_the_step(browser):
-    kerf(f"estimate llama3.2-1b --cluster h100:4 --batch 32 --layout pp=4,chunks=2 --report page.html")
+    kerf(
+        f"estimate llama3.2-1b --cluster h100:4 --batch 32 --layout pp=4,chunks=2 --report page.html"
+    )
     page = Page(browser, "estimate")
     assert page.ask("report.plans.every((p) => Math.abs(sum(p.terms) / p.seconds - 1) < 1e-4)")
     rows = page.ask("shown.details.timeline.rows.map((r) => readSpans(shown.details.timeline, r))")

@@ -36,10 +36,12 @@ TEST_F(Executor, TrainsOnRowsThatWrapAround) {
 
   ASSERT_TRUE(runs());
   EXPECT_TRUE(testing::internal::RE::FullMatch(
-      readText(at("stdout")),
-      "\\{\"step\":1,\"loss\":3,\"seconds\":[0-9.e-]+,\"sent_bytes\":0,[^}]*\\}\n"
-      "\\{\"step\":2,\"loss\":1.5,\"seconds\":[0-9.e-]+,\"sent_bytes\":0,[^}]*\\}\n"
-      "\\{\"step\":3,\"loss\":-5,\"seconds\":[0-9.e-]+,\"sent_bytes\":0,[^}]*\\}\n"))
+      readText(at("stdout")), "\\{\"step\":1,\"loss\":3,\"seconds\":[0-9.e-]+,"
+                              "\"sent_bytes\":0,[^}]*\\}\n"
+                              "\\{\"step\":2,\"loss\":1.5,\"seconds\":[0-9.e-]+"
+                              ",\"sent_bytes\":0,[^}]*\\}\n"
+                              "\\{\"step\":3,\"loss\":-5,\"seconds\":[0-9.e-]+,"
+                              "\"sent_bytes\":0,[^}]*\\}\n"))
       << readText(at("stdout"));
   EXPECT_EQ(readTensor(at("saved/model.safetensors"), "w"), (Floats{-1.5, -3}));
   EXPECT_EQ(readTensor(at("gradients"), "w"), (Floats{1, 2}));

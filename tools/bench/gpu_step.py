@@ -125,7 +125,9 @@ def compare_kernels(profile: str, kernels: list[dict[str, Any]], device: str) ->
     print("| kernel | calls | MB | ms a step | GB/s | of that copy | of one of its size |")
     print("|---|---|---|---|---|---|---|")
     shares, total_bytes, total_seconds = {}, 0, 0.0
-    for milliseconds, calls, name in re.findall(r"^ *([\d.]+) +[\d.]+ +(\d+) .* (\S+)$", profile, re.M):
+    for milliseconds, calls, name in re.findall(
+        r"^ *([\d.]+) +[\d.]+ +(\d+) .* (\S+)$", profile, re.M
+    ):
         if name not in moved or float(milliseconds) == 0:
             continue
         seconds = 1e-3 * float(milliseconds) / int(calls)
