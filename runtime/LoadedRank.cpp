@@ -139,6 +139,8 @@ int64_t LoadedRank::update(const StepResult &result,
 }
 
 StepResult LoadedRank::step(const Batch &batch, const StepSettings &settings) {
+  std::string name = "step " + std::to_string(steps + 1);
+  NamedRange range(backend, name);
   startStep(batch, settings);
   int64_t sentBytes = runStep();
   StepResult result = sumOverRanks(runUpdate != nullptr);
