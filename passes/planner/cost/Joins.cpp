@@ -2,6 +2,7 @@
 #include "passes/planner/cost/Trace.h"
 #include "passes/state/BucketLayout.h"
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/STLExtras.h"
 
 #include <algorithm>
