@@ -79,9 +79,9 @@ void Communicator::startExchange(std::span<const Transfer> transfers,
       std::byte *buffer = static_cast<std::byte *>(transfer.buffer) + at;
       auto peer = static_cast<int>(transfer.peer);
       checkMpi(transfer.send ? MPI_Isend(buffer, bytes, MPI_BYTE, peer, 0,
-                                         MPI_COMM_WORLD, request)
+                                         mpi.everyone(), request)
                              : MPI_Irecv(buffer, bytes, MPI_BYTE, peer, 0,
-                                         MPI_COMM_WORLD, request));
+                                         mpi.everyone(), request));
     });
 }
 
@@ -119,7 +119,7 @@ void Communicator::finishMessagesBefore(const Access &access) {
 int64_t Communicator::minimum(int64_t value) const {
   if (!mpi.isAlone())
     checkMpi(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MIN,
-                           MPI_COMM_WORLD));
+                           mpi.everyone()));
   return value;
 }
 
@@ -127,7 +127,7 @@ void Communicator::sum(std::span<double> values) const {
   if (!mpi.isAlone())
     checkMpi(MPI_Allreduce(MPI_IN_PLACE, values.data(),
                            static_cast<int>(values.size()), MPI_DOUBLE, MPI_SUM,
-                           MPI_COMM_WORLD));
+                           mpi.everyone()));
 }
 
 void Communicator::broadcast(std::span<std::byte> bytes, int64_t root) const {
@@ -135,7 +135,7 @@ void Communicator::broadcast(std::span<std::byte> bytes, int64_t root) const {
     return;
   inPieces(std::ssize(bytes), kMessageBytes, [&](int64_t at, int count) {
     checkMpi(MPI_Bcast(&bytes[at], count, MPI_BYTE, static_cast<int>(root),
-                       MPI_COMM_WORLD));
+                       mpi.everyone()));
   });
 }
 

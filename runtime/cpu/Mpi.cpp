@@ -86,12 +86,18 @@ Mpi::Mpi(const BackendOptions &options)
   const World &world = options.world;
   Deadline deadline(options, "MPI_Init");
   int provided = 0, size = 0;
-  checkMpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided));
+  checkMpi(MPI_Initialized(&isGuest));
+  checkMpi(isGuest ? MPI_Query_thread(&provided)
+                   : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE,
+                                     &provided));
   if (provided < MPI_THREAD_MULTIPLE)
-    throw Failure("this MPI cannot be called from several threads; build "
-                  "kerf-run with one that supports MPI_THREAD_MULTIPLE");
-  checkMpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
-  checkMpi(MPI_Comm_size(MPI_COMM_WORLD, &size));
+    throw Failure("this MPI cannot be called from several threads; it must "
+                  "support MPI_THREAD_MULTIPLE, and be started with that");
+  if (!isGuest)
+    checkMpi(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN));
+  checkMpi(MPI_Comm_dup(MPI_COMM_WORLD, &handles.emplace_back()));
+  checkMpi(MPI_Comm_set_errhandler(everyone(), MPI_ERRORS_RETURN));
+  checkMpi(MPI_Comm_size(everyone(), &size));
   if (size != world.size)
     throw InputError("this is one of " + std::to_string(world.size) +
                      " CPU ranks, but MPI sees " + std::to_string(size) +
@@ -106,9 +112,17 @@ Mpi::Mpi(const BackendOptions &options)
 
 Mpi::~Mpi() {
   // Finalising waits for the other ranks, which after a failure never come.
-  if (alone || std::uncaught_exceptions() > 0)
+  int isOver = 0;
+  if (alone || std::uncaught_exceptions() > 0 ||
+      MPI_Finalized(&isOver) != MPI_SUCCESS || isOver)
     return;
   heartbeat.reset();
+  for (MPI_Comm &handle : handles)
+    MPI_Comm_free(&handle);
+  MPI_Op_free(&sumBFloat16);
+  MPI_Op_free(&maxBFloat16);
+  if (isGuest)
+    return;
   Deadline deadline(options, "MPI_Finalize");
   MPI_Finalize();
 }
@@ -121,7 +135,7 @@ void Mpi::requireMemory(int64_t bytes) const {
   int ranks = 1;
   if (!alone) {
     MPI_Comm host = MPI_COMM_NULL;
-    checkMpi(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0,
+    checkMpi(MPI_Comm_split_type(everyone(), MPI_COMM_TYPE_SHARED, 0,
                                  MPI_INFO_NULL, &host));
     checkMpi(MPI_Comm_size(host, &ranks));
     checkMpi(
@@ -141,14 +155,15 @@ void Mpi::requireMemory(int64_t bytes) const {
       " MiB; plan the model with a lower --memory, or use more hosts");
 }
 
-MpiGroup Mpi::split(int64_t color, int64_t key) const {
+MpiGroup Mpi::split(int64_t color, int64_t key) {
   MpiGroup group;
   if (alone)
     return group;
-  checkMpi(MPI_Comm_split(MPI_COMM_WORLD,
+  checkMpi(MPI_Comm_split(everyone(),
                           color < 0 ? MPI_UNDEFINED : static_cast<int>(color),
                           static_cast<int>(key), &group.handle));
   if (color >= 0) {
+    handles.push_back(group.handle);
     checkMpi(MPI_Comm_size(group.handle, &group.size));
     checkMpi(MPI_Comm_rank(group.handle, &group.index));
   }

@@ -27,7 +27,8 @@ struct MpiGroup {
   int size = 1, index = 0;
 };
 
-/// MPI from its start to its end. A world of one rank never starts it.
+/// It starts and ends MPI, unless that is running already. A world of one rank
+/// never uses it.
 class Mpi {
 public:
   explicit Mpi(const BackendOptions &options);
@@ -36,8 +37,10 @@ public:
   ~Mpi();
 
   bool isAlone() const { return alone; }
+  /// All ranks, apart from the messages of a program that calls the runtime.
+  MPI_Comm everyone() const { return handles.front(); }
   /// All ranks call it together, as `Backend::addGroup` describes.
-  MpiGroup split(int64_t color, int64_t key) const;
+  MpiGroup split(int64_t color, int64_t key);
 
   /// As `Backend::requireMemory` describes.
   void requireMemory(int64_t bytes) const;
@@ -52,6 +55,8 @@ private:
 
   BackendOptions options;
   bool alone;
+  int isGuest = 0;
+  std::vector<MPI_Comm> handles;
   std::optional<Heartbeat> heartbeat;
   MPI_Op sumBFloat16 = MPI_OP_NULL, maxBFloat16 = MPI_OP_NULL;
 };
