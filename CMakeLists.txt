@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(Kerf VERSION 0.1.0 LANGUAGES C CXX)
+project(Kerf LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -4,6 +4,8 @@
 
 include_guard()
 
+set(KERF_VERSION 0.1.0)
+
 # kerf_install(TARGETS...): they become Kerf::NAME in the CMake package.
 function(kerf_install)
   set_target_properties(${ARGN} PROPERTIES
@@ -16,10 +18,11 @@ endfunction()
 
 install(EXPORT Kerf NAMESPACE Kerf:: FILE KerfConfig.cmake
   DESTINATION lib/cmake/Kerf COMPONENT Native)
-if(PROJECT_VERSION)
-  include(CMakePackageConfigHelpers)
-  write_basic_package_version_file(KerfConfigVersion.cmake
-    COMPATIBILITY SameMinorVersion)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/KerfConfigVersion.cmake
-    DESTINATION lib/cmake/Kerf COMPONENT Native)
-endif()
+# The build folder is a package too, which CMake finds when its bin/ is on PATH.
+set(package ${CMAKE_BINARY_DIR}/lib/cmake/Kerf)
+export(EXPORT Kerf NAMESPACE Kerf:: FILE ${package}/KerfConfig.cmake)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(${package}/KerfConfigVersion.cmake
+  VERSION ${KERF_VERSION} COMPATIBILITY SameMinorVersion)
+install(FILES ${package}/KerfConfigVersion.cmake
+  DESTINATION lib/cmake/Kerf COMPONENT Native)

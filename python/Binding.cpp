@@ -7,6 +7,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <memory>
 #include <span>
@@ -146,6 +147,11 @@ NB_MODULE(_kerf, module) {
       .def_ro("rank", &KerfState::rank)
       .def_ro("ranks", &KerfState::ranks)
       .def_ro("batch_rows", &KerfState::batchRows)
+      .def_prop_ro("inputs",
+                   [](const KerfState &state) {
+                     return std::vector<std::string>(
+                         state.inputs, state.inputs + state.inputCount);
+                   })
       .def_ro("steps_taken", &KerfState::stepsTaken)
       .def_rw("defaults", &KerfState::defaults);
   nb::class_<KerfStepResult>(module, "StepResult")

@@ -15,7 +15,19 @@ target_link_options(kerf PRIVATE
 add_executable(kerf-opt kerf-opt.cpp)
 target_link_libraries(kerf-opt PRIVATE KerfPasses KerfCodegen)
 
-kerf_install(kerf kerf-opt)
+# A pass plugin needs only headers: it finds MLIR and the dialects in kerf-opt.
+set_target_properties(kerf-opt PROPERTIES ENABLE_EXPORTS ON)
+add_library(KerfPlugin INTERFACE)
+set_target_properties(KerfPlugin PROPERTIES EXPORT_NAME Plugin)
+target_compile_features(KerfPlugin INTERFACE cxx_std_20)
+target_include_directories(KerfPlugin INTERFACE ${MLIR_INCLUDE_DIRS}
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>
+  $<INSTALL_INTERFACE:include/kerf>)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/dialects ${PROJECT_BINARY_DIR}/dialects
+  DESTINATION include/kerf COMPONENT Native
+  FILES_MATCHING PATTERN *.h PATTERN *.h.inc PATTERN CMakeFiles EXCLUDE)
+
+kerf_install(kerf kerf-opt KerfPlugin)
 
 add_custom_target(tools)
 add_dependencies(tools kerf kerf-opt kerf-run KerfApi)

@@ -17,7 +17,7 @@ kerf_library(KerfDriver UNOPTIMISED
   Verify.cpp
   LINK KerfCalibrate KerfExport KerfImport KerfPage KerfRuntime KerfSamples)
 target_link_libraries(KerfDriver PRIVATE $<LINK_ONLY:KerfCompilation>)
-target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(KerfDriver PRIVATE KERF_VERSION="${KERF_VERSION}")
 
 # These touch every element of a model.
 kerf_library(KerfSamples Difference.cpp Samples.cpp LINK KerfFormat)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kerf.commands import calibrate, compile, estimate, export_plan, plan, run, verify
+from kerf.commands import calibrate, compile, estimate, export_plan, plan, run, sweep, verify
 from kerf.dtensor import dtensor_config
 from kerf.errors import (
     DoesNotFitError,
@@ -19,10 +19,12 @@ from kerf.errors import (
 )
 from kerf.installation import prefix
 from kerf.model import Model, load
-from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
+from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Sweep, Verification
 
 if TYPE_CHECKING:
     import torch
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Cluster",
@@ -38,6 +40,7 @@ __all__ = [
     "Plan",
     "Settings",
     "Step",
+    "Sweep",
     "UnsupportedOpsError",
     "Verification",
     "calibrate",
@@ -50,6 +53,7 @@ __all__ = [
     "plan",
     "prefix",
     "run",
+    "sweep",
     "verify",
 ]
 

@@ -14,11 +14,12 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from kerf.errors import DoesNotFitError, FailedError, InputError
 from kerf.installation import prefix
-from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Verification
+from kerf.results import Cluster, Executable, Json, Plan, Settings, Step, Sweep, Verification
 
 type File = str | os.PathLike[str]
 # A safetensors file, or tensors by name.
 type Tensors = File | Mapping[str, Any]
+type Pins = str | Mapping[str, int | str | Sequence[int]]
 type Target = Literal["megatron", "torchtitan", "deepspeed", "nanotron", "dtensor"]
 
 
@@ -36,10 +37,26 @@ class Request(TypedDict, total=False):
     dropout: Literal["off", "config"]
     padded: bool
     capacity: float
-    layout: str | Mapping[str, int | str | Sequence[int]]
+    layout: Pins
     framework: File
     top: int
     time_limit: str
+
+
+class Survey(Request, total=False):
+    """With the flags that plan, estimate and sweep add."""
+
+    report: File
+    tokens: int | str
+    price: float
+
+
+class Questions(Survey, total=False):
+    """With those that are for one cluster."""
+
+    output: File | None
+    trace: File
+    against: Pins
 
 
 class RunOptions(TypedDict, total=False):
@@ -68,6 +85,7 @@ class RunOptions(TypedDict, total=False):
     threads: int
     timeout: float | str
     profile: bool
+    trace: File
 
 
 class CalibrateOptions(TypedDict, total=False):
@@ -79,16 +97,25 @@ class CalibrateOptions(TypedDict, total=False):
     time_limit: str
 
 
-def plan(
-    model: File, *, output: File | None = None, front: bool = False, **request: Unpack[Request]
-) -> Plan:
+def plan(model: File, *, front: bool = False, **request: Unpack[Questions]) -> Plan:
     """The fastest layout that fits. Raises DoesNotFitError if none does."""
-    return Plan.read(_answer("plan", model, {**request, "output": output, "front": front}))
+    answer = _answer("plan", model, {**request, "front": front})
+    if "sizes" in answer:
+        raise InputError("kerf.plan takes one cluster; kerf.sweep compares several sizes")
+    return Plan.read(answer)
 
 
-def estimate(model: File, *, output: File | None = None, **request: Unpack[Request]) -> Plan:
+def sweep(model: File, **request: Unpack[Survey]) -> Sweep:
+    """The best plan at each size of a `cluster` such as h100:8..512, even if none fits."""
+    answer = _answer("plan", model, request)
+    if "sizes" not in answer:
+        raise InputError("kerf.sweep takes a range of sizes, such as cluster='h100:8..512'")
+    return Sweep.read(answer)
+
+
+def estimate(model: File, **request: Unpack[Questions]) -> Plan:
     """Prices one layout, whether or not it fits."""
-    return Plan.read(_answer("estimate", model, {**request, "output": output}))
+    return Plan.read(_answer("estimate", model, request))
 
 
 def compile(
@@ -165,7 +192,7 @@ def _answer(command: str, subject: File | None, flags: Mapping[str, Any]) -> Any
     lines: list[str] = []
     status, message = _call(command, subject, flags, lines.append)
     answer = json.loads("".join(lines) or "{}")
-    if status == 0 or "equal" in answer:
+    if status == 0 or "equal" in answer or "sizes" in answer:
         return answer
     if answer.get("fits") is False:
         raise DoesNotFitError(message, Plan.read(answer))

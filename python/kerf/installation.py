@@ -14,14 +14,16 @@ from kerf.errors import FailedError
 
 def prefix() -> Path:
     """The folder that has Kerf's bin/, lib/ and include/, as CMAKE_PREFIX_PATH takes it."""
+    # pip leaves it in the package, which has two folders if it was installed as editable.
+    for folder in sys.modules["kerf"].__path__:
+        if Path(folder, "native").is_dir():
+            return Path(folder, "native")
     package = Path(__file__).resolve().parent
-    if (package / "native").is_dir():
-        return package / "native"
     # `cmake --install` leaves the package in PREFIX/lib/python3.N/site-packages.
     if package.parent.name == "site-packages":
         return package.parents[3]
     if program := shutil.which("kerf"):
-        return Path(program).parents[1]
+        return Path(program).absolute().parents[1]
     raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
 
 

@@ -1,11 +1,12 @@
 """An executable in this process, for a training loop of one's own."""
 
+import contextlib
 import numbers
 import os
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,8 +15,10 @@ from kerf.errors import InputError
 from kerf.installation import binding
 from kerf.results import Step
 
-# Tensors of PyTorch or NumPy, by the names of the model's inputs.
-type Batch = Mapping[str, Any]
+# A tensor of PyTorch, or an array of NumPy.
+type Tensor = Any
+# By the names of the model's inputs, or in the order of `Model.inputs`.
+type Batch = Mapping[str, Tensor] | Sequence[Tensor] | Tensor
 
 
 def load(
@@ -46,6 +49,8 @@ class Model:
         self.rank: int = state.rank
         self.ranks: int = state.ranks
         self.batch_rows: int = state.batch_rows
+        # Those that have no default.
+        self.inputs: tuple[str, ...] = tuple(state.inputs)
 
     @property
     def steps_taken(self) -> int:
@@ -71,7 +76,7 @@ class Model:
         if weight_decay_on:
             settings.decays_vectors = weight_decay_on == "all"
         start = time.perf_counter()
-        result = self._native.step(_arrays(batch), settings)
+        result = self._call(self._native.step, batch, settings)
         line = {"step": self.steps_taken, "loss": result.loss, "lr": settings.lr}
         return Step.read(
             line | {"gradient_norm": result.gradient_norm, "seconds": time.perf_counter() - start}
@@ -79,12 +84,12 @@ class Model:
 
     def evaluate(self, batch: Batch) -> float:
         """The loss, without dropout or an update."""
-        return float(self._open().evaluate(_arrays(batch)))
+        return float(self._call(self._open().evaluate, batch))
 
     def forward(self, batch: Batch) -> dict[str, Any]:
         """The results of an executable in forward mode: PyTorch's tensors if the batch has any."""
-        outputs: dict[str, Any] = self._open().forward(_arrays(batch))
-        if not any(hasattr(x, "detach") for x in batch.values()):
+        outputs: dict[str, Any] = self._call(self._open().forward, batch)
+        if not any(hasattr(x, "detach") for x in self._by_name(batch).values()):
             return outputs
         import torch
 
@@ -111,19 +116,40 @@ class Model:
             raise InputError("a model is used only by the process and thread that loaded it")
         return self._native
 
+    def _call(self, method: Callable[..., Any], batch: Batch, *more: object) -> Any:
+        try:
+            arrays = _arrays(self._by_name(batch))
+        except InputError:
+            # The other ranks wait to hear of this one's batch.
+            with contextlib.suppress(InputError):
+                method({}, *more)
+            raise
+        return method(arrays, *more)
 
-def _arrays(batch: Batch) -> dict[str, Any]:
+    def _by_name(self, batch: Batch) -> Mapping[str, Tensor]:
+        if isinstance(batch, Mapping):
+            return batch
+        tensors = batch if isinstance(batch, list | tuple) else [batch]
+        # A second tensor for a language model could be its labels, shifted or not, or its mask.
+        if len(tensors) != len(self.inputs) or not all(hasattr(x, "shape") for x in tensors):
+            raise InputError(
+                "a batch is a dict of tensors by input name, or else one tensor for each of: "
+                + ", ".join(self.inputs)
+            )
+        return dict(zip(self.inputs, tensors, strict=True))
+
+
+def _arrays(batch: Mapping[str, Tensor]) -> dict[str, Any]:
     """Dense tensors in the host's memory. An example's other arguments were fixed by export."""
     import numpy as np
 
-    if not isinstance(batch, Mapping):
-        raise InputError(
-            f"a batch is a dict of tensors by input name, not a {type(batch).__name__}"
-        )
+    # Files of tokens have unsigned types that no model's input has.
     arrays = {}
     for name, value in batch.items():
         if hasattr(value, "detach"):
-            arrays[name] = value.detach().cpu().contiguous()
+            tensor = value.detach().cpu().contiguous()
+            is_unsigned = not tensor.is_signed() and tensor.element_size() > 1
+            arrays[name] = tensor.long() if is_unsigned else tensor
         elif not isinstance(value, str | numbers.Number | None) or isinstance(value, np.generic):
             try:
                 array = np.asarray(value, order="C")
@@ -131,9 +157,6 @@ def _arrays(batch: Batch) -> dict[str, Any]:
                 raise InputError(f"the batch: '{name}' is no tensor: {error}") from None
             if array.dtype.kind not in "biuf":
                 raise InputError(f"the batch: '{name}' holds {array.dtype}, but needs numbers")
-            # Files of tokens have unsigned types that no model's input has.
             wanted = np.int64 if array.dtype.kind == "u" else array.dtype.newbyteorder("=")
             arrays[name] = array.astype(wanted, copy=False)
-    if not arrays:
-        raise InputError("the batch has no tensors")
     return arrays

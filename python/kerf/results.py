@@ -15,6 +15,14 @@ def _read[T](kind: type[T], json: Json, **converted: Any) -> T:
     return kind(**{each.name: given.get(each.name) for each in fields(kind)})  # type: ignore[arg-type]
 
 
+class _Flat:
+    """An answer whose fields need no converting."""
+
+    @classmethod
+    def read(cls, json: Json) -> Self:
+        return _read(cls, json)
+
+
 @dataclass(frozen=True)
 class Time:
     compute_seconds: float
@@ -75,6 +83,29 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Size:
+    devices: int
+    fits: bool
+    # None if the pins rule this size out.
+    layout: Layout | None
+    step_seconds: float | None
+    # None unless it fits.
+    efficiency: float | None
+    json: Json = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    smallest_that_fits: int | None
+    sizes: list[Size]
+    json: Json = field(repr=False)
+
+    @classmethod
+    def read(cls, json: Json) -> Self:
+        return _read(cls, json, sizes=[_read(Size, each) for each in json["sizes"]])
+
+
+@dataclass(frozen=True)
 class Executable:
     path: Path
     arena_bytes: int
@@ -85,7 +116,7 @@ class Executable:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(_Flat):
     """A plan for another framework."""
 
     target: str
@@ -98,26 +129,20 @@ class Settings:
     notes: list[str]
     json: Json = field(repr=False)
 
-    @classmethod
-    def read(cls, json: Json) -> Self:
-        return _read(cls, json)
-
 
 @dataclass(frozen=True)
-class Step:
+class Step(_Flat):
     step: int
     # From before the step's update. None for a model that has no loss.
     loss: float | None
+    # Before clipping. None in forward mode.
+    gradient_norm: float | None
     seconds: float
     json: Json = field(repr=False)
 
-    @classmethod
-    def read(cls, json: Json) -> Self:
-        return _read(cls, json)
-
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(_Flat):
     equal: bool
     max_relative_error: float
     # The tensor that has that error.
@@ -125,10 +150,6 @@ class Verification:
     layout: Layout
     relative_errors: dict[str, float] = field(repr=False)
     json: Json = field(repr=False)
-
-    @classmethod
-    def read(cls, json: Json) -> Self:
-        return _read(cls, json)
 
 
 @dataclass(frozen=True)

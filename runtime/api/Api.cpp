@@ -11,6 +11,7 @@ struct KerfModel {
   int threads = 0;
   /// After a failure the other ranks may be anywhere, and cannot be waited for.
   std::string failure;
+  std::vector<const char *> inputs;
   std::vector<WholeOutput> outputs;
   std::vector<KerfTensor> outputViews;
 };
@@ -114,6 +115,9 @@ KerfStatus kerfLoad(const char *executable, const KerfLoadOptions *options,
     auto made = std::make_unique<KerfModel>();
     OwnThreads threads(made->threads);
     made->session = std::make_unique<Session>(run);
+    for (const format::Input &input : made->session->manifest().inputs)
+      if (!input.defaultInput && !input.defaultValue)
+        made->inputs.push_back(input.name.c_str());
     *model = made.release();
   });
 }
@@ -124,12 +128,16 @@ void kerfClose(KerfModel *model) {
 }
 
 KerfState kerfState(const KerfModel *model) {
+  if (!model)
+    return {};
   const Session &session = *model->session;
   const format::Manifest &manifest = session.manifest();
   StepSettings next = session.defaults();
   return {.rank = session.rank(),
           .ranks = rankCount(manifest),
           .batchRows = batchRows(manifest),
+          .inputs = model->inputs.data(),
+          .inputCount = model->inputs.size(),
           .stepsTaken = session.stepsTaken(),
           .trains = manifest.mode == format::Mode::Train,
           .defaults = {next.learningRate, next.weightDecay, next.clip,
@@ -140,7 +148,7 @@ KerfStatus kerfStep(KerfModel *model, const KerfTensor *inputs, size_t count,
                     const KerfSettings *settings, KerfStepResult *result) {
   return attempt(model, [&](Session &session) {
     KerfSettings chosen = settings ? *settings : kerfState(model).defaults;
-    StepResult step = session.step(viewsOf(inputs, count),
+    StepResult step = session.step([&] { return viewsOf(inputs, count); },
                                    {.learningRate = chosen.learningRate,
                                     .weightDecay = chosen.weightDecay,
                                     .decaysVectors = chosen.decaysVectors,
@@ -153,17 +161,22 @@ KerfStatus kerfStep(KerfModel *model, const KerfTensor *inputs, size_t count,
 KerfStatus kerfEvaluate(KerfModel *model, const KerfTensor *inputs,
                         size_t count, double *loss) {
   return attempt(model, [&](Session &session) {
-    require(loss, "the place for the loss");
-    *loss = session.evaluate(viewsOf(inputs, count));
+    float value = session.evaluate([&] {
+      require(loss, "the place for the loss");
+      return viewsOf(inputs, count);
+    });
+    *loss = value;
   });
 }
 
 KerfStatus kerfForward(KerfModel *model, const KerfTensor *inputs, size_t count,
                        const KerfTensor **outputs, size_t *outputCount) {
   return attempt(model, [&](Session &session) {
-    require(static_cast<const void *>(outputs), "the place for the outputs");
-    require(outputCount, "the place for their number");
-    model->outputs = session.forward(viewsOf(inputs, count));
+    model->outputs = session.forward([&] {
+      require(static_cast<const void *>(outputs), "the place for the outputs");
+      require(outputCount, "the place for their number");
+      return viewsOf(inputs, count);
+    });
     model->outputViews.clear();
     for (const WholeOutput &output : model->outputs)
       model->outputViews.push_back({output.name.c_str(), output.dtype.c_str(),

@@ -4,6 +4,7 @@
 #include "runtime/Results.h"
 #include "runtime/api/Guest.h"
 
+#include <algorithm>
 #include <cstring>
 
 #define XXH_INLINE_ALL
@@ -111,8 +112,10 @@ Session::Session(const RunOptions &options)
   if (manifest().target == Target::Cpu && world.size > 1)
     keepMpiRunning();
   backend = createBackend(manifest().target, {world, options.threads});
-  agree([] {}, digestOf(executable.checksum, settings.seed),
-        "executables or seeds");
+  agree("executables, seeds or checkpoints", [&] {
+    return digestOf(std::array{checkpoint ? checkpoint->step : 0},
+                    digestOf(executable.checksum, settings.seed));
+  });
   loaded = std::make_unique<LoadedRank>(executable, *backend, world.rank,
                                         settings.seed);
   if (checkpoint)
@@ -121,16 +124,15 @@ Session::Session(const RunOptions &options)
     loaded->loadWeights(weights);
 }
 
-void Session::agree(const std::function<void()> &check, uint64_t digest,
-                    const std::string &what) {
+void Session::agree(const std::string &what,
+                    const std::function<uint64_t()> &check) {
   // A rank that has an objection of its own still takes part.
-  auto mine = static_cast<int64_t>(digest >> 1);
+  int64_t mine = -1;
   std::optional<std::string> objection;
   try {
-    check();
+    mine = static_cast<int64_t>(check() >> 1);
   } catch (const InputError &error) {
     objection = error.what();
-    mine = -1;
   }
   int64_t least = backend->minimum(mine), most = -backend->minimum(-mine);
   if (objection)
@@ -142,17 +144,10 @@ void Session::agree(const std::function<void()> &check, uint64_t digest,
                      "; each needs the same");
 }
 
-Inputs Session::accept(const std::string &call, Mode mode, TensorViews tensors,
-                       const StepSettings &chosen) {
-  uint64_t digest =
-      digestOf(std::array{chosen.learningRate, chosen.weightDecay, chosen.clip,
-                          chosen.decaysVectors ? 1.0 : 0.0},
-               digestOf(call));
-  if (rankCount(manifest()) > 1)
-    for (const auto &[name, tensor] : tensors)
-      digest = digestOf(tensor.bytes, digestOf(name, digest));
+Inputs Session::accept(const std::string &call, Mode mode,
+                       const BatchReader &read, const StepSettings &chosen) {
   Inputs inputs;
-  auto check = [&] {
+  agree("batches or settings", [&] {
     if (manifest().mode != mode)
       throw InputError(call + " needs an executable compiled with --mode " +
                        (mode == Mode::Train ? "train" : "forward") +
@@ -160,7 +155,9 @@ Inputs Session::accept(const std::string &call, Mode mode, TensorViews tensors,
     checkSettings(chosen);
     SafetensorsFile file;
     file.path = "the batch";
-    file.tensors = std::move(tensors);
+    file.tensors = read();
+    if (file.tensors.empty())
+      throw InputError("the batch has no tensors");
     inputs = checkInputs(std::move(file), manifest());
     int64_t rows = batchRows(manifest());
     bool mayBeShort =
@@ -176,23 +173,30 @@ Inputs Session::accept(const std::string &call, Mode mode, TensorViews tensors,
           (inputs.rows < rows ? "; drop a loader's last batch, and give each "
                                 "rank the whole batch"
                               : ""));
-  };
-  agree(check, digest, "batches or settings");
+    uint64_t digest =
+        digestOf(std::array{chosen.learningRate, chosen.weightDecay,
+                            chosen.clip, chosen.decaysVectors ? 1.0 : 0.0},
+                 digestOf(call));
+    if (rankCount(manifest()) > 1)
+      for (const auto &[name, tensor] : inputs.file.tensors)
+        digest = digestOf(tensor.bytes, digestOf(name, digest));
+    return digest;
+  });
   return inputs;
 }
 
-StepResult Session::step(TensorViews tensors, const StepSettings &chosen) {
-  Inputs inputs = accept("a step", Mode::Train, std::move(tensors), chosen);
+StepResult Session::step(const BatchReader &read, const StepSettings &chosen) {
+  Inputs inputs = accept("a step", Mode::Train, read, chosen);
   return loaded->step(batchOf(inputs), chosen);
 }
 
-float Session::evaluate(TensorViews tensors) {
-  Inputs inputs = accept("evaluation", Mode::Train, std::move(tensors));
+float Session::evaluate(const BatchReader &read) {
+  Inputs inputs = accept("evaluation", Mode::Train, read);
   return loaded->evaluate(batchOf(inputs));
 }
 
-std::vector<WholeOutput> Session::forward(TensorViews tensors) {
-  Inputs inputs = accept("a forward pass", Mode::Forward, std::move(tensors));
+std::vector<WholeOutput> Session::forward(const BatchReader &read) {
+  Inputs inputs = accept("a forward pass", Mode::Forward, read);
   loaded->step(rowsInOrder(inputs, 0), {});
   std::vector<WholeOutput> outputs(manifest().outputs.size());
   for (int64_t stage = 0; stage < std::ssize(manifest().stages); ++stage)
@@ -211,15 +215,15 @@ std::vector<WholeOutput> Session::forward(TensorViews tensors) {
 }
 
 void Session::save(const std::filesystem::path &folder) {
-  auto check = [&] {
+  agree("folders", [&] {
     checkSavable(manifest());
     std::error_code error;
     std::filesystem::create_directories(folder, error);
     if (error)
       throw InputError("cannot create the folder " + folder.string() + ": " +
                        error.message());
-  };
-  agree(check, digestOf(folder.native()), "folders");
+    return digestOf(folder.native());
+  });
   settings.steps = std::max(settings.steps, stepsTaken());
   loaded->save(folder, toMetadata(settings));
 }

@@ -14,6 +14,9 @@ struct WholeOutput {
   std::vector<std::byte> bytes;
 };
 
+/// Gives a caller's tensors, or throws `InputError`.
+using BatchReader = std::function<format::TensorViews()>;
+
 /// All ranks call each member together. If one of them is given bad input, or
 /// other input than the rest, all throw `InputError`.
 class Session {
@@ -21,9 +24,9 @@ public:
   /// It reads the executable, `weights`, `resume`, `seed` and `threads`.
   explicit Session(const RunOptions &options);
 
-  StepResult step(format::TensorViews tensors, const StepSettings &chosen);
-  float evaluate(format::TensorViews tensors);
-  std::vector<WholeOutput> forward(format::TensorViews tensors);
+  StepResult step(const BatchReader &read, const StepSettings &chosen);
+  float evaluate(const BatchReader &read);
+  std::vector<WholeOutput> forward(const BatchReader &read);
   void save(const std::filesystem::path &folder);
 
   const format::Manifest &manifest() const { return executable.manifest; }
@@ -32,11 +35,10 @@ public:
   StepSettings defaults() const { return settings.at(stepsTaken() + 1); }
 
 private:
-  /// Runs `check` and compares `digest` among the ranks. `what` names that.
-  void agree(const std::function<void()> &check, uint64_t digest,
-             const std::string &what);
+  /// Compares among the ranks the digest that `check` returns, of `what`.
+  void agree(const std::string &what, const std::function<uint64_t()> &check);
   Inputs accept(const std::string &call, format::Mode mode,
-                format::TensorViews tensors, const StepSettings &chosen = {});
+                const BatchReader &read, const StepSettings &chosen = {});
 
   std::string path;
   format::Executable executable;

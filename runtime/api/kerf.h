@@ -69,6 +69,9 @@ typedef struct KerfSettings {
 typedef struct KerfState {
   int64_t rank, ranks;
   int64_t batchRows;
+  /// The names of the inputs that have no default, in the model's order.
+  const char *const *inputs;
+  size_t inputCount;
   /// Since the start of training.
   int64_t stepsTaken;
   /// False for `--mode forward`.
@@ -77,6 +80,7 @@ typedef struct KerfState {
   KerfSettings defaults;
 } KerfState;
 
+/// All zeros for a null model.
 KerfState kerfState(const KerfModel *model);
 
 /// From before the update, and before clipping.

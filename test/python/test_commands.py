@@ -34,6 +34,17 @@ def test_a_plan_is_what_the_command_prints():
     assert (estimate.step_seconds, estimate.time) == (plan.step_seconds, plan.time)
 
 
+def test_questions_and_a_range_of_sizes():
+    plan = kerf.plan(MLP, cluster="cpu:2", against={"tp": 2}, tokens="1M", report=Path("page.html"))
+    assert (plan.json["against"]["layout"]["tp"], plan.json["training"]["tokens"]) == (2, 1e6)
+    assert Path("page.html").exists()
+    sweep = kerf.sweep(MLP, cluster="cpu:1..2")
+    assert (sweep.smallest_that_fits, sweep.sizes[1].layout) == (1, plan.layout)
+    assert kerf.sweep(MLP, cluster="cpu:1..2", memory="1MB").smallest_that_fits is None
+    with pytest.raises(kerf.InputError, match=r"kerf\.sweep compares"):
+        kerf.plan(MLP, cluster="cpu:1..2")
+
+
 def test_compile_run_and_verify():
     plan = kerf.plan(MLP, cluster="cpu:2", batch=4, layout="dp=2")
     executable = kerf.compile(MLP, "-odd name.kerf", plan=plan)
