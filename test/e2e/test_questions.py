@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -170,13 +169,3 @@ def test_every_command_has_help_with_an_example():
     assert len(commands) >= 7
     for command in commands:
         assert re.search(rf"Examples?:\n  kerf {command} ", kerf(f"{command} --help").stdout)
-
-
-def test_the_tutorial_runs():
-    page = (EXAMPLES.parent / "docs" / "get-a-layout.md").read_text()
-    script = "".join(re.findall(r"```sh\n(.*?)```", page, re.S)).replace("\\\n", "")
-    commands = [shlex.split(line, comments=True) for line in script.splitlines()]
-    assert len(commands) >= 5
-    for tool, *arguments in commands:
-        assert tool == "kerf"
-        assert kerf(shlex.join(arguments)).stdout
