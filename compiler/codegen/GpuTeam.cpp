@@ -107,7 +107,6 @@ Value GpuTeam::combineWarps(exec::ReduceOp reduction, Value total,
 
 void GpuTeam::combineBlocks(const Sweep &sweep, ValueRange totals,
                             function_ref<void(ValueRange)> finish) {
-
   SmallVector<Value> tables;
   for (size_t i = 0; i < totals.size(); ++i)
     tables.push_back(getVariable("parts" + std::to_string(i), b.getF32Type(),

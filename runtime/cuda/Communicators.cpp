@@ -5,11 +5,11 @@
 #include "runtime/format/Error.h"
 
 #include <atomic>
-#include <sstream>
 
 namespace kerf::runtime::cuda {
 
 constexpr std::chrono::milliseconds kWatchPeriod(100);
+static_assert(kWatchPeriod < kBeatPeriod);
 /// How long the rank's own thread gets to notice an abort.
 constexpr std::chrono::seconds kGrace(5);
 
@@ -38,7 +38,7 @@ static std::string explain(ncclResult_t status) {
 }
 
 Communicators::Communicators(const BackendOptions &options, Progress &progress)
-    : timeout(options.timeoutSeconds), abandon(options.abandon),
+    : timeoutSeconds(options.timeoutSeconds), abandon(options.abandon),
       progress(progress) {
   const World &world = options.world;
   std::string action = "meet the other ranks at " + meetingAddress();
@@ -50,7 +50,14 @@ Communicators::Communicators(const BackendOptions &options, Progress &progress)
                                static_cast<int>(world.size), id,
                                static_cast<int>(world.rank), &config),
         action);
-  await(all.front(), action);
+  try {
+    await(all.front(), action);
+  } catch (const Failure &) {
+    // No watchdog runs yet, so the error must not wait for the abort to end.
+    for (std::jthread &thread : aborts)
+      thread.detach();
+    throw;
+  }
 
   int gpu = 0;
   cuda::check(cudaGetDevice(&gpu), action);
@@ -94,9 +101,8 @@ ncclComm_t Communicators::split(int color, int key) {
   if (color < 0)
     return nullptr;
   // The parent can be ready before its child has been handed over.
-  for (Instant start = Instant::clock::now(); !group.load();
-       std::this_thread::yield())
-    checkPatience(world(), start, action);
+  for (AwakeClock waited; !group.load(); std::this_thread::yield())
+    checkPatience(world(), waited.seconds(), action);
   await(group, action);
   return group;
 }
@@ -115,26 +121,26 @@ void Communicators::check(ncclResult_t status, std::string_view action) {
 }
 
 void Communicators::await(ncclComm_t communicator, std::string_view action) {
-  Instant start = Instant::clock::now();
+  AwakeClock waited;
   ncclResult_t state;
   while ((state = stateOf(communicator)) == ncclInProgress) {
     // Queueing takes microseconds. Only connecting takes long enough to sleep.
-    if (Instant::clock::now() - start < kWatchPeriod) {
+    if (std::chrono::duration<double>(waited.seconds()) < kWatchPeriod) {
       std::this_thread::yield();
       continue;
     }
-    checkPatience(communicator, start, action);
+    checkPatience(communicator, waited.seconds(), action);
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   check(state, action);
 }
 
-void Communicators::checkPatience(ncclComm_t communicator, Instant start,
+void Communicators::checkPatience(ncclComm_t communicator, double waitedSeconds,
                                   std::string_view action) {
   check(stateOf(communicator), action);
   pollForErrors();
   // A rank that never arrives causes no error that NCCL could report.
-  if (Instant::clock::now() - start > timeout)
+  if (waitedSeconds > timeoutSeconds)
     abort("cannot " + std::string(action) + ": no answer in " + spellTimeout());
   throwFailure();
 }
@@ -149,15 +155,13 @@ void Communicators::pollForErrors() {
       return abort("lost contact with another rank" +
                    (first ? " while waiting for " + first->name : "") + ": " +
                    explain(state));
-  if (first && first->time > timeout)
+  if (first && first->seconds > timeoutSeconds)
     abort("waited for " + first->name + " for " + spellTimeout());
 }
 
 std::string Communicators::spellTimeout() const {
-  std::ostringstream text;
-  text << timeout.count()
-       << " s; another rank is stopped or cut off, or needs a longer --timeout";
-  return text.str();
+  return describeTimeout(timeoutSeconds) +
+         "; another rank is stopped, cut off or slow";
 }
 
 void Communicators::abort(std::string reason) {
@@ -168,7 +172,6 @@ void Communicators::abort(std::string reason) {
   // until its own abort. So they all start at once.
   int gpu = 0;
   cudaGetDevice(&gpu);
-
   for (ncclComm_t communicator : all)
     if (communicator)
       aborts.emplace_back([gpu, communicator] {

@@ -51,7 +51,7 @@ private:
   // These need the mutex.
   void check(ncclResult_t status, std::string_view action);
   void await(ncclComm_t communicator, std::string_view action);
-  void checkPatience(ncclComm_t communicator, Instant start,
+  void checkPatience(ncclComm_t communicator, double waitedSeconds,
                      std::string_view action);
   void pollForErrors();
   void abort(std::string reason);
@@ -60,7 +60,7 @@ private:
 
   void watch(const std::stop_token &stop, int gpu);
 
-  std::chrono::duration<double> timeout;
+  double timeoutSeconds;
   std::function<void(const std::string &)> abandon;
   Progress &progress;
 

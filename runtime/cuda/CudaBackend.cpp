@@ -183,6 +183,6 @@ kerf::runtime::Backend *
 kerfCreateCudaBackend(const kerf::runtime::BackendOptions &options) {
   using namespace kerf::runtime::cuda;
   if (options.world.size > 1)
-    configureNccl(options.world);
+    configureLibraries(options);
   return new CudaBackend(options);
 }

@@ -185,6 +185,7 @@ CudnnAttention::prepare(const format::Attention &op,
   std::vector<Prepared<AttentionGradOperands>> calls;
   for (CudnnCall &call : cutIntoCudnnCalls(op, positions)) {
     call.gradientStrides = gradients;
+    call.isDeterministic = isDeterministic;
     calls.push_back(prepare(op, call, backward, backward && !calls.empty()));
     if (!calls.back())
       return {};

@@ -19,7 +19,8 @@ std::vector<CudnnCall> cutIntoCudnnCalls(const format::Attention &op,
 std::string compileAddRows(int architecture);
 
 /// Its results have the layout of `TiledAttention`'s, so either can run the
-/// backward pass of the other. It sums `dq` in no fixed order.
+/// backward pass of the other. It sums `dq` in no fixed order, unless
+/// `KERF_CUDA_DETERMINISTIC=1`.
 class CudnnAttention {
 public:
   explicit CudnnAttention(Device &device) : device(device) {}
@@ -41,6 +42,7 @@ private:
                         bool backward);
 
   Device &device;
+  bool isDeterministic = readSwitch("KERF_CUDA_DETERMINISTIC", false);
   Handle<cudnnHandle_t, cudnnDestroy> library;
   std::map<std::string, CudnnPlan> plans;
   std::optional<Kernels> addRows;

@@ -74,7 +74,8 @@ std::shared_ptr<Graph> makeGraph(const format::Attention &op,
   if (backward) {
     auto [dq, dk, dv] = graph->sdpa_backward(
         input(Q), input(K), input(V), input(Out), input(DOut), input(LogSumExp),
-        configure(frontend::graph::SDPA_backward_attributes()));
+        configure(frontend::graph::SDPA_backward_attributes())
+            .set_deterministic_algorithm(call.isDeterministic));
     describe(dq, DQ, op, call);
     describe(dk, DK, op, call);
     describe(dv, DV, op, call);

@@ -19,6 +19,8 @@ struct CudnnCall {
   /// The keys that `dk` and `dv` have room for, in each row of the batch.
   int64_t gradientKeys = 0;
   format::Strides gradientStrides = {};
+  /// Whether to sum `dq` in a fixed order, which costs time and workspace.
+  bool isDeterministic = false;
 };
 
 struct CudnnPlan {

@@ -7,11 +7,6 @@
 
 namespace kerf::runtime::cuda {
 
-static bool isOne(const char *variable) {
-  const char *value = std::getenv(variable);
-  return value && std::string_view(value) == "1";
-}
-
 static std::string spellVersion(int version) {
   return std::to_string(version / 1000) + "." +
          std::to_string(version % 1000 / 10);
@@ -40,7 +35,17 @@ void check(cudaError_t status, std::string_view action) {
                   cudaGetErrorString(status));
 }
 
-bool ranksShareGpus() { return isOne("KERF_SHARE_GPU"); }
+bool readSwitch(const char *variable, bool ifUnset) {
+  const char *found = std::getenv(variable);
+  if (!found)
+    return ifUnset;
+  std::string text = found;
+  if (text != "0" && text != "1")
+    throw InputError(variable + (" is '" + text + "'; it must be 0 or 1"));
+  return text == "1";
+}
+
+bool ranksShareGpus() { return readSwitch("KERF_SHARE_GPU", false); }
 
 int chooseGpu(const World &world, int visible) {
   if (visible == 0)
@@ -48,8 +53,9 @@ int chooseGpu(const World &world, int visible) {
                   "CUDA_VISIBLE_DEVICES, or compile the model for a cpu "
                   "cluster");
   // srun --gpus-per-task=1 shows each rank only its own GPU.
-  if (world.localSize > visible && !ranksShareGpus() &&
-      !isOne("SLURM_GPUS_PER_TASK"))
+  const char *bound = std::getenv("SLURM_GPUS_PER_TASK");
+  bool hasItsOwn = bound && std::string_view(bound) == "1";
+  if (world.localSize > visible && !ranksShareGpus() && !hasItsOwn)
     throw Failure(std::to_string(world.localSize) +
                   " ranks on this host need a GPU each, but it shows " +
                   std::to_string(visible) +

@@ -20,6 +20,9 @@ using Stream = Handle<cudaStream_t, cudaStreamDestroy>;
 /// Throws `Failure`, as "cannot `action`: …".
 void check(cudaError_t status, std::string_view action);
 
+/// Throws `InputError` if the environment's `variable` is neither 0 nor 1.
+bool readSwitch(const char *variable, bool ifUnset);
+
 /// Whether `KERF_SHARE_GPU=1` lets the ranks of a host take turns on its GPUs.
 /// That shows results, not speed.
 bool ranksShareGpus();

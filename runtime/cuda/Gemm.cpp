@@ -88,9 +88,14 @@ Plan::Plan(cublasLtHandle_t library, const format::Gemm &gemm,
   set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_TRANSB,
       gemm.transposeA ? CUBLAS_OP_T : CUBLAS_OP_N);
   // It is added to each column of cᵀ, and has c's type.
-  if (gemm.bias)
+  if (gemm.bias) {
     set(cublasLtMatmulDescSetAttribute, product, CUBLASLT_MATMUL_DESC_EPILOGUE,
         CUBLASLT_EPILOGUE_BIAS);
+    // The heuristic sees the bias's address, and each call sets its own. No
+    // preference states its alignment, so this stands for it.
+    set(cublasLtMatmulDescSetAttribute, product,
+        CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t{alignmentBytes});
+  }
 
   Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> limits;
   check(cublasLtMatmulPreferenceCreate(limits.out()), action);

@@ -2,18 +2,9 @@
 
 #include "runtime/format/Error.h"
 
-#include <cstdlib>
 #include <nvtx3/nvToolsExt.h>
 
 namespace kerf::runtime::cuda {
-
-static bool wantsGraphs() {
-  const char *value = std::getenv("KERF_CUDA_GRAPHS");
-  std::string text = value ? value : "1";
-  if (text != "0" && text != "1")
-    throw InputError("KERF_CUDA_GRAPHS is '" + text + "'; it must be 0 or 1");
-  return text == "1";
-}
 
 static void checkGraph(cudaError_t status, const std::string &verb) {
   if (status != cudaSuccess)
@@ -24,7 +15,7 @@ static void checkGraph(cudaError_t status, const std::string &verb) {
 
 Graphs::Graphs(const Device &device, Lanes &lanes, Collectives &collectives)
     : stream(device.compute()), lanes(lanes), collectives(collectives),
-      isOn(collectives.minimum(wantsGraphs()) != 0) {}
+      isOn(collectives.minimum(readSwitch("KERF_CUDA_GRAPHS", true)) != 0) {}
 
 std::function<void()> Graphs::record(std::function<void()> commands) {
   if (!isOn)

@@ -45,7 +45,7 @@ void Progress::expect(std::span<const Operation> operations) {
   std::lock_guard lock(mutex);
   dropFinished();
   if (unfinished.empty())
-    lastChange = Instant::clock::now();
+    sinceChange = {};
   for (const Operation &operation : operations)
     unfinished.push_back(
         {operation, ++queued[static_cast<size_t>(operation.lane)]});
@@ -56,15 +56,14 @@ std::optional<Progress::Stall> Progress::findFirstUnfinished() {
   dropFinished();
   if (unfinished.empty())
     return std::nullopt;
-  return Stall{*unfinished.front().operation.name,
-               Instant::clock::now() - lastChange};
+  return Stall{*unfinished.front().operation.name, sinceChange.seconds()};
 }
 
 void Progress::dropFinished() {
   for (size_t lane = 0; lane < kLaneCount; ++lane)
     if (int64_t count = std::atomic_ref(countsOnHost[lane]).load();
         std::exchange(finished[lane], count) != count)
-      lastChange = Instant::clock::now();
+      sinceChange = {};
   auto hasFinished = [&](const Expected &each) {
     return each.count <= finished[static_cast<size_t>(each.operation.lane)];
   };

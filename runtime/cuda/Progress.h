@@ -3,6 +3,7 @@
 #ifndef KERF_RUNTIME_CUDA_PROGRESS_H
 #define KERF_RUNTIME_CUDA_PROGRESS_H
 
+#include "runtime/AwakeClock.h"
 #include "runtime/cuda/Kernels.h"
 
 #include <deque>
@@ -38,10 +39,10 @@ public:
   struct Stall {
     std::string name;
     /// Since it was queued or any operation finished.
-    std::chrono::duration<double> time;
+    double seconds;
   };
   /// The first unfinished operation; whatever else it waits for is compute.
-  /// Any thread may ask.
+  /// Any thread may ask, and one must as often as `AwakeClock` needs.
   std::optional<Stall> findFirstUnfinished();
 
 private:
@@ -64,7 +65,7 @@ private:
   std::mutex mutex;
   std::deque<Expected> unfinished;
   Counts queued = {}, finished = {};
-  Instant lastChange;
+  AwakeClock sinceChange;
 };
 
 } // namespace kerf::runtime::cuda

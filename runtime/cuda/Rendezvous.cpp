@@ -4,6 +4,7 @@
 #include "runtime/format/Error.h"
 
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 
 namespace kerf::runtime::cuda {
@@ -43,8 +44,19 @@ std::string meetingAddress() {
   return host + ":" + std::to_string(port + 1);
 }
 
-void configureNccl(const World &world) {
+void configureLibraries(const BackendOptions &options) {
+  const World &world = options.world;
   setenv("NCCL_COMM_ID", meetingAddress().c_str(), /*replace=*/1);
+  // To load a GEMM's kernel at its first use, CUDA waits for the running ones.
+  // One of those may be the receive of a message that needs that GEMM.
+  setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
+  // Or NCCL gives up on a late rank 0 after a minute. It sleeps n tenths of a
+  // second before its nth try, so n tries take n² / 20 seconds.
+  auto tries = static_cast<int>(std::sqrt(20 * options.timeoutSeconds)) + 1;
+  setenv("NCCL_SOCKET_RETRY_CNT", std::to_string(tries).c_str(), /*replace=*/0);
+  // A replay then takes the paths that the first step took, and NCCL does not
+  // map the whole arena into other ranks and network cards.
+  setenv("NCCL_GRAPH_REGISTER", "0", /*replace=*/0);
   if (!ranksShareGpus())
     return;
   // NCCL refuses two ranks on one GPU of one host. So each rank poses as a host

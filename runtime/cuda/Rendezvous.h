@@ -3,7 +3,7 @@
 #ifndef KERF_RUNTIME_CUDA_RENDEZVOUS_H
 #define KERF_RUNTIME_CUDA_RENDEZVOUS_H
 
-#include "runtime/World.h"
+#include "runtime/Backend.h"
 
 #include <string>
 
@@ -14,9 +14,9 @@ namespace kerf::runtime::cuda {
 /// Throws `InputError` if the environment has neither.
 std::string meetingAddress();
 
-/// Sets the variables that NCCL reads. Call it before NCCL or any thread
-/// starts.
-void configureNccl(const World &world);
+/// Sets the variables that CUDA and NCCL read, for a run of several ranks. Call
+/// it before they or any thread start.
+void configureLibraries(const BackendOptions &options);
 
 } // namespace kerf::runtime::cuda
 

@@ -63,6 +63,14 @@ std::vector<Letter> share(Communicator &communicator, const std::string &topic,
   return letters;
 }
 
+/// It stays in progress for as long as a rank is missing.
+void meet(Communicator &world) {
+  if (world.mail->meet())
+    return;
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  world.pending = [&world] { meet(world); };
+}
+
 void split(Communicator &parent, int color, int key, ncclComm_t *handle) {
   std::string number = std::to_string(parent.splits++);
   std::string prefix = std::to_string(color) + " ";
@@ -105,9 +113,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int ranks,
   world.rank = rank;
   while (world.size() < ranks)
     world.members.push_back(world.size());
-  world.pending = [=, &world] {
-    world.mail = std::make_shared<Mail>(id.internal, rank, ranks);
-  };
+  world.mail = std::make_shared<Mail>(id.internal, rank, ranks);
+  world.pending = [&world] { meet(world); };
   return ncclInProgress;
 }
 

@@ -10,6 +10,7 @@
 #include <array>
 #include <cstring>
 #include <cublasLt.h>
+#include <utility>
 #include <vector>
 
 using namespace kerf::emulator;
@@ -57,8 +58,14 @@ struct Problem {
   bool operator==(const Problem &) const = default;
 };
 
+struct Algorithm {
+  Problem problem;
+  Preference preference;
+  bool isLoaded = false;
+};
+
 /// A `cublasLtMatmulAlgo_t` holds an index into this.
-std::vector<std::pair<Problem, Preference>> algorithms;
+std::vector<Algorithm> algorithms;
 
 template <typename T>
 cublasStatus_t assign(T &field, const void *value, size_t bytes) {
@@ -232,8 +239,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   auto preference = lookUp<Preference>(handle);
   results[0] = {.algo = {{algorithms.size()}},
                 .workspaceSize = preference->workspaceBytes};
-  algorithms.emplace_back(readProblem(library, descriptor, {a, b, c, d}),
-                          *preference);
+  algorithms.push_back(
+      {readProblem(library, descriptor, {a, b, c, d}), *preference});
   *found = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -248,7 +255,7 @@ cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t descriptor,
                size_t workspaceBytes, cudaStream_t stream) {
   Problem problem =
       readProblem(library, descriptor, {aLayout, bLayout, cLayout, dLayout});
-  const auto &[chosenFor, preference] = algorithms.at(algorithm->data[0]);
+  auto &[chosenFor, preference, isLoaded] = algorithms.at(algorithm->data[0]);
   require(problem == chosenFor, "a GEMM has another's algorithm");
   require(workspaceBytes >= preference.workspaceBytes,
           "a GEMM's workspace is smaller than was promised");
@@ -277,6 +284,8 @@ cublasLtMatmul(cublasLtHandle_t library, cublasLtMatmulDesc_t descriptor,
               !overlap(data[3], data[1]) &&
               (c == d || !overlap(data[3], data[2])),
           "a GEMM's result overlaps an operand");
+  if (!std::exchange(isLoaded, true))
+    loadKernel();
   enqueue(stream, [=, alpha = *static_cast<const float *>(alpha),
                    beta = *static_cast<const float *>(beta)] {
     poison(scratch.first(std::min<size_t>(scratch.size(), 4096)));

@@ -111,11 +111,12 @@ void defineKernel(Module &module, exec::KernelOp op,
     return global;
   };
   SmallVector<uint64_t> parameters;
-  for (mlir::Type type : op.getBody()->getArgumentTypes()) {
-    auto buffer = mlir::cast<mlir::MemRefType>(type);
+  for (mlir::Value argument : op.getBody()->getArguments()) {
+    auto buffer = mlir::cast<mlir::MemRefType>(argument.getType());
     parameters.push_back(codegen::kGpuVectorBytes);
     parameters.push_back(buffer.getNumElements() *
                          divideCeil(buffer.getElementTypeBitWidth(), 8U));
+    parameters.push_back(any_of(argument.getUsers(), IsaPred<exec::StoreOp>));
   }
   define(entry.name + kKernelSuffix,
          ConstantStruct::getAnon(

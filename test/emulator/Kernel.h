@@ -14,6 +14,8 @@ struct Parameter {
   /// What the kernel may touch there. 0 if that is not known, and then the
   /// pointer may be null.
   long bytes;
+  /// Not 0 if it stores to those bytes, which no other argument may then hold.
+  long isWritten = 0;
 };
 
 /// A shared object has one for each kernel, under the kernel's name and

@@ -91,14 +91,21 @@ cudaError_t cudaLaunchKernel(const void *handle, dim3 grid, dim3 block,
   require(kernel->parameterCount * sizeof(void *) <= 4096,
           name + " has more than 4 KiB of parameters");
   std::vector<void *> arguments;
+  std::vector<Bytes> buffers(kernel->parameterCount);
   for (long i = 0; i < kernel->parameterCount; ++i) {
-    auto [alignmentBytes, bytes] = kernel->parameters[i];
+    auto [alignmentBytes, bytes, isWritten] = kernel->parameters[i];
     void *&argument =
         arguments.emplace_back(*static_cast<void **>(addresses[i]));
-    if (alignmentBytes > 0 && (argument || bytes > 0))
-      argument = resolve(argument, bytes, alignmentBytes,
-                         "argument " + std::to_string(i) + " of " + name)
-                     .data();
+    if (alignmentBytes == 0 || (!argument && bytes == 0))
+      continue;
+    std::string what = "argument " + std::to_string(i) + " of " + name;
+    buffers[i] = resolve(argument, bytes, alignmentBytes, what);
+    argument = buffers[i].data();
+    // A GPU loads the others through a cache that does not see stores.
+    for (long other = 0; other < i; ++other)
+      if (isWritten || kernel->parameters[other].isWritten)
+        require(!overlap(buffers[i], buffers[other]),
+                what + " overlaps another, and one of them is written");
   }
   static bool backwards = false;
   backwards = !backwards;

@@ -3,6 +3,7 @@
 #include "test/emulator/Fault.h"
 #include "test/emulator/Streams.h"
 
+#include <algorithm>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -10,9 +11,6 @@
 
 namespace kerf::emulator {
 namespace {
-
-constexpr std::chrono::milliseconds kRetryPeriod(5);
-constexpr int kMostRetries = 12000;
 
 /// In the abstract namespace, which leaves no file.
 struct Address : sockaddr_un {
@@ -25,7 +23,9 @@ struct Address : sockaddr_un {
   }
 };
 
-int openSocket() { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); }
+int openSocket(int flags = 0) {
+  return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
+}
 
 /// If the peer has ended, the next read shows it.
 void writeText(int socket, std::string_view text) {
@@ -44,39 +44,48 @@ bool readText(int socket, std::string &text) {
 
 } // namespace
 
-Mail::Mail(const std::string &name, int rank, int ranks)
-    : rank(rank), peers(ranks) {
-  int listener = openSocket();
-  require(bind(listener, Address(name, rank).get(), sizeof(Address)) == 0 &&
+Mail::Mail(std::string name, int rank, int ranks)
+    : name(std::move(name)), rank(rank), listener(openSocket(SOCK_NONBLOCK)),
+      peers(ranks) {
+  require(bind(listener, Address(this->name, rank).get(), sizeof(Address)) ==
+                  0 &&
               listen(listener, ranks) == 0,
           "two processes have one rank");
-  for (int other = 0; other < rank; ++other) {
-    int socket = peers[other].socket = openSocket();
-    for (int retries = 0;
-         connect(socket, Address(name, other).get(), sizeof(Address)) != 0;
-         ++retries) {
-      require(retries < kMostRetries, "a rank has not arrived");
-      std::this_thread::sleep_for(kRetryPeriod);
+}
+
+bool Mail::meet() {
+  for (int earlier = 0; earlier < rank; ++earlier) {
+    if (peers[earlier].socket >= 0)
+      continue;
+    int socket = openSocket();
+    if (connect(socket, Address(name, earlier).get(), sizeof(Address)) != 0) {
+      close(socket);
+      return false;
     }
     writeText(socket, std::to_string(rank));
+    peers[earlier].socket = socket;
   }
-  for (int later = rank + 1; later < ranks; ++later) {
+  while (std::ranges::count(peers, -1, &Peer::socket) > 1) {
     int socket = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC);
-    std::string other;
-    require(readText(socket, other), "a rank ended while the ranks met");
-    peers.at(std::stoi(other)).socket = socket;
+    if (socket < 0)
+      return false;
+    std::string later;
+    require(readText(socket, later), "a rank ended while the ranks met");
+    peers.at(std::stoi(later)).socket = socket;
   }
-  close(listener);
   for (Peer &peer : peers)
     if (peer.socket >= 0)
       peer.reader = std::thread([this, &peer] { read(peer); });
+  return true;
 }
 
 Mail::~Mail() {
+  close(listener);
   for (Peer &peer : peers)
     if (peer.socket >= 0) {
       shutdown(peer.socket, SHUT_RDWR);
-      peer.reader.join();
+      if (peer.reader.joinable())
+        peer.reader.join();
       close(peer.socket);
     }
 }

@@ -16,9 +16,12 @@ namespace kerf::emulator {
 /// Those from one rank on one topic arrive in order.
 class Mail {
 public:
-  /// Returns when all the ranks that give this `name` have met.
-  Mail(const std::string &name, int rank, int ranks);
+  Mail(std::string name, int rank, int ranks);
   ~Mail();
+
+  /// Whether all the ranks that give this `name` have now met. Call it until
+  /// they have.
+  bool meet();
 
   void send(int to, const std::string &topic, std::string_view message);
   /// Sets `isLost` if there is none, and its sender has ended.
@@ -36,7 +39,8 @@ private:
   void deliver(Peer &from, const std::string &topic, std::string message);
   void read(Peer &peer);
 
-  int rank;
+  std::string name;
+  int rank, listener;
   std::mutex mutex;
   std::vector<Peer> peers;
 };

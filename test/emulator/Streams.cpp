@@ -38,6 +38,15 @@ struct Event {
 std::vector<std::shared_ptr<Stream>> streams;
 std::minstd_rand order;
 
+/// The first answer holds, as CUDA reads the variable when it starts.
+bool loadsEagerly() {
+  static const bool isEager = [] {
+    const char *mode = std::getenv("CUDA_MODULE_LOADING");
+    return mode && std::string_view(mode) == "EAGER";
+  }();
+  return isEager;
+}
+
 struct {
   std::mutex mutex;
   std::condition_variable changed;
@@ -96,6 +105,11 @@ void finishAllStreams() {
     runUntil([&] { return stream->queue.empty(); }, "all streams");
 }
 
+void loadKernel() {
+  if (!loadsEagerly())
+    finishAllStreams();
+}
+
 void wakeHost() {
   std::lock_guard lock(host.mutex);
   host.isWoken = true;
@@ -114,6 +128,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags,
                                          int /*priority*/) {
   require(flags == cudaStreamNonBlocking, "blocking streams are not emulated");
+  loadsEagerly();
   streams.push_back(create<Stream>(stream));
   return cudaSuccess;
 }

@@ -19,6 +19,9 @@ void enqueueWait(cudaStream_t stream, std::string name,
 /// Blocks the host, and runs the streams meanwhile.
 void runUntil(const std::function<bool()> &isDone, std::string_view name);
 void finishAllStreams();
+/// A library's kernel is about to be used for the first time. Unless CUDA was
+/// told to load them all as it starts, that waits for the GPU.
+void loadKernel();
 
 /// Says that something which is waited for may have happened. Unlike the
 /// others, any thread may call it.

@@ -118,14 +118,14 @@ protected:
                                })) == 0;
     if (!hasGpu)
       GTEST_SKIP() << "no GPU";
+    setenv("KERF_SHARE_GPU", "1", 1);
+    setenv("NCCL_COMM_ID", ("127.0.0.1:" + std::to_string(freePort())).c_str(),
+           1);
   }
 
   template <typename Body>
   static void onRanks(int64_t size, Body body,
                       double timeoutSeconds = kPatienceSeconds) {
-    setenv("KERF_SHARE_GPU", "1", 1);
-    setenv("NCCL_COMM_ID", ("127.0.0.1:" + std::to_string(freePort())).c_str(),
-           1);
     std::vector<pid_t> children(size);
     for (int64_t index = 0; index < size; ++index)
       children[index] = spawn(
@@ -236,6 +236,58 @@ TEST_F(Nccl, ARecordingReplaysBothLanesAndTokensCrossItsEdges) {
     }
     EXPECT_EQ(issued, 2);
   });
+}
+
+// As in a pipeline, whose receives start ahead of the work that leads to them.
+TEST_F(Nccl, AGemmFirstRunsWhileAReceiveWaitsForIt) {
+  onRanks(2, [](const Rank &rank) {
+    Backend &backend = *rank.backend;
+    backend.addGroup(0, rank.index, Lane::Foreground);
+    Prepared<GemmOperands> multiply = backend.prepare(format::Gemm{});
+    void *x = rank.put(Values{3}), *square = rank.put(Values{0}),
+         *message = rank.put(Values{0});
+    auto exchange = [&] {
+      Transfer transfer = rank.index == 0 ? Transfer{false, 1, message, 4}
+                                          : Transfer{true, 0, square, 4};
+      backend.startExchange({&transfer, 1}, 1);
+    };
+    auto sum = [&] {
+      backend.startCollective(describe(Kind::AllReduce, 1), square, square,
+                              Overlap::None);
+      backend.wait(0);
+    };
+    // These connect the ranks.
+    sum();
+    exchange();
+    backend.wait(1);
+
+    if (rank.index == 0)
+      exchange();
+    multiply({x, x, square});
+    sum();
+    if (rank.index == 1)
+      exchange();
+    backend.wait(1);
+    EXPECT_EQ(rank.get<float>(rank.index == 0 ? message : square, 1),
+              Values{18});
+  });
+}
+
+TEST_F(Nccl, ARankThatNeverArrivesIsTimedOut) {
+  for (int64_t present : {0, 1})
+    EXPECT_EQ(waitStatus(spawn([&] {
+                std::string message;
+                try {
+                  Rank({present, 2, present, 2}, /*timeoutSeconds=*/1);
+                } catch (const Failure &failure) {
+                  message = failure.what();
+                }
+                EXPECT_TRUE(message.starts_with(
+                    "cannot meet the other ranks at 127.0.0.1:"))
+                    << message;
+              })),
+              0)
+        << "rank " << present;
 }
 
 TEST_F(Nccl, UploadsOutlastTheirStagingBuffers) {

@@ -13,8 +13,10 @@ namespace {
 
 class CudaSetup : public testing::Test {
   void SetUp() override {
-    for (const char *name : {"NCCL_COMM_ID", "MASTER_ADDR", "MASTER_PORT",
-                             "KERF_SHARE_GPU", "SLURM_GPUS_PER_TASK"})
+    for (const char *name :
+         {"NCCL_COMM_ID", "MASTER_ADDR", "MASTER_PORT", "KERF_SHARE_GPU",
+          "SLURM_GPUS_PER_TASK", "CUDA_MODULE_LOADING", "NCCL_SOCKET_RETRY_CNT",
+          "NCCL_GRAPH_REGISTER"})
       unsetenv(name);
   }
   void TearDown() override { SetUp(); }
@@ -69,6 +71,16 @@ TEST_F(CudaSetup, MeetsBesideTorchrunUnlessToldWhere) {
   EXPECT_EQ(meetingAddress(), "[::1]:29501");
   setenv("NCCL_COMM_ID", "127.0.0.1:4000", 1);
   EXPECT_EQ(meetingAddress(), "127.0.0.1:4000");
+}
+
+TEST_F(CudaSetup, NcclTriesToConnectForAsLongAsTheTimeout) {
+  setenv("NCCL_COMM_ID", "127.0.0.1:4000", 1);
+  setenv("CUDA_MODULE_LOADING", "LAZY", 1);
+  configureLibraries({.world = {0, 2, 0, 2}, .timeoutSeconds = 600});
+  // 0.1 s + 0.2 s + … + 11 s is 610.5 s.
+  EXPECT_STREQ(std::getenv("NCCL_SOCKET_RETRY_CNT"), "110");
+  EXPECT_STREQ(std::getenv("CUDA_MODULE_LOADING"), "LAZY")
+      << "the user's choice stands";
 }
 
 TEST_F(CudaSetup, RefusesABadAddress) {
