@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
-from harness import EXAMPLES, TINY_LLAMA, example, kerf, losses_of, on_cpus, refused, write_json
-from test_faults import descendants, has_ended
+from harness import EXAMPLES, TINY_LLAMA, example, kerf, on_cpus, refused, write_json
+from jobs import FOR_EVER, await_condition, started
 
 pytestmark = pytest.mark.usefixtures("emulated_cuda")
 
@@ -70,42 +70,91 @@ def test_an_arena_that_does_not_fit_is_refused_with_both_sizes(monkeypatch):
     assert "5 MiB free of 5" in result.stderr
 
 
-def start_torchrun(flags):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --no-python"
-    return subprocess.Popen(
-        [sys.executable, *f"{launcher} --master-port={port} kerf-run {RUN} --json {flags}".split()],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
+        return free.getsockname()[1]
+
+
+def under_torchrun(flags):
+    launcher = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={free_port()} --no-python"
+    return started(f"{sys.executable} -m torch.distributed.run {launcher} kerf-run {RUN} {flags}")
+
+
+def without_a_launcher(flags):
+    """Nothing ends rank 0 for it, and the job's status is rank 0's."""
+    rank = f"kerf-run {RUN} {flags}"
+    return started(
+        f"sh -c 'RANK=1 {rank} & RANK=0 exec {rank}'",
+        WORLD_SIZE="2",
+        NCCL_COMM_ID=f"127.0.0.1:{free_port()}",
     )
 
 
-def test_under_torchrun_ranks_train_and_a_stopped_one_is_timed_out():
+def await_replay(job):
+    await_condition(lambda: job.steps() > 3 or job.process.poll() is not None)
+    job.await_step()
+
+
+def errors_in(text):
+    return re.findall(r"^error: (.*)$", text, re.M)
+
+
+def test_torchrun_passes_on_a_signal_to_save_and_the_run_resumes_with_the_same_bits():
     compile_small_mlp(on_cpus("dp=2"))
-    losses = losses_of(f"{RUN} --steps 4")
-    with start_torchrun("--steps=1000000 --timeout=4") as run:
-        try:
-            assert [json.loads(run.stdout.readline())["loss"] for _ in losses] == losses
-            ranks = list(descendants(run.pid))
-            [victim] = [
-                pid
-                for pid in ranks
-                if b"RANK=1" in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-            ]
-            os.kill(victim, signal.SIGSTOP)
-            message = next((line for line in run.stderr if line.startswith("error: ")), "")
-            # torchrun's SIGTERM waits for this; it would send SIGKILL after half a minute.
-            os.kill(victim, signal.SIGCONT)
-            run.communicate(timeout=60)
-        finally:
-            run.terminate()
-    assert re.match(
-        r"error: rank 0: waited for (collective|a \w+ \w+ all ranks).* for 4 s", message
-    )
-    assert run.returncode == 1
-    assert all(has_ended(pid) for pid in ranks)
+    with under_torchrun(f"{FOR_EVER} --save stopped") as job:
+        await_replay(job)
+        job.process.terminate()
+        # The status is torchrun's own, for having been interrupted.
+        errors = job.end(1)
+    assert not errors_in(errors)
+    steps = int(re.search(r"stopped by a signal after step (\d+)", errors)[1]) + 3
+    kerf(f"run {RUN} --steps {steps} --resume stopped --save resumed")
+    kerf(f"run {RUN} --steps {steps} --save unbroken")
+    np.testing.assert_equal(*(load_file(f"{x}/model.safetensors") for x in ("resumed", "unbroken")))
+
+
+def test_under_torchrun_a_stopped_rank_is_timed_out():
+    compile_small_mlp(on_cpus("dp=2"))
+    with under_torchrun(f"{FOR_EVER} --timeout 4") as job:
+        await_replay(job)
+        [victim] = job.processes("RANK=1")
+        os.kill(victim, signal.SIGSTOP)
+        [error] = await_condition(lambda: errors_in(Path("stderr").read_text()))
+        # torchrun would do this after half a minute, as a stopped process ignores its SIGTERM.
+        os.kill(victim, signal.SIGKILL)
+        job.end(1)
+    assert re.match(r"rank 0: waited for (collective .*|a .* all ranks) for 4 s", error)
+
+
+def test_a_killed_rank_is_an_asynchronous_error_in_the_others():
+    compile_small_mlp(on_cpus("dp=2"))
+    with without_a_launcher(FOR_EVER) as job:
+        await_replay(job)
+        [victim] = job.processes("RANK=1")
+        os.kill(victim, signal.SIGKILL)
+        [error] = errors_in(job.end(1))
+    assert re.match(r"rank 0: lost contact with another rank while waiting for \w", error)
+
+
+def test_a_rank_that_never_comes_is_timed_out():
+    compile_small_mlp(on_cpus("dp=2"))
+    address = f"127.0.0.1:{free_port()}"
+    with started(
+        f"kerf-run {RUN} --timeout 1", RANK="0", WORLD_SIZE="2", NCCL_COMM_ID=address
+    ) as job:
+        [error] = errors_in(job.end(1))
+    assert f"cannot meet the other ranks at {address}: no answer in 1 s (--timeout)" in error
+
+
+def test_a_deterministic_run_has_the_same_gradients(monkeypatch):
+    """The emulator adds in one order anyway, but cudnn-frontend builds another graph."""
+    model = write_json("config.json", TINY_LLAMA | {"num_hidden_layers": 1})
+    kerf(f"compile {model} --cluster a100:1 --dtype bf16 --batch 1 --seq 16 -o model.kerf")
+    save_file({"input_ids": np.arange(16)[None]}, "inputs.safetensors")
+    for switch in "01":
+        monkeypatch.setenv("KERF_CUDA_DETERMINISTIC", switch)
+        assert "tensor cores" not in kerf(f"run {RUN} --gradients {switch}.safetensors").stderr
+    np.testing.assert_equal(load_file("0.safetensors"), load_file("1.safetensors"))
 
 
 @pytest.mark.long
@@ -118,3 +167,12 @@ def test_the_gpu_benchmark_runs(monkeypatch):
     output = subprocess.check_output([sys.executable, script, ".", "--device=cpu"], text=True)
     assert re.search(r"^\| k\d+_\w+ \|.*% \|$", output, re.M)
     assert re.search(r"^\| torch.compile \|", output, re.M)
+
+
+@pytest.mark.long
+def test_the_gpu_checks_pass(monkeypatch):
+    checks = EXAMPLES.parent / "test" / "gpu"
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    monkeypatch.setenv("KERF_EXECUTABLES", "executables")
+    subprocess.run([sys.executable, checks / "cases.py", "executables"], check=True)
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", checks], check=True)

@@ -7,16 +7,19 @@ import op_cases
 from harness import TINY_GPT2, TINY_LLAMA, kerf, on_cpus, write_json
 
 BATCH, SEQUENCE = 4, 64
+LLAMA = TINY_LLAMA | {"hidden_size": 256, "intermediate_size": 344, "vocab_size": 512}
 MODELS = {
     "gpt2": TINY_GPT2 | {"vocab_size": 1001, "n_positions": SEQUENCE, "n_embd": 96},
-    "llama": TINY_LLAMA | {"hidden_size": 256, "intermediate_size": 344, "vocab_size": 512},
+    "llama": LLAMA,
+    "mistral": LLAMA | {"model_type": "mistral", "sliding_window": 24},
+    "mixtral": TINY_LLAMA | {"model_type": "mixtral", "num_local_experts": 4},
 }
 
 # (name, dtype, layout)
 OPS = [(case.__name__, "f32", "micro=2") for case in op_cases.CASES]
 OPS += [(case.__name__, "bf16", "micro=4") for case in op_cases.BF16_CASES]
 OPS += [(name, "f32", "tp=2") for name in ("einsums", "tokens")]
-TRAINING = [(name, dtype, "micro=2") for name in MODELS for dtype in ("f32", "bf16")]
+TRAINING = [(name, dtype, "micro=2") for name in ("gpt2", "llama") for dtype in ("f32", "bf16")]
 TRAINING += [
     ("gpt2", "f32", "tp=2"),
     ("gpt2", "f32", "pp=2,micro=1"),
@@ -29,7 +32,12 @@ TRAINING += [
     ("llama", "f32", "dp=2,micro=1,zero=3"),
     ("llama", "bf16", "cp=2"),
     ("llama", "bf16", "tp=2,sp=on"),
+    ("llama", "f32", "tp=2,sp=on,overlap=2,pp=2,micro=2,schedule=gpipe"),
+    ("mistral", "bf16", "micro=4"),
+    ("mixtral", "f32", "dp=2,ep=2"),
 ]
+# Of those, the ones that also stop and resume.
+RESUMED = [("llama", "f32", "dp=2,micro=1,zero=3"), ("llama", "bf16", "micro=2")]
 
 # A whole published model, with random weights, for its speed and memory.
 LARGE = "llama3.2-1b"

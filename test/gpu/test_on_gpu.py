@@ -3,20 +3,23 @@
 import json
 import math
 import os
+import shutil
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import op_cases
-from cases import BATCH, MODELS, OPS, SEQUENCE, TRAINING, stem
+from cases import BATCH, MODELS, OPS, RESUMED, SEQUENCE, TRAINING, stem
 from graphs import assert_matches
-from reference import STEPS, Reference, load, random_ids, save_random_model
+from reference import STEPS, Reference, load, random_ids, save_random_model, snapshot
 
 FOLDER = Path(os.environ["KERF_EXECUTABLES"]).resolve()
+# PyTorch's. In a dry run, only Kerf has a GPU: the emulator's.
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCES = {"f32": op_cases.TOLERANCE, "bf16": op_cases.BF16_TOLERANCE}
 
 
@@ -59,9 +62,9 @@ def assert_as_close_as_autocast(gradients, exact, folder, ids):
 
     It gets a factor of two, because it keeps the residual stream in f32 and Kerf does not.
     """
-    model = load(folder).cuda()
-    with torch.autocast("cuda", torch.bfloat16):
-        loss = model(input_ids=ids.cuda(), labels=ids.cuda()).loss
+    model, ids = load(folder).to(DEVICE), ids.to(DEVICE)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        loss = model(input_ids=ids, labels=ids).loss
     loss.backward()
     for name, parameter in model.named_parameters():
         allowed = 2 * (parameter.grad.cpu() - exact[name]).norm()
@@ -75,11 +78,32 @@ def test_training(case, tmp_path):
     ids = random_ids(MODELS[name]["vocab_size"], BATCH, SEQUENCE)
     reference = Reference(folder, tmp_path, {"input_ids": ids}, BATCH)
     files = ["--weights", folder, "--inputs", reference.inputs]
-    run(stem(case), layout, *files, "--gradients", tmp_path / "out.safetensors")
-    gradients = load_file(tmp_path / "out.safetensors")
+    # Loading joins the experts' tensors, as transformers holds them in memory.
+    out = shutil.copytree(folder, tmp_path / "gradients")
+    run(stem(case), layout, *files, "--gradients", out / "model.safetensors")
+    gradients = snapshot(load(out))
     if dtype == "f32":
         assert_matches(gradients, reference.gradients, TOLERANCES[dtype])
     else:
         assert_as_close_as_autocast(gradients, reference.gradients, folder, ids)
     losses = [step["loss"] for step in run(stem(case), layout, *files, f"--steps={STEPS}")]
     assert losses == pytest.approx(reference.losses, rel=1e-4 if dtype == "f32" else 2**-8)
+
+
+@pytest.mark.parametrize("case", RESUMED, ids=stem)
+def test_graphs_and_resuming_change_no_bit(case, tmp_path, monkeypatch):
+    name, _, layout = case
+    ids = random_ids(MODELS[name]["vocab_size"], 2 * BATCH, SEQUENCE)
+    save_file({"input_ids": ids}, tmp_path / "inputs.safetensors")
+
+    def train(folder, *flags):
+        files = ["--inputs", tmp_path / "inputs.safetensors", "--save", tmp_path / folder]
+        run(stem(case), layout, *files, "--clip=0.1", "--warmup=2", *flags)
+        return load_file(tmp_path / folder / "model.safetensors")
+
+    monkeypatch.setenv("KERF_CUDA_DETERMINISTIC", "1")
+    replayed = train("unbroken", "--steps=4")
+    monkeypatch.setenv("KERF_CUDA_GRAPHS", "0")
+    train("stopped", "--steps=2")
+    resumed = train("resumed", "--steps=4", "--resume", tmp_path / "stopped")
+    torch.testing.assert_close(resumed, replayed, rtol=0, atol=0)
