@@ -61,6 +61,7 @@ kerf_library(KerfPasses DIALECTS
   lower/Epilogue.cpp
   lower/Fuse.cpp
   lower/GemmLayout.cpp
+  lower/Grower.cpp
   lower/KernelBuilder.cpp
   lower/LowerRouting.cpp
   lower/OverlapCollectives.cpp

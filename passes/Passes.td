@@ -316,7 +316,8 @@ def Fuse : Kerf_LowerPass<"exec-fuse"> {
   let summary = "Fuses elementwise ops, reductions, slices and lookups into kernels";
   let description = [{
     A kernel grows from its last op towards its producers for as long as they fit one
-    loop nest. Equal kernels are emitted once.
+    loop nest. A neighbour with the same loops joins it if both read one tensor. Equal
+    kernels are emitted once.
   }];
 }
 

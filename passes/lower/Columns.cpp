@@ -90,9 +90,9 @@ static void lowerJoin(dist::JoinOp join) {
       piece = reshape.getInput();
     builder.setInsertionPoint(join);
     if (Operation *producer = piece.getDefiningOp()) {
-      builder.setInsertionPointAfter(producer);
       if (producer->isBeforeInBlock(buffer))
         buffer->moveBefore(producer);
+      builder.setInsertionPointAfter(producer);
     }
     builder.create<dist::InsertOp>(join.getLoc(), piece, buffer->getResult(0),
                                    join.getRows(), start);
@@ -128,7 +128,6 @@ static void lowerPart(dist::PartOp part) {
 }
 
 void lowerColumns(Block &block) {
-
   llvm::for_each(llvm::to_vector(block.getOps<dist::JoinOp>()), lowerJoin);
   // A reshape that only a join used would count as its operand's second user.
   auto reshapes = llvm::to_vector(block.getOps<ReshapeOp>());

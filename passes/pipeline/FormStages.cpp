@@ -38,8 +38,11 @@ public:
         for (Value result : op.getResults())
           route(result);
     for (Operation &op : main.front())
-      if (auto place = places.find(&op); place != places.end())
-        move(&op, place->second);
+      if (auto place = places.find(&op);
+          place != places.end() && !op.hasAttr(kEvaluationAttr)) {
+        auto [part, phase] = place->second;
+        move(&op, part, parts[part].functions[eventOf(phase)]);
+      }
     for (auto shard : main.getOps<dist::ShardOp>())
       if (shard.getDeclaration().getDefiningOp<ParameterOp>())
         variables.finishParameter(stages, shard, pipeline.train);
@@ -92,6 +95,14 @@ private:
       std::erase_if(part.functions, isBackward);
       std::erase_if(part.messages, isBackward);
     }
+    for (Operation &op : main.front())
+      if (op.hasAttr(kEvaluationAttr)) {
+        int64_t part = places.lookup(&op).part;
+        func::FuncOp &function = forwardParts[part].functions[Event::Forward];
+        if (function == parts[part].functions[Event::Forward])
+          function = copyOf(function, "evaluate" + Twine(part));
+        move(&op, part, function);
+      }
     for (Stage &stage : stages) {
       auto update = builder.create<dist::StageOp>(main.getLoc(), stage.index,
                                                   dist::StageProgram::Update);
@@ -99,14 +110,22 @@ private:
           .create<dist::RunOp>(main.getLoc(), stage.update.getName(), 0);
 
       // So far `end` only completes the loss.
-      func::FuncOp end = stage.end.clone();
-      end.setName(("end_evaluation" + Twine(stage.index)).str());
-      symbols.insert(end, ++Block::iterator(stage.end));
       createStage(builder, timetable, stage.index, forwardParts, stage.begin,
-                  end);
+                  copyOf(stage.end, "end_evaluation" + Twine(stage.index)));
       cast<dist::StageOp>(module.getBody()->back())
           .setProgram(dist::StageProgram::Evaluate);
     }
+  }
+
+  /// More ops can be moved to the copy.
+  func::FuncOp copyOf(func::FuncOp function, const Twine &name) {
+    IRMapping copies;
+    func::FuncOp copy = function.clone(copies);
+    copy.setName(name.str());
+    symbols.insert(copy, ++Block::iterator(function));
+    for (auto [value, own] : mappings[function].getValueMap())
+      mappings[copy].map(value, copies.lookup(own));
+    return copy;
   }
 
   func::FuncOp createFunction(StringRef name, int64_t index) {
@@ -203,13 +222,12 @@ private:
     }
   }
 
-  void move(Operation *op, Place place) {
-    func::FuncOp function = parts[place.part].functions[eventOf(place.phase)];
+  void move(Operation *op, int64_t part, func::FuncOp function) {
     if (!isa<LossOp, OutputOp, AssignOp>(op))
-      return clone(op, place.part, function);
+      return clone(op, part, function);
 
-    Stage &stage = stageOf(place.part);
-    Value value = fetch(op->getOperand(0), place.part, function);
+    Stage &stage = stageOf(part);
+    Value value = fetch(op->getOperand(0), part, function);
     OpBuilder builder = atEndOf(function);
     if (auto output = dyn_cast<OutputOp>(op))
       builder.create<dist::StoreOp>(
@@ -222,8 +240,7 @@ private:
     else
       builder.create<dist::AccumulateOp>(
           op->getLoc(), value,
-          dist::createRef(builder,
-                          variables.declareLoss(stage, value.getType())));
+          dist::createRef(builder, variables.lossOf(stage, value.getType())));
   }
 
   ModuleOp module;

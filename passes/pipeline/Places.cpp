@@ -46,8 +46,8 @@ Places placeOps(Block &main) {
       places[call] = placeOfCall(call);
   for (Operation &op : llvm::reverse(main.without_terminator())) {
     if (isa<LossOp, OutputOp, AssignOp>(op)) {
-      Place place = lastPlaceBefore(&op, places);
-      places[&op] = place;
+      Place last = lastPlaceBefore(&op, places);
+      places[&op] = last;
     } else if (!isEverywhere(&op) && !isa<func::CallOp, UpdateOp>(op) &&
                !op.use_empty()) {
       Place place = places.lookup(

@@ -138,8 +138,11 @@ VariableOp StageVariables::gradientOf(Stage &stage, Value parameter) {
   return stage.gradients[parameter] = gradient;
 }
 
-VariableOp StageVariables::declareLoss(Stage &stage, Type tensor) {
-  VariableOp loss = startSum(stage, declare(stage, Role::Loss, tensor));
+VariableOp StageVariables::lossOf(Stage &stage, Type tensor) {
+  if (stage.loss)
+    return stage.loss;
+  VariableOp loss = stage.loss =
+      startSum(stage, declare(stage, Role::Loss, tensor));
   dist::AxesAttr axes = axesLeftOf(tensor.getContext(), dist::lossAxesOf(mesh));
   if (!axes)
     return loss;

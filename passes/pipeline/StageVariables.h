@@ -20,6 +20,7 @@ struct Stage {
   /// Inputs, weights and set-up values by the value of `@main` that each holds,
   /// and gradients by their parameter's.
   llvm::DenseMap<mlir::Value, dist::VariableOp> variables, gradients;
+  dist::VariableOp loss;
   /// By a buffer that this stage assigns.
   llvm::DenseMap<mlir::Value, dist::VariableOp> nextValues;
 };
@@ -41,7 +42,7 @@ public:
   /// Of a parameter's shard, or of a join of those.
   dist::VariableOp gradientOf(Stage &stage, mlir::Value parameter);
   /// A sum over the micro-batches, which the end of the step completes.
-  dist::VariableOp declareLoss(Stage &stage, mlir::Type tensor);
+  dist::VariableOp lossOf(Stage &stage, mlir::Type tensor);
   dist::VariableOp declareOutput(const Stage &stage, graph::OutputOp output);
   /// Holds a buffer's next value until the step ends.
   dist::VariableOp declareNext(Stage &stage, graph::AssignOp assign);

@@ -63,7 +63,7 @@ bool takesPartial(Operation *op) {
     return llvm::all_of(op->getOperands(), [&](Value operand) {
       Operation *producer = operand.getDefiningOp();
       return shapeOf(operand) == shapeOf(op->getResult(0)) &&
-             producer->getAttr(kIdAttr) != op->getAttr(kIdAttr);
+             (!producer || producer->getAttr(kIdAttr) != op->getAttr(kIdAttr));
     });
   return isa<AccumulateOp, PinOp, CombineOp>(op) ||
          (isa<MergeOp>(op) && op->getNumOperands() > 1);

@@ -193,6 +193,10 @@ FailureOr<std::list<StageBuckets>> formBuckets(ModuleOp module,
       continue;
     StageBuckets &all = stages.emplace_back();
     all.stage = stage;
+    for (auto other : module.getOps<dist::StageOp>())
+      if (other.getIndex() == stage.getIndex() &&
+          other.getProgram() == dist::StageProgram::Evaluate)
+        all.evaluation = other;
     for (auto &[number, members] : held[stage.getIndexAttr().getInt()]) {
       Bucket &bucket = all.buckets.emplace_back();
       for (Bucket::Member &member : llvm::make_second_range(members)) {

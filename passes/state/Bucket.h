@@ -36,7 +36,8 @@ struct Bucket {
 
 /// It points into itself, so it must stay where it is.
 struct StageBuckets {
-  dist::StageOp stage;
+  /// Its step, and its evaluation if it has one.
+  dist::StageOp stage, evaluation;
   /// In an order that all stages agree on.
   std::vector<Bucket> buckets;
   /// Each stands for a variable that spans several members.

@@ -37,6 +37,11 @@ public:
     llvm::SetVector<func::FuncOp> functions;
     for (dist::RunOp run : work)
       functions.insert(functionOf(run));
+    if (stage.evaluation)
+      stage.evaluation.walk([&](dist::RunOp run) {
+        if (functionOf(run) != begin)
+          functions.insert(functionOf(run));
+      });
     takeTurns(builder, stage, functions.getArrayRef());
     if (failed(startReductions(work)))
       return failure();

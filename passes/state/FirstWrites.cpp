@@ -41,10 +41,12 @@ void findFirstWrites(std::list<StageBuckets> &stages, SymbolTable &symbols) {
             continue;
           writers[bucket].insert(&op);
           ++uses[member];
-          if (auto call = dyn_cast<func::CallOp>(op))
-            writes[symbols.lookup<func::FuncOp>(call.getCallee())
-                       .getArgument(use.getOperandNumber())]
-                .push_back({bucket, member});
+          auto call = dyn_cast<func::CallOp>(op);
+          auto callee =
+              call ? symbols.lookup<func::FuncOp>(call.getCallee()) : nullptr;
+          if (callee && !callee.isExternal())
+            writes[callee.getArgument(use.getOperandNumber())].push_back(
+                {bucket, member});
         }
   }
 

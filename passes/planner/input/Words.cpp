@@ -95,11 +95,13 @@ std::string suggest(std::string_view word, const Words &choices) {
     }
   }
   // `microbatch` for `micro`, and `num_devices` for `devices`.
-  if (closest.empty())
-    for (const std::string &choice : choices)
-      if (choice.size() >= kShortestStem &&
-          typed.find(lowercase(choice)) != std::string::npos)
-        closest.push_back("'" + choice + "'");
+  std::string stem;
+  for (const std::string &choice : choices)
+    if (choice.size() >= std::max(kShortestStem, stem.size() + 1) &&
+        typed.find(lowercase(choice)) != std::string::npos)
+      stem = choice;
+  if (closest.empty() && !stem.empty())
+    closest.push_back("'" + stem + "'");
   if (closest.empty())
     return "use " + either(choices);
   return "did you mean " + either(closest) + "?";

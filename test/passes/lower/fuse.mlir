@@ -105,3 +105,31 @@ func.func @fenced(%a: memref<4xf32>) -> !v {
   %2 = graph.tanh %1 : !v
   return %2 : !v
 }
+
+// -----
+
+!x = tensor<4x8xf32>
+
+// Neighbours that read one tensor read it once, even if one of them only reduces its rows.
+// CHECK-LABEL: @siblings
+// CHECK-NEXT: exec.apply {{.*}}(%arg0, %arg1) {{.*}} -> (tensor<4xf32>, tensor<4x8xf32>)
+// CHECK-NEXT: graph.einsum
+// CHECK-NEXT: exec.apply {{.*}} -> (tensor<4x8xf32>, tensor<4x8xf32>)
+// CHECK-NEXT: return
+func.func @siblings(%x: !x, %y: !x, %w: tensor<8x8xf32>) -> (tensor<4xf32>, !x, !x) {
+  %0 = graph.reduce sum "bh->b" %x : (!x) -> tensor<4xf32>
+  %1 = graph.mul %x, %y : !x
+  %2 = graph.einsum "ik,kj->ij" %1, %w : (!x, tensor<8x8xf32>) -> !x
+  %3 = graph.exp %2 : !x
+  %4 = graph.mul %2, %y : !x
+  return %0, %3, %4 : tensor<4xf32>, !x, !x
+}
+
+// Without a tensor in common, one kernel would gain nothing.
+// CHECK-LABEL: @strangers
+// CHECK-COUNT-2: exec.apply
+func.func @strangers(%x: !x, %y: !x) -> (!x, !x) {
+  %0 = graph.exp %x : !x
+  %1 = graph.exp %y : !x
+  return %0, %1 : !x, !x
+}

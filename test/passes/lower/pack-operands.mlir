@@ -23,9 +23,9 @@ func.func @interleaved(%x: tensor<2x3x4xf32>, %w: tensor<3x5xf32>) {
 // CHECK: dist.all_gather %{{.*}} dim 0 over <tp:2> : tensor<1x12xf32> to tensor<2x12xf32>
 // CHECK: graph.copy "abc->bac" %{{.*}} (tensor<2x3x4xf32>) -> tensor<3x2x4xf32>
 // CHECK-NEXT: graph.reshape {{.*}} -> tensor<3x8xf32>
-func.func @gather_columns(%x: tensor<3x4xf32>) {
-  dist.all_gather %x dim 1 over <tp:2> : tensor<3x4xf32> to tensor<3x8xf32>
-  return
+func.func @gather_columns(%x: tensor<3x4xf32>) -> tensor<3x8xf32> {
+  %0 = dist.all_gather %x dim 1 over <tp:2> : tensor<3x4xf32> to tensor<3x8xf32>
+  return %0 : tensor<3x8xf32>
 }
 
 // A result that stays adds up in f32, and one copy both transposes and narrows it.

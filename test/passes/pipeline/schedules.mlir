@@ -65,11 +65,13 @@ func.func @main() {
 // CHECK: dist.run @forward0 micro 2
 // CHECK: dist.run @backward2 micro 0
 // CHECK: dist.run @forward0 micro 3
-// CHECK: dist.run @backward2 micro 1
-// CHECK-NEXT: dist.exchange {
+// CHECK-NEXT: dist.exchange beside {
 // CHECK-NEXT: dist.send @{{.*}} to 1 micro 3
 // CHECK-NEXT: dist.receive @{{.*}} from 1 micro 2
 // CHECK-NEXT: }
+// CHECK-NEXT: dist.run @backward2 micro 1
+// CHECK-NEXT: dist.exchange beside {
+// CHECK: }
 // CHECK-NEXT: dist.run @forward2 micro 2
 // CHECK: dist.run @backward0 micro 0
 // CHECK: dist.run @forward2 micro 3
