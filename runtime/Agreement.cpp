@@ -1,5 +1,6 @@
 #include "runtime/Agreement.h"
 
+#include "runtime/ShareText.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
@@ -14,15 +15,6 @@ using Flags = std::set<std::string>;
 
 /// A flag must agree unless it is listed here.
 constexpr std::array kOwnFlags = {"--threads", "--timeout", "--json"};
-
-std::string shareText(Backend &backend, std::string text, int64_t root) {
-  size_t length = text.size();
-  backend.broadcast(std::as_writable_bytes(std::span(&length, 1)), root);
-  text.resize(length);
-  if (length > 0)
-    backend.broadcast(std::as_writable_bytes(std::span(text)), root);
-  return text;
-}
 
 Flags sharedFlags(const RunOptions &options) {
   Flags flags;
@@ -52,6 +44,17 @@ std::string onlyIn(const Flags &flags, const Flags &others) {
   return list.empty() ? "nothing" : list;
 }
 
+/// The path of a token file that is not what rank 0 has there, or nothing.
+std::string findOtherTokens(Backend &backend, const Job &job) {
+  std::string path;
+  for (const std::optional<Tokens> *tokens : {&job.evalData, &job.data}) {
+    std::string own = *tokens ? (*tokens)->fingerprint : "";
+    if (shareText(backend, own, 0) != own && *tokens)
+      path = (*tokens)->inputs.file.path;
+  }
+  return path;
+}
+
 } // namespace
 
 std::string describeRank(const World &world) {
@@ -73,6 +76,7 @@ void checkAgreement(Backend &backend, const World &world, const Job &job) {
 
   std::string step = std::to_string(job.checkpoint ? job.checkpoint->step : 0);
   std::string firstStep = shareText(backend, step, 0);
+  std::string otherTokens = findOtherTokens(backend, job);
 
   std::string complaint;
   if (job.executable.checksum != firstChecksum)
@@ -87,6 +91,9 @@ void checkAgreement(Backend &backend, const World &world, const Job &job) {
     complaint = " would resume after step " + step +
                 ", and rank 0 after step " + firstStep +
                 "; all ranks must share the folder " + job.options.resume;
+  else if (!otherTokens.empty())
+    complaint = " has other tokens in " + otherTokens +
+                " than rank 0; copy the same file to every host";
   int64_t first = backend.minimum(complaint.empty() ? world.size : world.rank);
   if (first < world.size)
     throw InputError(

@@ -10,8 +10,8 @@
 namespace kerf::runtime {
 
 /// All ranks call it together. All throw the same `InputError` unless each has
-/// the executable and the checkpoint of rank 0, and its flags, but for those
-/// that concern only the rank itself.
+/// the executable, the checkpoint and the tokens of rank 0, and its flags, but
+/// for those that concern only the rank itself.
 void checkAgreement(Backend &backend, const World &world, const Job &job);
 
 /// `rank 3 on node7` or, if all ranks are on one host, `rank 3`.

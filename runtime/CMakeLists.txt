@@ -74,6 +74,7 @@ add_library(KerfRuntime STATIC
   SharedWriter.cpp
   StopRequest.cpp
   Tokens.cpp
+  Trace.cpp
   Weights.cpp
   World.cpp
   measure/Measure.cpp
@@ -106,6 +107,7 @@ endforeach()
 
 add_executable(kerf-run ${KERF_ROOT}/tools/kerf-run.cpp)
 target_link_libraries(kerf-run PRIVATE KerfRuntime KerfBackends)
+target_compile_definitions(kerf-run PRIVATE KERF_VERSION="${KERF_VERSION}")
 
 add_subdirectory(api)
 kerf_install(kerf-run)

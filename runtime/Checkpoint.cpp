@@ -83,6 +83,22 @@ void checkIntact(Backend &backend, const Place &place, SafetensorsFile file) {
                      "a copy");
 }
 
+void removeStatesBut(const fs::path &folder, const std::string &kept) {
+  std::error_code ignored;
+  for (const fs::path &path : fs::directory_iterator(folder, ignored))
+    if (std::string name = path.filename(); name != kept && isStateName(name))
+      fs::remove(path, ignored);
+}
+
+/// Nothing if the folder has no model that can be read.
+std::optional<std::string> findStateInUse(const fs::path &folder) {
+  try {
+    return readSafetensors(folder / kWeightsFile).metadata[kStateKey];
+  } catch (const InputError &) {
+    return std::nullopt;
+  }
+}
+
 /// While it lives, other runs wait to save in the folder, so that neither takes
 /// the other's files for leftovers. A file system may have no such locks.
 FileDescriptor claimFolder(const fs::path &folder,
@@ -95,14 +111,12 @@ FileDescriptor claimFolder(const fs::path &folder,
     PendingFile::removeLeftovers(folder / name);
   for (const auto &[name, text] : executable.files)
     PendingFile::removeLeftovers(folder / name);
+  // A kill just before the model's rename, or just after, leaves two states.
+  // The sync keeps a crash from bringing back the model that names the other.
+  if (std::optional<std::string> state = findStateInUse(folder);
+      state && fsync(lock.get()) == 0)
+    removeStatesBut(folder, *state);
   return lock;
-}
-
-void removeStatesBut(const fs::path &folder, const std::string &kept) {
-  std::error_code ignored;
-  for (const fs::path &path : fs::directory_iterator(folder, ignored))
-    if (std::string name = path.filename(); name != kept && isStateName(name))
-      fs::remove(path, ignored);
 }
 
 } // namespace

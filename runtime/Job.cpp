@@ -176,8 +176,10 @@ Job openJob(const RunOptions &options) {
                      ", but it counts from the start of training, and " +
                      state->path.string() + " is from after step " +
                      std::to_string(taken));
-  if (steps == taken && !(options.outputs.empty() && options.gradients.empty()))
-    throw InputError("--outputs and --gradients need at least one step");
+  if (steps == taken && !(options.outputs.empty() &&
+                          options.gradients.empty() && options.trace.empty()))
+    throw InputError(
+        "--outputs, --gradients and --trace need at least one step");
   if (state && steps == taken)
     job.notes.push_back(options.resume + " has taken all " +
                         std::to_string(steps) +
@@ -222,7 +224,8 @@ void checkTargets(const Job &job) {
   if (job.checkpoint)
     taken.insert(taken.end(), {job.checkpoint->weights.files[0].path,
                                job.checkpoint->stateFile().path});
-  for (const std::string &target : {options.outputs, options.gradients}) {
+  for (const std::string &target :
+       {options.outputs, options.gradients, options.trace}) {
     if (target.empty())
       continue;
     for (const fs::path &other : taken)

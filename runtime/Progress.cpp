@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
@@ -53,7 +54,19 @@ Progress::Progress(const format::Executable &executable, int64_t lastStep,
     auto found = plan.find(key);
     return found != plan.end() && found->is_number() ? found->get<double>() : 0;
   };
-  peakSeconds = number("utilisation") * number("step_seconds");
+  plannedSeconds = number("step_seconds");
+  plannedBytes = number("peak_bytes");
+  peakSeconds = number("utilisation") * plannedSeconds;
+  for (const format::Stage &stage : executable.manifest.stages)
+    arenaBytes = std::max(arenaBytes, stage.arenaBytes);
+}
+
+void Progress::keepTime(const Report &report) {
+  constexpr size_t kMostKept = 1000;
+  if ((first && report.step == first->first + 1) ||
+      stepSeconds.size() == kMostKept)
+    stepSeconds.pop_front();
+  stepSeconds.push_back(report.seconds);
 }
 
 double Progress::secondsLeftAfter(const Report &report) {
@@ -83,6 +96,7 @@ void Progress::print(const Report &report) {
                static_cast<double>(tokens) / report.seconds, "%.0f tokens/s");
     if (double share = peakSeconds / report.seconds; share > 0)
       line.add("utilisation", share, "MFU %.1f%%", 100 * share);
+    keepTime(report);
     double left = secondsLeftAfter(report);
     line.addJson("seconds_left", toText(static_cast<float>(left)));
     line.words += "  " + toClock(left) + " left";
@@ -95,6 +109,25 @@ void Progress::print(const Report &report) {
   }
   std::puts((json ? line.json + "}" : line.words).c_str());
   std::fflush(stdout);
+}
+
+void Progress::compareWithPlan(int64_t usedBytes) const {
+  if (plannedSeconds <= 0)
+    return;
+  std::vector<double> sorted(stepSeconds.begin(), stepSeconds.end());
+  std::ranges::sort(sorted);
+  size_t count = sorted.size();
+  double median = (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+  std::string source =
+      count == 1 ? "one step" : "the median of " + toText(count) + " steps";
+  constexpr double kMib = 1 << 20;
+  std::fprintf(stderr,
+               "time:   %.3f ms predicted, %.3f ms measured (%s)\n"
+               "memory: %.1f MiB predicted, %.1f MiB measured (the fullest "
+               "rank, with an arena of %.1f MiB)\n",
+               1e3 * plannedSeconds, 1e3 * median, source.c_str(),
+               plannedBytes / kMib, static_cast<double>(usedBytes) / kMib,
+               static_cast<double>(arenaBytes) / kMib);
 }
 
 } // namespace kerf::runtime

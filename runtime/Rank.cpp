@@ -4,6 +4,7 @@
 #include "runtime/Progress.h"
 #include "runtime/Results.h"
 #include "runtime/StopRequest.h"
+#include "runtime/Trace.h"
 
 #include <cstdio>
 
@@ -18,7 +19,8 @@ public:
       : job(job), options(job.options), manifest(job.executable.manifest),
         backend(backend), isFirst(rank == 0),
         loaded(job.executable, backend, rank, job.settings.seed,
-               options.profile ? &profile : nullptr) {
+               options.profile || !options.trace.empty() ? &profile : nullptr) {
+    profile.keepsSpans = !options.trace.empty();
     if (job.checkpoint)
       loaded.resume(*job.checkpoint);
     else
@@ -41,11 +43,8 @@ public:
     try {
       if (firstStep == job.settings.steps)
         finishStep({.step = firstStep});
-      while (loaded.stepsTaken() < job.settings.steps)
-        if (agreeToStop())
-          return stop();
-        else
-          finishStep(takeStep());
+      while (loaded.stepsTaken() < job.settings.steps && !agreeToStop())
+        finishStep(takeStep());
     } catch (const NotFinite &fault) {
       // These weights may be the cause, so they replace no checkpoint.
       std::string folder = std::filesystem::path(options.save) /
@@ -53,8 +52,13 @@ public:
       std::string saved = rescue(folder);
       if (isFirst)
         throw Failure(fault.what() + saved);
+      return;
     }
-    printProfile();
+    if (isStopping)
+      note("stopped by a signal after step " + toText(loaded.stepsTaken()) +
+           rescue(options.save));
+    if (loaded.stepsTaken() > firstStep)
+      reportMeasurements();
   }
 
 private:
@@ -64,11 +68,9 @@ private:
   }
 
   /// It is also the barrier from which a step's time runs.
-  bool agreeToStop() { return backend.minimum(stopRequested() ? 0 : 1) == 0; }
-
-  void stop() {
-    note("stopped by a signal after step " + toText(loaded.stepsTaken()) +
-         rescue(options.save));
+  bool agreeToStop() {
+    isStopping = backend.minimum(stopRequested() ? 0 : 1) == 0;
+    return isStopping;
   }
 
   /// Saves any steps that would be lost, and says so as the end of a sentence.
@@ -108,6 +110,7 @@ private:
     // The first step also pays for touching memory and loading code.
     if (step == firstStep + 2)
       profile.restart();
+    profile.spans.clear();
     StepSettings settings = job.settings.at(step);
     Instant start = Instant::clock::now();
     StepResult result = loaded.step(nextBatch(), settings);
@@ -123,11 +126,15 @@ private:
     return {step, result, settings.learningRate, time.count(), {}, false};
   }
 
-  /// Every row has as many tokens, so a batch's mean weighs as its rows do.
-  double evaluate(const Inputs &inputs) {
+  /// Every row has as many tokens, so a batch's mean weighs as its rows do. A
+  /// request to stop cuts it short: a scheduler does not wait long for the
+  /// save.
+  std::optional<double> evaluate(const Inputs &inputs) {
     int64_t each = batchRows(manifest), rows = job.evaluatedRows;
     double sum = 0;
     for (int64_t first = 0; first < rows; first += each) {
+      if (agreeToStop())
+        return std::nullopt;
       Batch batch = rowsInOrder(inputs, first);
       batch.countedRows = std::min(each, rows - first);
       sum += static_cast<double>(batch.countedRows) *
@@ -161,21 +168,29 @@ private:
     print();
   }
 
-  void printProfile() const {
+  void reportMeasurements() {
     const Place &place = loaded.place();
+    if (options.profile && place.peer(0) == 0)
+      printProfile();
+    int64_t usedBytes = -backend.minimum(-backend.usedBytes());
+    if (!options.trace.empty())
+      writeTrace(backend, place, profile.spans, options.trace);
+    if (progress)
+      progress->compareWithPlan(usedBytes);
+  }
+
+  void printProfile() const {
     int64_t steps = loaded.stepsTaken() - firstStep;
-    if (!options.profile || steps == 0 || place.peer(0) != 0)
-      return;
     std::string table = profile.table(std::max<int64_t>(steps - 1, 1));
     std::fprintf(stderr, "one step of rank %lld\n%s",
-                 static_cast<long long>(place.rank), table.c_str());
+                 static_cast<long long>(loaded.place().rank), table.c_str());
   }
 
   Job &job;
   const RunOptions &options;
   const Manifest &manifest;
   Backend &backend;
-  bool isFirst;
+  bool isFirst, isStopping = false;
   Profile profile;
   LoadedRank loaded;
   /// The steps taken before this run, and before the latest checkpoint.

@@ -82,6 +82,8 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
   app.add_flag("--json", options.json, "Print one JSON object for each step");
   app.add_flag("--profile", options.profile,
                "Print the time of each kind of command on standard error");
+  app.add_option("--trace", options.trace,
+                 "A file for the last step's timeline, which Perfetto opens");
 }
 
 std::vector<std::string> toArguments(const RunOptions &options) {
@@ -107,6 +109,7 @@ std::vector<std::string> toArguments(const RunOptions &options) {
   addText("--save", options.save);
   addText("--outputs", options.outputs);
   addText("--gradients", options.gradients);
+  addText("--trace", options.trace);
   addText("--resume", options.resume);
   addText("--data", options.data);
   addText("--eval-data", options.evalData);

@@ -12,8 +12,8 @@ namespace kerf::runtime {
 /// its ranks within a second.
 inline constexpr std::array kStopSignals = {SIGTERM, SIGINT, SIGHUP, SIGUSR1};
 
-/// From here on those signals do not end the process. One that it was started
-/// to ignore, as by `nohup`, stays ignored.
+/// From here on those signals, and SIGPIPE, do not end the process. One that it
+/// was started to ignore, as by `nohup`, stays ignored.
 void catchStopSignals();
 
 /// Whether this process has had one since. Other ranks may not have.

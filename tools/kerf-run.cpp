@@ -93,7 +93,11 @@ static bool parse(CLI::App &app, int argc, char **argv) {
 static void runModel(int argc, char **argv, ThisRank &self) {
   CLI::App app("Runs one rank of a compiled model. `kerf run` starts all the "
                "ranks of one host.");
-  app.footer("`kerf-run --measure cpu|cuda -o FILE` times the machines "
+  app.set_version_flag("--version", "kerf-run " KERF_VERSION);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.footer("Example:\n  mpirun -n 4 kerf-run gpt2.kerf --weights gpt2/ "
+             "--data tokens.npy --steps 10\n\n"
+             "`kerf-run --measure cpu|cuda -o FILE` times the machines "
              "instead, for `kerf calibrate --timings`.");
   RunOptions options;
   addRunOptions(app, options);
@@ -102,11 +106,9 @@ static void runModel(int argc, char **argv, ThisRank &self) {
   const World &world = self.world;
   self.timeoutSeconds = options.timeoutSeconds;
   Job job = openJobFor(world, options);
-  const format::Manifest &manifest = job.executable.manifest;
-  Backend &backend = startBackend(self, manifest.target, options.threads);
+  Backend &backend =
+      startBackend(self, job.executable.manifest.target, options.threads);
   checkAgreement(backend, world, job);
-  backend.requireMemory(
-      manifest.stages[format::Place{manifest, world.rank}.stage()].arenaBytes);
   runRank(std::move(job), backend, world.rank);
 }
 

@@ -177,7 +177,9 @@ void read(const Node &node, T &target) {
     else if constexpr (std::is_integral_v<T>)
       node.expect(value.is_number_integer(), "an integer");
     else if constexpr (std::is_floating_point_v<T>)
-      node.expect(value.is_number(), "a number");
+      node.expect(value.is_number() && std::abs(value.get<double>()) <=
+                                           std::numeric_limits<T>::max(),
+                  "a number that is not too large");
     else
       node.expect(value.is_string(), "a string");
     value.get_to(target);
