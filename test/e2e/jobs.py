@@ -30,6 +30,13 @@ def compile_mlp(folder, layout):
     return f"{folder}/model.kerf --inputs {folder}/inputs.safetensors --threads 1"
 
 
+def build_preload(name, folder):
+    """The library of the C file of that name, for LD_PRELOAD."""
+    source, library = Path(__file__).with_name(f"{name}.c"), folder / f"{name}.so"
+    subprocess.run(["clang", "-shared", "-fPIC", source, "-o", library], check=True)
+    return str(library)
+
+
 def await_condition(condition):
     deadline = time.monotonic() + 60
     while not (result := condition()):

@@ -18,6 +18,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from harness import TINY_GPT2, kerf, on_cpus, refused, write_json
+from jobs import ON_THIS_HOST, await_condition, build_preload
 
 SETTINGS = "--seed 3 --lr 0.0005 --warmup 2 --schedule cosine --decay-steps 40 --clip 1"
 
@@ -156,6 +157,63 @@ def test_after_a_kill_the_last_checkpoint_resumes(compiled, kills):
     assert contents("out") == contents("whole")
 
 
+@pytest.fixture(scope="module")
+def watching_the_disk(tmp_path_factory):
+    """Runs one rank, and returns its status and its calls of fsync and rename."""
+    library = build_preload("DiskCalls", tmp_path_factory.mktemp("library"))
+
+    def watch(arguments, kill_at_call=0):
+        variables = {
+            "LD_PRELOAD": library,
+            "KILL_AT_CALL": str(kill_at_call),
+            "UCX_MEM_EVENTS": "no",
+        }
+        command = ["kerf-run", *shlex.split(arguments)]
+        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        lines = [line.split() for line in result.stderr.splitlines()]
+        calls = [words for words in lines if words[0] in ("fsync", "rename")]
+        return result.returncode, [(call, *(Path(p).name for p in paths)) for call, *paths in calls]
+
+    return watch
+
+
+def test_each_file_is_synced_before_its_rename_and_the_model_comes_last(
+    compiled, watching_the_disk
+):
+    status, calls = watching_the_disk(f"{compiled('dp=1')} --save out")
+    renames = [i for i, call in enumerate(calls) if call[0] == "rename"]
+    assert status == 0
+    assert [calls[i][2] for i in renames] == [
+        "config.json",
+        state_of("out").name,
+        "model.safetensors",
+    ]
+    for i in renames:
+        assert (calls[i - 1], calls[i + 1]) == (("fsync", calls[i][1]), ("fsync", "out"))
+
+
+def test_a_kill_at_each_point_of_a_save(compiled, watching_the_disk):
+    run(f"{compiled('dp=1')} --save first")
+    again = f"{compiled('dp=1')} --resume out --save out --steps"
+    run(f"{compiled('dp=1')} --steps 3 --save whole")
+    shutil.copytree("first", "out")
+    _, calls = watching_the_disk(f"{again} 2")
+    renamed = max(number for number, call in enumerate(calls, 1) if call[0] == "rename")
+    most_states = 0
+    for number in range(1, len(calls) + 1):
+        shutil.rmtree("out")
+        shutil.copytree("first", "out")
+        assert watching_the_disk(f"{again} 2", number)[0] == -signal.SIGKILL
+        assert saved_step("out") == (2 if number > renamed else 1)
+        most_states = max(most_states, len(list(Path("out").glob("*.state"))))
+        # The next save makes room before it writes: the disk may hold only two checkpoints.
+        assert watching_the_disk(f"{again} 3", 2)[0] == -signal.SIGKILL
+        assert list(Path("out").glob("*.state")) == [state_of("out")]
+        assert watching_the_disk(f"{again} 3")[0] == 0
+        assert contents("out") == contents("whole")
+    assert most_states == 2
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(compiled):
     model = compiled("dp=2,zero=1", "--dtype bf16")
     run(f"{model} --steps 2 --save first")
@@ -188,7 +246,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(compiled):
         ("kerf run", 2, os.killpg, signal.SIGINT),
         ("kerf-run", 1, os.kill, signal.SIGINT),
         (
-            "mpirun --allow-run-as-root --oversubscribe --bind-to none -n 2 kerf-run",
+            f"{ON_THIS_HOST} -n 2 kerf-run",
             2,
             os.kill,
             signal.SIGUSR1,
@@ -204,6 +262,40 @@ def test_a_signal_saves_and_stops(compiled, launcher, ranks, send, number):
         assert f"saved step {last} in out" in process.stderr.read()
         assert process.wait() == 0
     assert saved_step("out") == last
+
+
+def test_a_run_whose_output_is_closed_saves_and_stops(compiled):
+    """As when Ctrl-C ends the `tee` of `kerf run | tee log`."""
+    model = compiled("dp=2,zero=1", "--dtype bf16")
+    with started(f"kerf run {model} --steps 1000000 --save out") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        errors = process.stderr.read()
+        assert process.wait() == 0, errors
+    assert f"saved step {saved_step('out')} in out" in errors
+
+
+def test_a_signal_does_not_wait_for_an_evaluation(compiled):
+    with Path("endless.bin").open("wb") as file:
+        file.truncate(2**36)
+    flags = "--steps 9 --eval-data endless.bin --data-type uint8 --eval-every 2 --save out"
+    with started(f"kerf run {compiled('dp=1')} {flags} --save-every 2") as process:
+        await_condition(Path("out/model.safetensors").exists)
+        process.terminate()
+        assert process.wait(timeout=60) == 0
+        assert "stopped by a signal after step 2" in process.stderr.read()
+    Path("endless.bin").unlink()
+
+
+def test_ranks_must_hold_the_same_tokens(compiled):
+    executable = compiled("dp=2,zero=1", "--dtype bf16").split()[0]
+    for folder, token in (("fresh", 1), ("stale", 2)):
+        Path(folder).mkdir()
+        np.save(f"{folder}/ids.npy", np.full(83, token))
+    rank = f"kerf-run {executable} --data ids.npy"
+    with started(f"{ON_THIS_HOST} -n 1 --wdir fresh {rank} : -n 1 --wdir stale {rank}") as process:
+        assert "rank 1 has other tokens in ids.npy" in process.stderr.read()
+        assert process.wait() == 2
 
 
 def test_flags_overrule_the_checkpoint_with_a_note(compiled):

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from harness import example, kerf, on_cpus
-from jobs import FOR_EVER, ON_THIS_HOST, await_condition, compile_mlp, started
+from jobs import FOR_EVER, ON_THIS_HOST, await_condition, build_preload, compile_mlp, started
 
 TIMEOUT = 3
 OURS, BARE = "kerf run", f"{ON_THIS_HOST} -n 2 kerf-run"
@@ -25,10 +24,8 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def faulty(tmp_path_factory):
     """The variables that make rank 1 run a shell command as it starts, or in its save."""
-    library = tmp_path_factory.mktemp("faulty") / "faulty.so"
-    source = Path(__file__).with_name("FaultyRank.c")
-    subprocess.run(["clang", "-shared", "-fPIC", source, "-o", library], check=True)
-    return lambda moment, command: {"LD_PRELOAD": str(library), f"FAULT_IN_{moment}": command}
+    library = build_preload("FaultyRank", tmp_path_factory.mktemp("faulty"))
+    return lambda moment, command: {"LD_PRELOAD": library, f"FAULT_IN_{moment}": command}
 
 
 def only_error(errors):
@@ -114,7 +111,7 @@ def test_a_signal_leaves_time_for_a_slow_save(model, faulty, launcher, send):
 
 
 def test_a_second_ctrl_c_abandons_the_save(model, faulty):
-    stuck = faulty("SAVE", "touch saving && sleep 1000")
+    stuck = faulty("SAVE", "touch saving && tail --pid=$PPID -s 0.1 -f /dev/null")
     with started(f"kerf run {model} {FOR_EVER} --save out", **stuck) as job:
         job.await_step()
         job.process.send_signal(signal.SIGINT)

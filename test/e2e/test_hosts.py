@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import losses_of
-from jobs import FOR_EVER, MPIRUN, compile_mlp, started
+from jobs import FOR_EVER, MPIRUN, await_condition, compile_mlp, started
 
 # A range that is reserved for examples.
 NETWORK, ADDRESSES = "192.0.2.0/24", ["192.0.2.1", "192.0.2.2"]
@@ -56,7 +56,9 @@ def hosts():
 def mpirun(hosts):
     """Starts two ranks on each host."""
     ssh = Path("to-beta").resolve()
-    ssh.write_text(f'#!/bin/sh\nshift\nexec {hosts[1].enter} sh -c "$*"\n')
+    # mpirun is in the hosts' user namespace already, and may not enter it again.
+    enter = hosts[1].enter.replace("--user ", "")
+    ssh.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "$*"\n')
     ssh.chmod(0o755)
     return (
         f"{hosts[0].enter} {MPIRUN} --mca btl self,sm,tcp --mca btl_tcp_if_include {NETWORK}"
@@ -84,4 +86,8 @@ def test_a_cut_link_ends_the_ranks_on_both_sides(hosts, mpirun, model):
     with started(f"{mpirun} {model} {FOR_EVER} --timeout 5") as job:
         job.await_step()
         hosts[1].ip("link set wire down")
-        assert "rank 3 on beta gave no sign of life for 5 s" in job.end(1)
+        await_condition(lambda: not job.processes("OMPI_COMM_WORLD_SIZE=4"))
+        assert "rank 3 on beta gave no sign of life for 5 s" in Path("stderr").read_text()
+        # mpirun itself waits for its daemon on beta.
+        hosts[1].ip("link set wire up")
+        job.end(1)

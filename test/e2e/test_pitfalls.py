@@ -1,13 +1,20 @@
 """What goes wrong in other systems as they run, and no other file tests."""
 
-import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from harness import TINY_GPT2, TINY_LLAMA, kerf, kerf_json, losses_of, on_cpus, write_json
+
+# A process's peak starts from the size of its parent, which must therefore be small.
+PEAK_OF_CHILD = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @pytest.mark.parametrize(
@@ -43,10 +50,8 @@ def test_a_rank_touches_no_more_memory_than_its_plan_says():
         flags = f"--batch 2 --seq {length} {on_cpus('micro=2')}"
         plan = kerf_json(f"compile config.json {flags} -o model.kerf")
         command = "kerf-run model.kerf --inputs inputs.safetensors --steps 2 --threads 1"
-        with subprocess.Popen(command.split(), stdout=subprocess.DEVNULL) as rank:
-            _, status, usage = os.wait4(rank.pid, 0)
-        assert status == 0
-        return plan["peak_bytes"], usage.ru_maxrss << 10
+        kib = subprocess.check_output([sys.executable, "-Sc", PEAK_OF_CHILD, *command.split()])
+        return plan["peak_bytes"], int(kib) << 10
 
     # Whole logits would take 64 MiB, and so would the scores of attention.
     (_, program), (planned, used) = measure(53, 8), measure(8192, 1024)

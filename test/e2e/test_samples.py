@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from harness import kerf_json, losses_of, refused, write_json
+from harness import kerf, kerf_json, losses_of, on_cpus, refused, write_json
 
 SAMPLES = Path(__file__).resolve().parents[1] / "samples"
 MODEL = f"{SAMPLES}/config.json"
@@ -37,6 +37,16 @@ def test_the_executable_trains_as_its_plan_does_when_compiled_today():
     losses = losses_of(f"{SAMPLES}/model.kerf {flags}")
     assert losses == pytest.approx(losses_of(f"today.kerf {flags}"), rel=1e-5)
     assert losses[2] < losses[0] == pytest.approx(np.log(11), rel=0.05)
+
+
+def test_the_checkpoint_resumes_as_a_run_that_never_stopped():
+    kerf(f"compile {MODEL} --batch 4 --seq 8 {on_cpus('dp=1')} -o today.kerf")
+    run = f"today.kerf --data {SAMPLES}/tokens.npy --steps 5"
+    whole = losses_of(
+        f"{run} --seed 1 --lr 0.01 --warmup 2 --schedule cosine --decay-steps 8 --clip 1"
+    )
+    lines = kerf(f"run {run} --resume {SAMPLES}/checkpoint --json").stdout.splitlines()
+    assert [json.loads(line)["loss"] for line in lines] == pytest.approx(whole[2:], abs=1e-4)
 
 
 def test_the_executable_needs_no_extension_of_the_processor():

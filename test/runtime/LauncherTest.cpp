@@ -40,7 +40,6 @@ protected:
 
   const std::vector<std::string> mpirun = {KERF_MPIEXEC, "-n",
                                            "3",          "--allow-run-as-root",
-
                                            "--map-by",   ":OVERSUBSCRIBE",
                                            "--bind-to",  "none",
                                            "--mca",      "pml",
@@ -74,7 +73,7 @@ TEST_F(Launcher, AFaultThatEveryRankFindsIsPrintedOnce) {
   EXPECT_EQ(run(), 2);
   EXPECT_EQ(errors,
             "error: the executable needs a processor with avx4096, which "
-            "this one lacks; compile it on this machine\n");
+            "this one lacks; compile it on this machine, without --cpu\n");
   EXPECT_EQ(survivors(), 0);
 }
 

@@ -77,10 +77,11 @@ TEST_F(Weights, AShardedFolderIsLoadedAndSavedOver) {
     EXPECT_EQ(output("held"), padded);
     fs::remove(at("saved/a"));
   }
-  EXPECT_EQ(readSafetensors(at("saved/model.safetensors")).metadata,
-            (Metadata{{"format", "pt"}}));
+  EXPECT_EQ(readSafetensors(at("saved/model.safetensors")).metadata["format"],
+            "pt");
   EXPECT_EQ(readText(at("saved/config.json")), "{}");
-  EXPECT_EQ(std::distance(fs::directory_iterator(options.save), {}), 4);
+  // A shard, the index, the config, the model and one state.
+  EXPECT_EQ(std::distance(fs::directory_iterator(options.save), {}), 5);
 }
 
 TEST_F(Weights, ABucketIsSharedAmongTheRanks) {

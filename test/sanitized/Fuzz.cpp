@@ -9,7 +9,7 @@
 #include "runtime/format/Error.h"
 #include "runtime/format/ManifestJson.h"
 #include "runtime/format/Npy.h"
-#include "runtime/format/Placement.h"
+#include "runtime/format/Pieces.h"
 #include "runtime/format/Validate.h"
 
 #include <algorithm>
@@ -75,6 +75,21 @@ void fuzzNpy(string_view text) {
       });
 }
 
+/// Where the last rank would load its parameters: inside its arena.
+void placeParameters(const Manifest &manifest) {
+  Place place{manifest, rankCount(manifest) - 1};
+  const Stage &stage = manifest.stages[place.stage()];
+  for (const Parameter &parameter : stage.parameters)
+    for (const Buffer &copy : parameter.copies) {
+      Holding holding = holdingAt(place, parameter.shard, copy);
+      expect(copy.offset + (holding.bufferFirst + holding.count) *
+                               elementBytes(copy.type) <=
+             stage.arenaBytes);
+      boxesAt(place, parameter.shard, holding, parameter.strides,
+              parameter.offset);
+    }
+}
+
 void fuzzManifest(string_view text) {
   auto manifest = attempt([&] {
     Manifest parsed = parseManifest(text);
@@ -83,6 +98,7 @@ void fuzzManifest(string_view text) {
   });
   if (!manifest)
     return;
+  placeParameters(*manifest);
   std::string printed = printManifest(*manifest);
   expect(printManifest(parseManifest(printed)) == printed);
 }
