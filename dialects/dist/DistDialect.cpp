@@ -54,8 +54,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                  (name == kZeroAxesAttr && isa<AxesAttr>(value)) ||
                  (name == kBucketAttr && isa<IntegerAttr>(value)) ||
                  (name == kJoinedAttr && isa<DenseI64ArrayAttr>(value)) ||
-                 (name == "dist.chunk_rows" && isa<IntegerAttr>(value)) ||
-                 (name == "dist.evaluation" && isa<UnitAttr>(value)) ||
+                 (name == kChunkRowsAttr && isa<IntegerAttr>(value)) ||
+                 (name == kEvaluationAttr && isa<UnitAttr>(value)) ||
                  (name == kRecomputeAttr && isa<StringAttr>(value)) ||
                  (name == kBackwardAttr && isa<UnitAttr>(value)) ||
                  (name == kWeightsAttr && isa<UnitAttr>(value)) ||

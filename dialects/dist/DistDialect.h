@@ -47,6 +47,10 @@ inline constexpr llvm::StringLiteral kBackwardAttr = "dist.backward";
 inline constexpr llvm::StringLiteral kWeightsAttr = "dist.weights";
 /// On a block's call: `selective` or `full`.
 inline constexpr llvm::StringLiteral kRecomputeAttr = "dist.recompute";
+/// On a product whose loop is to take so many rows at a time.
+inline constexpr llvm::StringLiteral kChunkRowsAttr = "dist.chunk_rows";
+/// On an op of `@main` that a training step leaves out of its forward pass.
+inline constexpr llvm::StringLiteral kEvaluationAttr = "dist.evaluation";
 /// On a `graph.output` of one device: the sharded type of the whole.
 inline constexpr llvm::StringLiteral kGlobalAttr = "dist.global";
 

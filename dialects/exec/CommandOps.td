@@ -98,8 +98,8 @@ def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments]> {
     $sizes (`causal` $causal^)? $q `,` $k `,` $v `,` $out `,` $statistic
     (`mask` $mask^)? (`seeds` $seeds^)? (`gradients` $gradients^)? `scale` $scale
     oilist(`value_size` $value_size | `window` $window | `softcap` $softcap
-           | `dropout` $dropout | `folded` $folded | `strides` $strides)
-    attr-dict `:` type(operands)
+           | `dropout` $dropout | `folded` $folded)
+    (`strides` $strides^)? attr-dict `:` type(operands)
   }];
   let hasVerifier = 1;
 }

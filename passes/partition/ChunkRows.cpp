@@ -152,17 +152,18 @@ struct ChunkRows : impl::ChunkRowsBase<ChunkRows> {
   void runOnOperation() override {
     SmallVector<EinsumOp> products;
     getOperation().walk([&](EinsumOp product) {
-      if (product->hasAttr(kChunkRowsAttr))
+      if (product->hasAttr(dist::kChunkRowsAttr))
         products.push_back(product);
     });
     SymbolTable symbols(getOperation());
     for (EinsumOp product : products) {
-      auto rows = dyn_cast<IntegerAttr>(product->removeAttr(kChunkRowsAttr));
+      auto rows =
+          dyn_cast<IntegerAttr>(product->removeAttr(dist::kChunkRowsAttr));
       // Each chunk of a buffer must start at an aligned byte.
       if (!rows || rows.getInt() < 1 ||
           rows.getInt() % format::kBufferAlignment != 0) {
         product.emitOpError()
-            << "needs " << kChunkRowsAttr << " to be a multiple of "
+            << "needs " << dist::kChunkRowsAttr << " to be a multiple of "
             << format::kBufferAlignment;
         return signalPassFailure();
       }

@@ -1,8 +1,6 @@
 #include "dialects/graph/ExpertOps.h"
 #include "passes/Passes.h"
 #include "passes/partition/Captures.h"
-#include "passes/partition/RowLoop.h"
-#include "passes/pipeline/Places.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -38,8 +36,9 @@ constexpr std::array<Recomputation, 3> kRecomputations{{
 
 /// Whether a block runs whole in its backward pass, and returns its loss there.
 bool takesChunks(func::FuncOp block) {
-  return llvm::any_of(block.front(),
-                      [](Operation &op) { return op.hasAttr(kChunkRowsAttr); });
+  return llvm::any_of(block.front(), [](Operation &op) {
+    return op.hasAttr(dist::kChunkRowsAttr);
+  });
 }
 
 const Recomputation *recomputationOf(func::CallOp call, func::FuncOp callee) {
@@ -111,13 +110,13 @@ void closePullback(Closure &closure, const Recomputation &recomputation,
 void takeLossFrom(Value late, Value early, OpBuilder &builder) {
   IRMapping mapping;
   mapping.map(early, late);
-  early.getDefiningOp()->setAttr(kEvaluationAttr, builder.getUnitAttr());
+  early.getDefiningOp()->setAttr(dist::kEvaluationAttr, builder.getUnitAttr());
   for (Operation &op : *early.getParentBlock())
     if (llvm::any_of(op.getOperands(), [&](Value operand) {
           return mapping.contains(operand);
         })) {
       builder.clone(op, mapping);
-      op.setAttr(kEvaluationAttr, builder.getUnitAttr());
+      op.setAttr(dist::kEvaluationAttr, builder.getUnitAttr());
     }
 }
 

@@ -18,9 +18,6 @@
 
 namespace kerf {
 
-/// On a product whose loop is to take so many rows at a time.
-inline constexpr llvm::StringLiteral kChunkRowsAttr = "dist.chunk_rows";
-
 struct RowLoop {
   int64_t rows = 1;
   /// In order. Only they use a value that is as large as the product.

@@ -39,7 +39,7 @@ public:
           route(result);
     for (Operation &op : main.front())
       if (auto place = places.find(&op);
-          place != places.end() && !op.hasAttr(kEvaluationAttr)) {
+          place != places.end() && !op.hasAttr(dist::kEvaluationAttr)) {
         auto [part, phase] = place->second;
         move(&op, part, parts[part].functions[eventOf(phase)]);
       }
@@ -96,7 +96,7 @@ private:
       std::erase_if(part.messages, isBackward);
     }
     for (Operation &op : main.front())
-      if (op.hasAttr(kEvaluationAttr)) {
+      if (op.hasAttr(dist::kEvaluationAttr)) {
         int64_t part = places.lookup(&op).part;
         func::FuncOp &function = forwardParts[part].functions[Event::Forward];
         if (function == parts[part].functions[Event::Forward])

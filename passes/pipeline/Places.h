@@ -9,9 +9,6 @@
 
 namespace kerf {
 
-/// On an op of `@main` that a training step leaves out of its forward pass.
-inline constexpr llvm::StringLiteral kEvaluationAttr = "dist.evaluation";
-
 struct Place {
   int64_t part = 0;
   Phase phase = Phase::Forward;

@@ -2,7 +2,6 @@
 
 #include "dialects/dist/DistDialect.h"
 #include "dialects/graph/GraphDialect.h"
-#include "passes/partition/RowLoop.h"
 #include "passes/planner/ModuleProgram.h"
 #include "passes/planner/ReadProjections.h"
 #include "passes/planner/TaggedSums.h"
@@ -52,7 +51,7 @@ void applyPlan(ModuleOp module, const ModuleProgram &read,
 
   if (plan.chunkRows > 0)
     read.ops[program.rowLoop.product]->setAttr(
-        kChunkRowsAttr, builder.getI64IntegerAttr(plan.chunkRows));
+        dist::kChunkRowsAttr, builder.getI64IntegerAttr(plan.chunkRows));
 
   auto parameters = listParameters(getMain(module));
   for (auto [source, parameter] : llvm::zip(parameters, program.parameters)) {

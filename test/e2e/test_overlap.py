@@ -13,6 +13,11 @@ def compiled(layout, devices, stage=0):
     return commands_of("model.kerf", stage)
 
 
+def two_h100s(device):
+    cluster = {"format": "kerf-cluster", "version": 1, "preset": "h100", "devices": 2}
+    return write_json("slow.json", cluster | {"device": device})
+
+
 def transfers_of(commands):
     """Each collective's kind, or `exchange`, and whether compute runs before its wait."""
     started, transfers = {}, []
@@ -52,7 +57,7 @@ def test_transfers_run_beside_compute(layout, kinds):
 def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
     # With launches so slow, the time in compute counts them.
     device = {"launch_time": "1 s"}
-    cluster = write_json("slow.json", {"preset": "h100", "devices": 2, "device": device})
+    cluster = two_h100s(device)
     gemms, seconds = [], []
     for overlap in (0, 2):
         pins = f"tp=2,micro=1,{layout},overlap={overlap}"
@@ -66,7 +71,7 @@ def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
 def test_the_cost_model_hides_the_sums_that_the_compiler_does():
     # Sums so small all take the same time, and here they are hidden whole.
     device = {"launch_time": "1 s", "overlap_slowdown": 0}
-    cluster = write_json("slow.json", {"preset": "h100", "devices": 2, "device": device})
+    cluster = two_h100s(device)
     pins = "tp=2,micro=1,sp=off,recompute=none,overlap="
     blocking, overlapped = (
         kerf_json(f"estimate {JOB} --cluster {cluster} --layout {pins}{overlap}")["time"]
@@ -81,7 +86,7 @@ def test_the_cost_model_hides_the_sums_that_the_compiler_does():
 def test_overlap_is_chosen_where_it_pays():
     def estimate(model, cluster, pins=""):
         job = f"{model} --cluster {cluster} --batch 4 --seq 4096"
-        return kerf_json(f"estimate {job} --layout tp=4,sp=on{pins}")
+        return kerf_json(f"estimate {job} --layout tp=4,sp=off{pins}")
 
     chosen = estimate("llama3-8b", "l40s:4")
     pinned = [estimate("llama3-8b", "l40s:4", f",overlap={n}") for n in (0, 1, 2, 4)]
