@@ -6,6 +6,7 @@
 #include "test/emulator/Memory.h"
 #include "test/emulator/Streams.h"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -134,8 +135,8 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes,
     to = mapped;
   if (void *mapped = findPinned(from))
     from = mapped;
-  require(!isCaptured(stream) || (isOnDevice(to) && isOnDevice(from)),
-          "a copy of memory that is not pinned is captured");
+  require(!isCaptured(stream) || isOnDevice(to),
+          "a copy to memory that is not pinned is captured");
   Bytes target = resolveEither(to, bytes, "the target of a copy");
   Bytes source = resolveEither(from, bytes, "the source of a copy");
   require(!overlap(target, source), "a copy overlaps itself");
@@ -143,8 +144,12 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes,
     enqueue(stream, [=] { std::memcpy(target.data(), source.data(), bytes); });
     return cudaSuccess;
   }
-  // Memory that is not pinned is staged before the call returns.
-  enqueue(stream, [=, staged = std::vector(source.begin(), source.end())] {
+  // Memory that is not pinned is staged before the call returns, but a graph
+  // keeps only its address. cudnn-frontend copies constants that way.
+  enqueue(stream, [=, isInGraph = isCaptured(stream),
+                   staged = std::vector(source.begin(), source.end())] {
+    require(!isInGraph || std::ranges::equal(source, staged),
+            "a graph reads host memory that has changed since its capture");
     std::memcpy(target.data(), staged.data(), bytes);
   });
   return cudaSuccess;

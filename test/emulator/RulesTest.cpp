@@ -144,7 +144,7 @@ TEST_F(EmulatorRules, ACaptureIsClosedToTheHostAndToOtherEvents) {
   void *more;
   EXPECT_DEATH(cudaMalloc(&more, 4), "allocated during a capture");
   EXPECT_DEATH(cudaStreamSynchronize(stream), "during a capture");
-  EXPECT_DEATH(cudaMemcpyAsync(memory, host, 4, cudaMemcpyDefault, stream),
+  EXPECT_DEATH(cudaMemcpyAsync(host, memory, 4, cudaMemcpyDefault, stream),
                "not pinned");
   EXPECT_DEATH(cudaStreamWaitEvent(stream, outside), "from outside it");
 
@@ -157,6 +157,21 @@ TEST_F(EmulatorRules, ACaptureIsClosedToTheHostAndToOtherEvents) {
   EXPECT_DEATH(cudaStreamWaitEvent(stream, inside), "outside the capture");
   cudaEventDestroy(outside);
   cudaEventDestroy(inside);
+}
+
+TEST_F(EmulatorRules, AGraphDoesNotStageTheHostsMemory) {
+  auto changeAfterCapture = [&] {
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    cudaMemcpyAsync(memory, host, 4, cudaMemcpyDefault, stream);
+    cudaGraph_t graph;
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphExec_t executable;
+    cudaGraphInstantiate(&executable, graph);
+    host[0] = 1;
+    cudaGraphLaunch(executable, stream);
+    cudaStreamSynchronize(stream);
+  };
+  EXPECT_DEATH(changeAfterCapture(), "changed since its capture");
 }
 
 TEST_F(EmulatorRules, AGraphMustEndBeforeItsCommunicator) {
