@@ -16,7 +16,7 @@ namespace kerf::driver {
 using namespace planner;
 
 /// Unless `--time-limit` says otherwise, for each of the survey's two searches.
-static constexpr std::chrono::seconds kPatience(10);
+static constexpr std::chrono::seconds kPatience(30);
 
 /// A plan's mesh and placement, under each ZeRO stage and recomputation, with
 /// its own schedule and with the one that holds least.
@@ -63,9 +63,9 @@ report::Survey survey(const Flags &flags, Request request,
     return deadlineOf(flags).value_or(std::chrono::steady_clock::now() +
                                       kPatience);
   };
-  // A small cluster has few layouts, and they are quick to price.
+  // A small cluster has so few layouts that all can be priced.
   auto count = static_cast<size_t>(
-      std::max<int64_t>(flags.top, request.cluster.devices <= 16 ? 400 : 100));
+      std::max<int64_t>(flags.top, request.cluster.devices <= 64 ? 1000 : 100));
   SearchResult found;
   try {
     found = searchEachEp(compilation, request.cluster, request.pins,

@@ -163,8 +163,7 @@ std::string describeRoom(const Plan &best, const Plan &roomier) {
     return "Memory does not hold it back: with twice as much, no layout would "
            "be faster.";
   return "Memory holds it back: with twice as much, a step would take " +
-         formatPercent(gain, best.stepSeconds) + " less time, under " +
-         withoutStages(roomier.layout) + ".";
+         formatPercent(gain, best.stepSeconds) + " less time.";
 }
 
 } // namespace

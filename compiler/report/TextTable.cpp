@@ -57,7 +57,9 @@ std::string formatDuration(double seconds) {
   for (auto [unit, name] :
        {std::pair{86400.0, " days"}, {3600.0, " hours"}, {60.0, " minutes"}})
     if (seconds >= unit)
-      return formatNumber(seconds / unit) + name;
+      return (seconds < 1000 * unit ? formatNumber
+                                    : formatAmount)(seconds / unit) +
+             name;
   return formatSeconds(seconds);
 }
 

@@ -15,7 +15,8 @@ TINY = "tiny-llama --batch 1 --seq 4"
 
 def test_a_c_program_keeps_its_own_mpi_and_its_mistakes_are_refused():
     source, library = ROOT / "test/e2e/HostProgram.c", BUILD / "lib/libkerf.so"
-    shell(shlex.join(map(str, ["clang", f"-I{ROOT}/runtime/api", source, library, "-lmpi"])))
+    flags = ["-lmpi", f"-Wl,-rpath,{library.parent}"]
+    shell(shlex.join(map(str, ["clang", f"-I{ROOT}/runtime/api", source, library, *flags])))
     kerf(f"compile {TINY} {on_cpus('pp=2')} -o m.kerf")
     shell("mpirun -n 2 --oversubscribe ./a.out m.kerf", timeout=200)
 

@@ -16,22 +16,34 @@ from harness import EXAMPLES, example, kerf, kerf_json, pins_of
 
 LLAMA = "llama3.2-1b --cluster h100:64 --batch 64 --seq 2048"
 # Shows every layout and every tab, and returns what went wrong.
-VISIT_ALL = """
+VISIT_ALL = """(() => {
     const faults = [];
     addEventListener("error", (event) => faults.push(event.message));
     for (const plan of report.plans.filter((plan, index) => plan.details || index % 20 === 0)) {
       show(plan);
       for (const tab of ["block-0", "phase-1", "block-1", "block-2"]) byId(tab)?.click();
-      faults.push(...(document.querySelector("main").innerHTML.match(/.{0,40}(NaN|undefined|Infinity|\\[object)/) ?? []));
+      faults.push(...(document.querySelector("main").innerHTML.match(/(NaN|undefined|Infinity|\\[object).{0,40}/) ?? []));
     }
     return faults;
+})()"""
+
+
+# The driver's own scripts cannot see the page's variables.
+ASK = """
+    const script = document.createElement("script");
+    script.text = `document.currentScript.title = JSON.stringify(${arguments[0]})`;
+    document.head.appendChild(script).remove();
+    return script.title;
 """
 
 
 @pytest.fixture(scope="module")
 def browser():
     options = webdriver.FirefoxOptions()
-    options.binary_location = str(Path(shutil.which("firefox")).resolve())
+    # What conda puts on PATH is a script, which the driver refuses, and it does not find GTK.
+    prefix = Path(shutil.which("firefox")).parents[1]
+    options.binary_location = str(prefix / "bin/FirefoxApp/firefox")
+    environment = os.environ | {"LD_LIBRARY_PATH": str(prefix / "lib")}
     options.add_argument("-headless")
     options.set_preference("fission.autostart", False)
     options.set_preference("dom.ipc.processPrelaunch.enabled", False)
@@ -40,7 +52,7 @@ def browser():
         nowhere.bind(("127.0.0.1", 0))
         proxy = "{}:{}".format(*nowhere.getsockname())
         options.proxy = webdriver.Proxy({"httpProxy": proxy, "sslProxy": proxy})
-        service = webdriver.FirefoxService(shutil.which("geckodriver"))
+        service = webdriver.FirefoxService(shutil.which("geckodriver"), env=environment)
         with webdriver.Firefox(options, service) as firefox:
             firefox.set_window_size(1280, 900)
             yield firefox
@@ -58,20 +70,21 @@ class Page:
             browser.save_full_page_screenshot(f"{folder}/{name}.png")
 
     def ask(self, expression):
-        return self.browser.execute_script(f"return {expression}")
+        return json.loads(self.browser.execute_script(ASK, expression))
 
     def find(self, selector):
         return self.browser.find_elements(By.CSS_SELECTOR, selector)
 
     def text(self, selector):
-        return self.ask(f"document.querySelector({json.dumps(selector)}).textContent")
+        text = self.ask(f"document.querySelector({json.dumps(selector)}).textContent")
+        return text.replace("µs", "us")
 
     def pins(self, selector):
         codes = f"document.querySelectorAll({json.dumps(selector + ' .pins code')})"
         return pins_of(self.ask(f"[...{codes}].map((code) => code.textContent).join()"))
 
     def visit_all(self):
-        assert self.browser.execute_script(VISIT_ALL) == []
+        assert self.ask(VISIT_ALL) == []
 
 
 def agrees(pins, layout):
@@ -99,6 +112,8 @@ def test_a_plan_is_shown_with_its_rivals_and_a_click_or_a_key_shows_another(brow
     cells = "document.querySelector('#cluster .{}').getAttribute('d').split('M').length - 1"
     assert [page.ask(cells.format(axis)) for axis in ("tp", "pp", "dp")] == [1, 1, 15]
 
+    page.find("#picked button")[0].click()
+    assert page.ask("bytesOf(shown)") < 0.9 * plan["peak_bytes"]
     page.find("#scatter .dot.against")[0].click()
     assert agrees(page.pins("#shown"), plan["against"]["layout"])
     assert "gather the weights" in page.text("#blocks")
@@ -112,7 +127,7 @@ def test_a_plan_is_shown_with_its_rivals_and_a_click_or_a_key_shows_another(brow
 
 def test_the_drawn_timelines_and_terms_add_up_to_the_step(browser):
     kerf(
-        f"estimate llama3.2-1b --cluster h100:4 --batch 32 --layout pp=4,chunks=2 --report page.html"
+        "estimate llama3.2-1b --cluster h100:4 --batch 32 --layout pp=4,chunks=2 --report page.html"
     )
     page = Page(browser, "estimate")
     assert page.ask("report.plans.every((p) => Math.abs(sum(p.terms) / p.seconds - 1) < 1e-4)")
@@ -130,7 +145,10 @@ def test_a_small_cluster_has_every_mesh_and_micro_batch(browser):
     kerf(f"plan {example('mlp')} --cluster cpu:2 --report page.html")
     page = Page(browser, "mlp")
     assert f"These {1 + len(plan['alternatives'])} are all that there are" in page.text("#layouts")
-    assert len(page.find("#scatter .dot")) > len(plan["alternatives"])
+    dots = len(page.find("#scatter .dot"))
+    assert dots > len(plan["alternatives"])
+    page.find("#view-1")[0].click()
+    assert 5 <= len(page.find("#scatter .dot")) < dots
     page.visit_all()
 
 
@@ -143,6 +161,7 @@ def test_names_from_a_model_stay_text(browser):
     assert "<i>&lt;" in page.text("h1")
     assert page.find("img, h1 *") == []
     assert len(page.find("script")) == 2
+    page.find("#block-0")[0].click()
     assert name in page.ask("[...document.querySelectorAll('.tensor')].map((x) => x.title).join()")
 
 

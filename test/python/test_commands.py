@@ -29,7 +29,8 @@ def test_a_plan_is_what_the_command_prints():
     assert plan.json == json.loads(Path("plan.json").read_text())
     assert plan.parameter_count == 2 * 256 * 1024 + 1024 + 256
     assert plan.parameters["w1"].local_shape == (256, 512)
-    assert plan.memory.optimizer_bytes == 2 * plan.memory.weight_bytes
+    # Two moments, and a few bytes for each row of 128 elements.
+    assert 2 <= plan.memory.optimizer_bytes / plan.memory.weight_bytes < 2.01
     estimate = kerf.estimate(MLP, cluster="cpu:2", batch=8, layout=plan.layout)
     assert (estimate.step_seconds, estimate.time) == (plan.step_seconds, plan.time)
 

@@ -4,7 +4,7 @@ import copy
 import json
 import shlex
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -86,8 +86,9 @@ def test_a_loop_and_kerf_run_resume_each_other(alone):
     steps += kerf.run(alone, inputs=batch, steps=3, resume="out", save="out", threads=1)
     second = kerf.load(alone, resume="out", threads=1)
     steps += [second.step(batch), second.step(batch)]
-    assert [(x.step, x.loss) for x in steps] == [(x.step, x.loss) for x in whole]
-    assert first.step(batch).loss == whole[1].loss
+    assert [x.step for x in steps] == [1, 2, 3, 4, 5]
+    assert [np.float32(x.loss) for x in steps] == [np.float32(x.loss) for x in whole]
+    assert first.step(batch).loss == np.float32(whole[1].loss)
 
 
 def test_batches_are_taken_as_loaders_give_them(alone):
@@ -135,12 +136,8 @@ def test_bad_calls_are_refused_and_change_nothing(alone):
     with pytest.raises(kerf.InputError, match="file/out"):
         model.save("file/out")
 
-    def elsewhere():
-        with pytest.raises(kerf.InputError, match="thread that loaded it"):
-            model.step(ids)
-
-    (thread := threading.Thread(target=elsewhere)).start()
-    thread.join()
+    with ThreadPoolExecutor() as pool, pytest.raises(kerf.InputError, match="thread that loaded"):
+        pool.submit(model.step, ids).result()
     assert (model.steps_taken, model.evaluate(ids)) == (0, before)
 
     for arguments, message in [

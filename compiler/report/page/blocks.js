@@ -44,10 +44,21 @@ function traffic({ ranks, bytes: size, sent, over, hidden }) {
   return `${bytes(size)} among ${count(ranks)}, ${bytes(sent)} sent${hidden > 0 ? `, ${seconds(hidden)} more hidden` : ""}`;
 }
 
+const weightNames = (block) => block.nodes.flatMap((node) => pool[node].weights ?? []).map((index) => pool[pool[index].name]);
+
+// The compiler only numbers the blocks that it makes, so those go by their weights.
+function blockName(block) {
+  const weights = [...new Set(weightNames(block).map((name) => name.replace(/\.(weight|bias)$/, "").split(".").at(-1)))];
+  const name = /^block(_\d+)*$/.test(block.name) && weights.length > 0
+    ? weights.slice(0, 2).join(", ") + (weights.length > 2 ? ", …" : "")
+    : block.name;
+  return block.count > 1 ? `${name} × ${block.count}` : name;
+}
+
 function graph(block, phase) {
   const nodes = block.nodes.map((node, index) => ({ ...pool[node], index }));
   const rows = nodes.filter((node) => node.phase === phase);
-  const prefix = commonPrefix(nodes.flatMap((node) => node.weights ?? []).map((index) => pool[pool[index].name]));
+  const prefix = commonPrefix(weightNames(block));
   const longest = Math.max(...rows.map((node) => node.seconds));
   const tensors = (indices = []) => [indices.slice(0, 2).map((index) => tensor(index, prefix)), indices.length > 2 && ` and ${indices.length - 2} more`];
   return h("div.scroll", { tabindex: 0, role: "region", "aria-label": "The block's ops" }, h("div.graph",
@@ -97,7 +108,7 @@ function drawBlocks(plan, chosen, phase = 0) {
       "Shapes are those on one device. A raised axis splits that dimension, and Σ marks a sum that is still partial over one.",
       distinct > blocks.length && ` These are the ${blocks.length} longest of the model's ${distinct} distinct blocks.`),
     h("div.row",
-      tabs("block", blocks.map(({ name, count: calls }) => (calls > 1 ? `${name} × ${calls}` : name)), blocks.indexOf(block), (index) => drawBlocks(plan, index, current)),
+      tabs("block", blocks.map(blockName), blocks.indexOf(block), (index) => drawBlocks(plan, index, current)),
       h("div.end", tabs("phase", phases.map((each) => PHASES[each]), phases.indexOf(current), (index) => drawBlocks(plan, blocks.indexOf(block), phases[index])))),
     graph(block, current),
     h("div.columns", bucketTable(block.buckets), totalTable(block)));

@@ -53,7 +53,7 @@ const bar = (parts, whole, style = "") =>
     amount > 0 && h(`i.${name}`, { style: `width:${(100 * amount) / whole}%` })));
 
 const legend = (entries) =>
-  h("div.row.legend", entries.map(([name, words]) => h("span", h(`i.swatch.${name}`), words)));
+  h("div.row.legend", entries.map(([name, words]) => h("span", name !== "none" && h(`i.swatch.${name}`), words)));
 
 const tabs = (id, labels, current, choose) =>
   h("div.tabs", { role: "group" }, labels.map((label, index) =>

@@ -40,6 +40,9 @@ function bytes(value) {
   return `${digits(value / 1024 ** power)} ${"KMGTP"[power - 1]}iB`;
 }
 
+// The terminal's sentences keep to ASCII.
+const prose = (text) => text.replace(/(\d) us\b/g, "$1 µs").replace(/(\d) x /g, "$1 × ");
+
 // The layers of each stage are too many to read in a deep pipeline.
 const shortPins = (text) => text.replace(/,stages=.{24,}/, "");
 

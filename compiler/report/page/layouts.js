@@ -1,5 +1,7 @@
 // The layouts as time against memory, and why each lost.
 
+const MOST_TRADES = 6;
+
 const planButton = (plan, place, ...content) => h("button", { id: `${place}-${plan.index}` }, content);
 
 const planRow = (plan, ...cells) =>
@@ -9,7 +11,7 @@ function planTable(plans, place, hasReasons) {
   return h("table.list",
     h("tr", h("th", "layout"), h("th.number", "step"), h("th.number", "memory")),
     plans.map((plan) => planRow(plan,
-      h("td", planButton(plan, place, pins(plan.pins)), hasReasons && h("p.quiet", plan.why)),
+      h("td", planButton(plan, place, pins(plan.pins)), hasReasons && h("p.quiet", prose(plan.why))),
       h("td.number", seconds(plan.seconds)),
       h(`td.number.${fits(plan) ? "" : "bad"}`, bytes(bytesOf(plan))))));
 }
@@ -40,8 +42,8 @@ function timeAxis(times, top, bottom) {
   };
 }
 
-function scatter(width) {
-  const { plans, survey } = report;
+function scatter(plans, width) {
+  const { survey } = report;
   const [height, left, top] = [380, 58, 22];
   const [right, bottom] = [width - 10, height - 36];
   const limit = clusterOf(plans[0]).memory;
@@ -67,14 +69,14 @@ function scatter(width) {
       keydown: (event) => stepThrough(event, plans),
       click({ clientX, clientY, target }) {
         const origin = chart.getBoundingClientRect();
-        show(plans[target.dataset.plan] ?? nearest(clientX - origin.left, clientY - origin.top) ?? shown);
+        show(report.plans[target.dataset.plan] ?? nearest(clientX - origin.left, clientY - origin.top) ?? shown);
       },
       ...tip((atX, atY) => {
         const plan = nearest(atX, atY);
         return plan && `${shortPins(plan.pins)}\n${seconds(plan.seconds)}, ${bytes(bytesOf(plan))}`;
       }),
     },
-    survey.horizon && [
+    survey.horizon && y(survey.horizon) > top + 18 && [
       s("rect.shade", { x: left, y: top, width: limitX - left, height: y(survey.horizon) - top }),
       s("text", { x: left + 6, y: top + 14 }, "slower layouts, mostly not priced"),
     ],
@@ -95,15 +97,35 @@ function scatter(width) {
   return { chart, mark: (plan) => Object.entries(place(plan)).forEach((entry) => ring.setAttribute(...entry)) };
 }
 
+// Layouts on the front that each need a tenth less memory than the one before.
+function tradeTable(first) {
+  const steps = [first];
+  for (const plan of report.plans.filter((each) => each.front).sort((one, other) => bytesOf(other) - bytesOf(one)))
+    if (bytesOf(plan) < 0.9 * bytesOf(steps.at(-1)) && steps.length <= MOST_TRADES) steps.push(plan);
+  const mesh = (plan) => plan.pins.split(",").filter((pin) => /^(dp|tp|pp|cp|ep|zero|recompute)=(?!1$)/.test(pin)).join() || "dp=1";
+  const change = (share) => (share < 0 ? "−" : "+") + percent(Math.abs(share));
+  return steps.length > 1 && [
+    h("h3.apart", "With less memory"),
+    h("table.list",
+      h("tr", h("th", "layout, in short"), h("th.number", "memory"), h("th.number", "step time")),
+      steps.slice(1).map((plan) => planRow(plan,
+        h("td", planButton(plan, "trade", pins(mesh(plan)))),
+        h("td.number", bytes(bytesOf(plan))),
+        h("td.number", change(plan.seconds / first.seconds - 1))))),
+  ];
+}
+
 function drawPicked(plan) {
   const [first] = report.plans;
-  fill(byId("picked"),
-    h("h3", ROLES[plan.role]),
-    pins(plan.pins),
-    plan.why && h("p", plan.why),
-    plan.why && plan.training && h("p", plan.training),
-    !plan.why && h("p.quiet", "Click a dot or a row, or use the arrow keys on the chart, to compare a layout with this one."),
-    termTable(plan, plan === first ? undefined : first));
+  fill(byId("picked"), plan === first
+    ? [h("p.quiet", "Click a dot or a row, or use the arrow keys on the chart, to see a layout and how it differs."), tradeTable(first)]
+    : [
+        h("h3", ROLES[plan.role]),
+        pins(plan.pins),
+        h("p", prose(plan.why)),
+        plan.training && h("p", prose(plan.training)),
+        termTable(plan, first),
+      ]);
 }
 
 // Returns what marks a plan as the one that is shown.
@@ -127,9 +149,19 @@ function drawLayouts() {
     list("Why the runners-up lost", withRole("runner-up")),
     list("The fastest that fit", withRole("rival")),
     all);
-  const { chart, mark } = scatter(holder.clientWidth);
+  const least = byTime[0].seconds;
+  const near = plans.filter((plan) => plan.role !== "other" || plan.seconds < 1.5 * least);
+  const views = [["all", plans], ["near the best", near]];
   const names = { best: "recommended", estimate: "estimated", closest: "closest", against: "--against", "runner-up": "runners-up", rival: "fastest", other: "others" };
-  holder.append(chart, legend(Object.entries(names).filter(([role]) => withRole(role).length > 0)));
+  let mark;
+  function view(index) {
+    const drawn = scatter(views[index][1], holder.clientWidth);
+    fill(holder, drawn.chart, h("div.row",
+      legend(Object.entries(names).filter(([role]) => withRole(role).length > 0)),
+      plans.length > 2 * near.length && h("div.end", tabs("view", views.map(([words]) => words), index, view))));
+    (mark = drawn.mark)(shown ?? plans[0]);
+  }
+  view(0);
   return (plan) => {
     mark(plan);
     drawPicked(plan);

@@ -48,7 +48,8 @@ addEventListener("DOMContentLoaded", () => {
   const cluster = clusterOf(report.plans[0]);
   document.title = `${report.model} on ${report.sweep ? cluster.device : cluster.name} · Kerf`;
   byId("model").textContent = report.model;
-  fill(byId("request"), `${report.size}; ${report.work}`, h("br"), report.sweep ? `${cluster.device}, ${bytes(cluster.memory)} each` : cluster.text);
+  fill(byId("request"), prose(`${report.size}; ${report.work}`), h("br"),
+    report.sweep ? `${cluster.device}, ${bytes(cluster.memory)} each` : prose(cluster.text));
   drawPage();
 
   // Charts are drawn to the pixel, so a new width needs them again.

@@ -61,7 +61,7 @@ function drawMemory(plan) {
     h("h2", "Memory"),
     h("p.quiet", `The fullest device holds ${bytes(bytesOf(plan))} for the whole step. Only the use of its room for activations changes.`),
     hasStages ? h("div.columns", first, second) : first,
-    legend([...kinds.slice(0, -1), ["saved", `${kinds.at(-1)[1]}: saved`], ["temporary", "temporary"], ["spare", "inputs, messages or free"]]));
+    legend([...kinds.slice(0, -1), ["none", `${kinds.at(-1)[1]}:`], ["saved", "saved"], ["temporary", "temporary"], ["spare", "inputs, messages or free"]]));
   first.append(overStep(plan, first.clientWidth));
   if (hasStages) second.append(byStage(plan, second.clientWidth));
 }

@@ -47,11 +47,15 @@ function overview(cluster, mesh, room, choose) {
   const nodes = Math.ceil(devices / perNode);
   const across = Math.min(perNode, 2 ** Math.ceil(Math.log2(perNode) / 2));
   const down = Math.ceil(perNode / across);
-  const cell = Math.max(2, Math.min(14, Math.floor(Math.sqrt((room * 240) / devices))));
-  const gap = Math.ceil(cell / 3) + 1;
-  const [nodeWidth, nodeHeight] = [across * cell + gap, down * cell + gap];
-  // A power of two lines the groups up in columns.
-  const inRow = Math.min(nodes, 2 ** Math.max(0, Math.floor(Math.log2(room / nodeWidth))));
+  // The largest cells that keep the picture low. A power of two lines the groups up in columns.
+  const grids = range(13).map((index) => {
+    const cell = 14 - index;
+    const gap = Math.ceil(cell / 3) + 1;
+    const [nodeWidth, nodeHeight] = [across * cell + gap, down * cell + gap];
+    return { cell, nodeWidth, nodeHeight, inRow: Math.min(nodes, 2 ** Math.max(0, Math.floor(Math.log2(room / nodeWidth)))) };
+  });
+  const { cell, nodeWidth, nodeHeight, inRow } =
+    grids.find((grid) => Math.ceil(nodes / grid.inRow) * grid.nodeHeight <= 320) ?? grids.at(-1);
 
   const paint = painter(["even", "odd", "idle", ...AXES, "self"]);
   const stages = mesh.axes.find(({ name }) => name === "pp");
@@ -67,7 +71,7 @@ function overview(cluster, mesh, room, choose) {
     const node = Math.floor(y / nodeHeight) * inRow + Math.floor(x / nodeWidth);
     return Math.min(node * perNode + within(y % nodeHeight, down) * across + within(x % nodeWidth, across), devices - 1);
   };
-  const words = `${devices < cluster.devices ? "The first" : "All"} ${counted(nodes, "node")}${stages ? ", with every other stage darker" : ""}.`;
+  const words = `${devices < cluster.devices ? "The first" : "All"} ${counted(nodes, "node")}${stages ? ", with every other stage in a second shade" : ""}.`;
   return [
     s("svg", {
       id: "cluster", width: inRow * nodeWidth, height: Math.ceil(nodes / inRow) * nodeHeight, role: "img", "aria-label": words,
@@ -89,7 +93,7 @@ function drawMesh(plan) {
   function choose(device) {
     const mesh = readMesh(plan, device);
     input.value = device;
-    caption.textContent = mesh.describe(device).split(", ").slice(1).join(", ");
+    caption.textContent = mesh.describe(device).replace(/^device \d+(, )?/, "");
     fill(picture, closeUp(cluster, mesh, device, choose),
       cluster.devices > Math.min(MOST_NODES_CLOSE * cluster.perNode, 4 * MOST_DEVICES_CLOSE) && overview(cluster, mesh, picture.clientWidth, choose));
   }
@@ -101,7 +105,7 @@ function drawMesh(plan) {
     h("div.row",
       axes.toReversed().map(({ name, size, reach }) => h("span", pins(`${name}=${size}`), ` ${REACHES[reach]}`)),
       used < cluster.devices && h("span", `${counted(cluster.devices - used, "device")} unused`),
-      h("span.end", caption, " ", h("label", h("i.swatch.self"), "device ", input))),
+      h("span.end", h("label", h("i.swatch.self"), "device ", input), " ", caption)),
     picture);
   choose(0);
 }

@@ -40,8 +40,8 @@ function drawSummary(plan) {
   const figure = (value, words, style = "") => h(`div.${style}`, h("b", value), h("span.quiet", words));
   const title = ROLES[plan.role] ?? `${fits(plan) ? "The best layout" : "The closest to fitting"} on ${cluster.name}`;
   fill(byId("summary"),
-    h("h3", title),
-    h("div.row.large", pins(plan.pins), copyButton("copy", plan.pins)),
+    h("div.row.title", h("h3", title), copyButton("copy", plan.pins)),
+    h("div.large", pins(plan.pins)),
     h("div.figures",
       figure(seconds(plan.seconds), `a step of ${counted(plan.microBatches, "micro-batch")}`),
       figure(amount(report.inStep / plan.seconds), `${report.unit} a second`),
@@ -50,7 +50,7 @@ function drawSummary(plan) {
     h("div.columns",
       h("div",
         h("h3", "What limits it"),
-        h("ul.sentences", [...plan.details.limits, plan.training].map((text) => text && h("li", text))),
+        h("ul.sentences", [...plan.details.limits, plan.training].map((text) => text && h("li", prose(text)))),
         report.remedies && remedyTable()),
       h("div", h("h3", "A step on the busiest device"), termTable(plan))));
 }
