@@ -14,6 +14,7 @@ target_link_options(kerf PRIVATE
 
 add_executable(kerf-opt kerf-opt.cpp)
 target_link_libraries(kerf-opt PRIVATE KerfPasses KerfCodegen)
+target_compile_definitions(kerf-opt PRIVATE KERF_VERSION="${KERF_VERSION}")
 
 # A pass plugin needs only headers: it finds MLIR and the dialects in kerf-opt.
 set_target_properties(kerf-opt PROPERTIES ENABLE_EXPORTS ON)

@@ -4,6 +4,7 @@
 #include "passes/Pipelines.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
@@ -11,6 +12,8 @@ int main(int argc, char **argv) {
   kerf::registerCodegenDialects(registry);
   kerf::registerPassesAndPipelines();
   kerf::registerCodegenPasses();
+  llvm::cl::AddExtraVersionPrinter(
+      [](llvm::raw_ostream &out) { out << "kerf-opt " KERF_VERSION "\n"; });
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "Kerf's passes\n", registry));
 }

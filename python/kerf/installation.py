@@ -3,7 +3,6 @@
 import functools
 import importlib.util
 import os
-import shutil
 import signal
 import sys
 from pathlib import Path
@@ -22,8 +21,10 @@ def prefix() -> Path:
     # `cmake --install` leaves the package in PREFIX/lib/python3.N/site-packages.
     if package.parent.name == "site-packages":
         return package.parents[3]
-    if program := shutil.which("kerf"):
-        return Path(program).absolute().parents[1]
+    # A checkout's package belongs to the build folder on PATH.
+    for folder in os.get_exec_path():
+        if Path(folder, "../lib/cmake/Kerf").is_dir():
+            return Path(folder, "..").resolve()
     raise FailedError("the kerf command is not on PATH; run Python with `./dev exec`")
 
 
@@ -41,7 +42,10 @@ def binding() -> Any:
 
 def start_tool() -> NoReturn:
     """A wheel's commands become the tool that has their name."""
-    tool = prefix() / "bin" / Path(sys.argv[0]).name
+    # PYTHONPATH may have put a checkout's package before the wheel's.
+    from importlib.metadata import distribution
+
+    tool = str(distribution("kerf-mlir").locate_file(f"kerf/native/bin/{Path(sys.argv[0]).name}"))
     # Python ignores these, and a program inherits that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

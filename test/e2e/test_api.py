@@ -36,7 +36,6 @@ def test_a_loop_runs_an_executable_for_gpus(emulated_cuda, monkeypatch):
         "    for lr in (1e-3, 0, 3e-3, 0):\n"
         "        print('loss', model.step({'input_ids': [[1, 2, 3, 4]]}, lr=lr).loss)"
     )
-    monkeypatch.setenv("PATH", str(BUILD / "bin"), prepend=":")
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
     losses = losses_in(shell("python loop.py").stdout)
     assert losses[0] > losses[1] > losses[3]

@@ -63,7 +63,8 @@ def test_cmake_installs_the_tools_and_a_package_that_can_be_moved(installed, mon
     assert not re.search(f"{re.escape(str(BUILD))}|{re.escape(str(ROOT))}/", paths.stdout)
 
     version = re.escape(kerf("--version").stdout.split()[1])
-    assert re.fullmatch(f"kerf-run {version}\n", shell("kerf-run --version").stdout)
+    for tool in ("kerf-run", "kerf-opt"):
+        assert re.search(f"{tool} {version}\n", shell(f"{tool} --version").stdout)
     for file in ("pyproject.toml", "conda/recipe.yaml", "python/kerf/__init__.py"):
         assert re.search(rf'version_* ?[=:] "{version}"', (ROOT / file).read_text()), file
 
@@ -94,6 +95,7 @@ def test_pip(commands, clone, tmp_path, monkeypatch):
     shell(f"{shlex.quote(sys.executable)} -m venv venv")
     shell(f"source venv/bin/activate; {commands}; rm -rf clone", timeout=BUILD_SECONDS)
     use(tmp_path / "venv", monkeypatch)
+    shell(f"PYTHONPATH={shlex.quote(str(ROOT))}/python kerf --version")
     monkeypatch.setenv("CMAKE_PREFIX_PATH", shell(FIND_PREFIX).stdout.strip())
     assert len(losses_in(follow("own-loop.md"))) == 3
 
