@@ -74,8 +74,8 @@ def test_a_layer_has_four_products_and_copies_nothing():
         (2, "tp=2,sp=on,micro=3,recompute=selective", {"has_biases": True}, 4),
         (2, "dp=2,zero=3,micro=2,recompute=full", {"turns_keys": True}, 4),
         (2, "pp=2,micro=3,schedule=zero-bubble,recompute=none", {"turns_keys": True}, 4),
-        # Keys and values are copied over half of the axis, so they have a bucket of their own.
-        (4, "tp=4,sp=off,micro=6,recompute=none", {}, 5),
+        # Keys and values are copied over half of the axis, and a collective sums their gradients.
+        (4, "tp=4,sp=off,micro=6,recompute=none", {}, 6),
         (1, "micro=6,recompute=none", {"frozen": (1, 4, 5)}, 5),
         (4, "tp=4,scheme=2d,micro=12,recompute=none", {}, 14),
     ],

@@ -56,7 +56,7 @@ def test_transfers_run_beside_compute(layout, kinds):
 )
 def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
     # With launches so slow, the time in compute counts them.
-    device = {"launch_time": "1 s"}
+    device = {"launch_time": "0.5 s"}
     cluster = two_h100s(device)
     gemms, seconds = [], []
     for overlap in (0, 2):
@@ -65,12 +65,12 @@ def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
         plan = kerf_json(f"estimate {JOB} --cluster {cluster} --layout {pins}")
         seconds.append(plan["time"]["compute_seconds"])
     assert gemms[1] > gemms[0]
-    assert seconds[1] - seconds[0] == pytest.approx(gemms[1] - gemms[0], abs=0.1)
+    assert 2 * (seconds[1] - seconds[0]) == pytest.approx(gemms[1] - gemms[0], abs=0.1)
 
 
 def test_the_cost_model_hides_the_sums_that_the_compiler_does():
     # Sums so small all take the same time, and here they are hidden whole.
-    device = {"launch_time": "1 s", "overlap_slowdown": 0}
+    device = {"launch_time": "0.5 s", "overlap_slowdown": 0}
     cluster = two_h100s(device)
     pins = "tp=2,micro=1,sp=off,recompute=none,overlap="
     blocking, overlapped = (

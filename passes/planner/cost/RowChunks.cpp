@@ -188,7 +188,25 @@ private:
         chunk.values[value].bytes = chunkBytes(value);
         trace.values[value].bytes = 0;
       }
+    overwriteProduct(chunk);
     return measure(chunk).cost.temporaryBytes;
+  }
+
+  /// The product's gradient takes its buffer, as `--exec-reuse-buffers` has it,
+  /// if nothing else is as wide.
+  void overwriteProduct(Trace &chunk) const {
+    int product =
+        std::ranges::find(chunk.steps, loop.product, &Step::op)->writes.front();
+    llvm::SmallVector<int, 2> others;
+    for (const Step &step : chunk.steps)
+      for (int value : step.writes)
+        if (const Trace::Value &other = chunk.values[value];
+            value != product && other.kind == Kind::Stored && hasRows[value] &&
+            other.bytes >= chunk.values[product].bytes)
+          others.push_back(value);
+    if (others.size() == 1 &&
+        chunk.values[others[0]].bytes == chunk.values[product].bytes)
+      chunk.values[others[0]].kind = Kind::View;
   }
 
   /// Puts the loop's steps in a row where the last one was, and then `calls`.

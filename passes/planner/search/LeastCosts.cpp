@@ -69,8 +69,12 @@ LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
   for (size_t i = 0; i < kept.size(); ++i) {
     const BlockKind &kind = program.kinds[i];
     const BlockCost &plain = kept[i].cost, &again = replayed[i].cost;
+    // A forward pass that saves less may have less to copy.
+    auto leastOf = [&](Phase phase) {
+      return std::min(secondsOf(plain, phase), secondsOf(again, phase));
+    };
     for (Phase phase : kPhases)
-      costs.modelSeconds[phase] += real(kind.count) * secondsOf(plain, phase);
+      costs.modelSeconds[phase] += real(kind.count) * leastOf(phase);
 
     if (const Boundary &after = chain.boundaries[i];
         kind.block + 1 < std::ssize(program.blocks))
@@ -85,7 +89,7 @@ LeastCosts leastCostsOf(const Chain &chain, Recompute recompute,
       continue;
     }
     for (Phase phase : kPhases)
-      lower(costs.layerSeconds[phase], secondsOf(plain, phase));
+      lower(costs.layerSeconds[phase], leastOf(phase));
     lower(costs.replaySeconds,
           std::max(0.0, secondsOf(again, Phase::Backward) -
                             secondsOf(plain, Phase::Backward)));

@@ -33,8 +33,9 @@ double blockingShare(const Pipeline &pipeline, Phase phase) {
       (pipeline.lastPhase() == Weights && phase == Forward))
     return 0;
   // The others are on a micro-batch's round trip, but for the second one that
-  // the last stage takes in.
-  return phase == Forward ? 1 - 1 / real(pipeline.microBatches) : 1;
+  // the last stage takes in, and one gradient as the weights phases begin.
+  return phase == pipeline.lastPhase() ? 1
+                                       : 1 - 1 / real(pipeline.microBatches);
 }
 
 StepBound::StepBound(const Problem &problem)

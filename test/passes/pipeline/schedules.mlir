@@ -89,15 +89,15 @@ func.func @main() {
 // ZERO: dist.variable @[[KEPT]] private : memref<4xf32> stage 2 slots 3
 
 // ZERO-LABEL: dist.stage 2
-// ZERO: dist.repeat 997 {
-// ZERO-NEXT: dist.run @forward2 micro 3
-// ZERO: dist.run @backward2 micro 2
-// ZERO-NEXT: dist.run @weights2 micro 0
-
-// The last run stays out of the loop that it would otherwise end.
-// ZERO: dist.run @backward2 micro 1000
-// ZERO: dist.repeat 2 {
-// ZERO-NEXT: dist.run @weights2 micro 998
+// ZERO: dist.repeat 996 {
+// ZERO-NEXT: dist.exchange beside {
+// ZERO: dist.run @weights2 micro 1
+// ZERO-NEXT: dist.run @forward2 micro 5
+// ZERO: dist.run @backward2 micro 4
 // ZERO-NEXT: }
-// ZERO-NEXT: dist.run @weights2 micro 1000
+
+// The last run stays out of any loop.
+// ZERO: dist.run @backward2 micro 1000
+// ZERO: dist.run @weights2 micro 1000
+// ZERO-NEXT: dist.run @end2
 // ZERO-NEXT: dist.run @end2
