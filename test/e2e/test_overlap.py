@@ -8,8 +8,8 @@ JOB = "tiny-llama --batch 4 --seq 64 --dtype bf16"
 COMPUTE = {"gemm", "attention", "attention_grad"}
 
 
-def compiled(layout, devices, stage=0):
-    kerf(f"compile {JOB} --cluster h100:{devices} --layout {layout} -o model.kerf")
+def compiled(layout, cluster, stage=0):
+    kerf(f"compile {JOB} --cluster {cluster} --layout {layout} -o model.kerf")
     return commands_of("model.kerf", stage)
 
 
@@ -45,7 +45,7 @@ def transfers_of(commands):
 )
 def test_transfers_run_beside_compute(layout, kinds):
     last = 1 if layout.startswith("pp") else 0
-    transfers = transfers_of(compiled(f"{layout},micro=1,recompute=none", 4, last))
+    transfers = transfers_of(compiled(f"{layout},micro=1,recompute=none", "h100:4", last))
     for kind in kinds:
         assert transfers.count((kind, True)) >= 3
 
@@ -61,7 +61,7 @@ def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
     gemms, seconds = [], []
     for overlap in (0, 2):
         pins = f"tp=2,micro=1,{layout},overlap={overlap}"
-        gemms.append(sum(kind == "gemm" for kind, _ in compiled(pins, 2)))
+        gemms.append(sum(kind == "gemm" for kind, _ in compiled(pins, cluster)))
         plan = kerf_json(f"estimate {JOB} --cluster {cluster} --layout {pins}")
         seconds.append(plan["time"]["compute_seconds"])
     assert gemms[1] > gemms[0]
@@ -77,9 +77,9 @@ def test_the_cost_model_hides_the_sums_that_the_compiler_does():
         kerf_json(f"estimate {JOB} --cluster {cluster} --layout {pins}{overlap}")["time"]
         for overlap in (0, 1)
     )
-    hidden = [is_hidden for _, is_hidden in transfers_of(compiled(f"{pins}1", 2))]
+    hidden = [is_hidden for _, is_hidden in transfers_of(compiled(f"{pins}1", cluster))]
     share = 1 - overlapped["communication_seconds"] / blocking["communication_seconds"]
-    assert share * len(hidden) == pytest.approx(sum(hidden), abs=1.5)
+    assert share * len(hidden) == pytest.approx(sum(hidden), abs=0.5)
     assert sum(hidden) > len(hidden) / 3
 
 

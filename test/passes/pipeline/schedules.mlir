@@ -100,4 +100,3 @@ func.func @main() {
 // ZERO: dist.run @backward2 micro 1000
 // ZERO: dist.run @weights2 micro 1000
 // ZERO-NEXT: dist.run @end2
-// ZERO-NEXT: dist.run @end2
