@@ -71,6 +71,21 @@ def assert_as_close_as_autocast(gradients, exact, folder, ids):
         assert (gradients[name] - exact[name]).norm() <= allowed, name
 
 
+def losses_in_bf16(folder, ids):
+    """With bf16 copies of f32 weights, as in Kerf. Early updates are finer than those copies, so
+    the losses fall more slowly than in f32."""
+    model, losses = load(folder), []
+    optimizer = torch.optim.AdamW(model.parameters())
+    for _ in range(STEPS):
+        copies = {name: weight.bfloat16() for name, weight in model.named_parameters()}
+        loss = torch.func.functional_call(model, copies, ids, {"labels": ids}).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
 @pytest.mark.parametrize("case", TRAINING, ids=stem)
 def test_training(case, tmp_path):
     name, dtype, layout = case
@@ -87,7 +102,11 @@ def test_training(case, tmp_path):
     else:
         assert_as_close_as_autocast(gradients, reference.gradients, folder, ids)
     losses = [step["loss"] for step in run(stem(case), layout, *files, f"--steps={STEPS}")]
-    assert losses == pytest.approx(reference.losses, rel=1e-4 if dtype == "f32" else 2**-8)
+    if dtype == "f32":
+        assert losses == pytest.approx(reference.losses, rel=1e-4)
+    else:
+        for loss, *ends in zip(losses, reference.losses, losses_in_bf16(folder, ids), strict=True):
+            assert min(ends) * (1 - 2**-8) <= loss <= max(ends) * (1 + 2**-8)
 
 
 @pytest.mark.parametrize("case", RESUMED, ids=stem)

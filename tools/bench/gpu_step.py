@@ -9,7 +9,6 @@ master weights and AdamW, and their losses must agree.
 
 import argparse
 import json
-import math
 import re
 import statistics
 import subprocess
@@ -28,6 +27,7 @@ from safetensors.torch import save_file
 STEPS, WARM_UP_STEPS = 8, 3
 # Low enough that the one batch is not learnt by heart, leaving no loss to compare.
 LEARNING_RATE = 2e-5
+LOSS_TOLERANCE = 2**-7
 STEP_TARGET, KERNEL_TARGET = 1.1, 0.8
 # A copy of so many bytes is far larger than the cache, and its launch does not count.
 LARGE_COPY_BYTES = 2**30
@@ -74,15 +74,13 @@ def train_in_pytorch(
 
 def compare_steps(sides: dict[str, Callable[[], list[Step]]], rounds: int) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in sides}
-    farthest = 0.0
+    errors = []
     for _ in range(rounds):
         runs = {name: train() for name, train in sides.items()}
         for name, steps in runs.items():
             seconds[name] += [step.seconds for step in steps[WARM_UP_STEPS:]]
             for ours, theirs in zip(runs["Kerf"], steps, strict=True):
-                if not math.isclose(ours.loss, theirs.loss, rel_tol=2**-7):
-                    sys.exit(f"error: a loss is {ours.loss} in Kerf and {theirs.loss} in {name}")
-                farthest = max(farthest, abs(ours.loss / theirs.loss - 1))
+                errors.append((abs(ours.loss / theirs.loss - 1), ours.loss, theirs.loss, name))
 
     print("| side | median ms | least | most | Kerf's speed-up |\n|---|---|---|---|---|")
     for name, times in seconds.items():
@@ -91,6 +89,11 @@ def compare_steps(sides: dict[str, Callable[[], list[Step]]], rounds: int) -> No
             f"| {name} | {1e3 * median:.1f} | {1e3 * min(times):.1f} | {1e3 * max(times):.1f} "
             f"| {median / statistics.median(seconds['Kerf']):.2f} |"
         )
+    # After the table, so that a scarce GPU's times are not lost.
+    for error, our_loss, their_loss, name in errors:
+        if not error <= LOSS_TOLERANCE:
+            sys.exit(f"error: a loss is {our_loss} in Kerf and {their_loss} in {name}")
+    farthest = max(errors)[0]
     print(f"\nThe target is {STEP_TARGET} over torch.compile. Losses differ by {farthest:.2%}.\n")
 
 
@@ -164,6 +167,7 @@ def main() -> None:
     manifest = read_section(executable, "manifest")
     plan = json.loads((options.folder / "large.json").read_text())
     shape = next(each["shape"] for each in manifest["inputs"] if each["name"] == "input_ids")
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     with torch.device(options.device):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
@@ -174,7 +178,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        save_file({"input_ids": tokens}, f"{folder}/batch.safetensors")
+        save_file({"input_ids": tokens.cpu()}, f"{folder}/batch.safetensors")
         command = ["kerf-run", str(executable), "--json", f"--steps={STEPS}"]
         command += [f"--lr={LEARNING_RATE}", f"--weights={folder}"]
         command += [f"--inputs={folder}/batch.safetensors"]
