@@ -68,8 +68,8 @@ static SavedPlan readSavedPlan(const std::string &path) {
   SavedPlan plan;
   plan.modelName = model.text("name");
   plan.workload = readWorkload(fields.object("request"));
-  plan.cluster =
-      planner::clusterFromJson(fields.object("cluster").json(), path);
+  plan.cluster = planner::clusterFromJson(fields.object("cluster").json(),
+                                          path + ": cluster");
   plan.layout = layoutOf(readLayout(fields.object("layout")));
   plan.traits = readTraits(model.object("traits"), plan.workload);
   checkLayout(path, plan, model.integer("layers", 0, kMostSize));

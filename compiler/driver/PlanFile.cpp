@@ -89,8 +89,8 @@ PlanFile readPlanFile(const std::string &path, const Flags &flags) {
   file.request.pins = readLayout(fields.object("layout"));
   file.request.workload = readWorkload(fields.object("request"));
   requireKerf(file.request.workload.framework, path);
-  file.request.cluster =
-      planner::clusterFromJson(fields.object("cluster").json(), path);
+  file.request.cluster = planner::clusterFromJson(
+      fields.object("cluster").json(), path + ": cluster");
   JsonObject weights = fields.object("parameters");
   for (const auto &[name, weight] : weights.json().items())
     file.shapes[name] =
