@@ -23,7 +23,9 @@ void check(cublasStatus_t status, std::string_view action) {
 /// cuBLASLt's three kinds of descriptor take their attributes alike.
 template <typename Setter, typename Descriptor, typename Key, typename Value>
 void set(Setter setter, const Descriptor &descriptor, Key key, Value value) {
-  check(setter(descriptor, key, &value, sizeof value), "describe a GEMM");
+  check(
+      setter(descriptor, key, static_cast<const void *>(&value), sizeof value),
+      "describe a GEMM");
 }
 
 struct Matrices {

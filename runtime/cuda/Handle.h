@@ -22,6 +22,7 @@ public:
       Destroy(value);
   }
 
+  T get() const { return value; }
   operator T() const { return value; }
   /// For the library's create function to fill in.
   T *out() { return &value; }

@@ -20,7 +20,7 @@ Progress::Progress(const Device &device)
       kernels(compileCount(device.architecture()),
               std::array{format::Kernel{"countOne", {1, 1, 1}, {32, 1, 1}}}),
       memory(device.allocatePinned(sizeof(Counts))),
-      countsOnHost(static_cast<int64_t *>(static_cast<void *>(memory))) {
+      countsOnHost(static_cast<int64_t *>(memory.get())) {
   std::fill_n(countsOnHost, kLaneCount, 0);
   void *mapped = nullptr;
   check(cudaHostGetDevicePointer(&mapped, memory, 0), "map host memory");

@@ -23,8 +23,7 @@ void Uploads::queue(void *target, const void *host, int64_t bytes) {
     }
     int64_t piece = std::min(bytes - done, kBufferBytes - filledBytes);
     std::byte *staged =
-        static_cast<std::byte *>(static_cast<void *>(filling.memory)) +
-        filledBytes;
+        static_cast<std::byte *>(filling.memory.get()) + filledBytes;
     std::memcpy(staged, static_cast<const std::byte *>(host) + done, piece);
     check(cudaMemcpyAsync(static_cast<std::byte *>(target) + done, staged,
                           piece, cudaMemcpyHostToDevice, stream),

@@ -70,7 +70,7 @@ std::vector<Algorithm> algorithms;
 template <typename T>
 cublasStatus_t assign(T &field, const void *value, size_t bytes) {
   require(bytes == sizeof field, "a cuBLASLt attribute has the wrong size");
-  std::memcpy(&field, value, bytes);
+  std::memcpy(static_cast<void *>(&field), value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -99,7 +99,7 @@ def compare_steps(sides: dict[str, Callable[[], list[Step]]], rounds: int) -> No
 
 def time_copy(pool: torch.Tensor, moved_bytes: int) -> float:
     """Seconds between two events, as Kerf times a kernel, for bytes that are in no cache."""
-    size = max(min(moved_bytes // 2, pool.shape[1]), 1)
+    size: int = max(min(moved_bytes // 2, pool.shape[1]), 1)
     stride = -(-size // 256) * 256
     starts = [i * stride % (pool.shape[1] - stride + 1) // 256 * 256 for i in range(9)]
     if not pool.is_cuda:
