@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import FOR_EVER, await_condition, started
 from safetensors.numpy import load_file, save_file
 
 from harness import EXAMPLES, TINY_LLAMA, example, kerf, on_cpus, refused, write_json
+from jobs import FOR_EVER, await_condition, started
 
 pytestmark = pytest.mark.usefixtures("emulated_cuda")
 
