@@ -5,10 +5,10 @@ import random
 
 import pytest
 from safetensors import safe_open
+from test_random_graphs import TENSOR_AXES, check_around
 
 from graph_check import check
 from graphs import Graph
-from test_random_graphs import TENSOR_AXES, check_around
 
 WIDTH, INNER = 32, 48
 # Key heads, queries for each, and their size.
@@ -16,7 +16,7 @@ HEADS, GROUP, SIZE = 2, 2, 8
 
 
 def model(has_biases=False, turns_keys=False, seed=0, frozen=()):
-    """Two layers of attention and a gated MLP, with weights in both orders."""
+    """Three layers of attention and a gated MLP, with weights in both orders."""
     g = Graph(12, seed)
 
     def layer(g, x, wq, wk, wv, wo, gate, up, down, *biases):
@@ -38,7 +38,7 @@ def model(has_biases=False, turns_keys=False, seed=0, frozen=()):
     shapes = [(WIDTH, *queries), (*keys, WIDTH), (WIDTH, *keys), (*queries, WIDTH)]
     shapes += [(INNER, WIDTH), (INNER, WIDTH), (WIDTH, INNER), *[queries, keys, keys] * has_biases]
     x = g.linear(g.input(6, 5, sequence=True), WIDTH)
-    for _ in range(2):
+    for _ in range(3):
         weights = [g.parameter(*s, scale=0.2, frozen=i in frozen) for i, s in enumerate(shapes)]
         (x,) = g.call(layer, x, *weights)
     return g.finish(g.linear(g.linear(x, 7), 3))

@@ -20,7 +20,7 @@ constexpr int64_t kMostChunks = 64;
 /// Every chunk reads the weight twice and adds to its f32 gradient. With so
 /// many rows, its arithmetic takes several times as long as that traffic.
 int64_t leastChunkRows(const Device &device) {
-  constexpr double kRowsOverRidge = 6, kFewestRows = 512;
+  constexpr double kRowsOverRidge = 5, kFewestRows = 512;
   return std::llround(
       std::max(kFewestRows, kRowsOverRidge * device.peakFlopsPerSecond /
                                 device.memoryBytesPerSecond));
