@@ -35,8 +35,7 @@ public:
       return function.emitError()
              << "@" << function.getName() << " calls itself";
     if (active.size() > kDeepestCalls)
-      return function.emitError()
-             << "calls nest more than " << kDeepestCalls << " deep";
+      return refuseDepth(function);
     for (Type type : function.getArgumentTypes())
       if (!isa<RankedTensorType>(type) || !hasSupportedShape(type))
         return function.emitError()
@@ -50,6 +49,14 @@ public:
         return failure();
       size += *added;
     }
+    // A callee that was checked before adds nothing to `active`.
+    size_t depth = 1;
+    for (auto call : function.getOps<func::CallOp>())
+      depth =
+          std::max(depth, 1 + depths.lookup(symbols.lookup(call.getCallee())));
+    if (depth > kDeepestCalls)
+      return refuseDepth(function);
+    depths[function] = depth;
     if (size > kMostInlinedOps && function.getName() != "main")
       return function.emitError()
              << "@" << function.getName() << " has more than "
@@ -59,6 +66,11 @@ public:
   }
 
 private:
+  static LogicalResult refuseDepth(func::FuncOp function) {
+    return function.emitError()
+           << "calls nest more than " << kDeepestCalls << " deep";
+  }
+
   FailureOr<int64_t> check(Operation &op) {
     if (auto call = dyn_cast<func::CallOp>(op))
       return check(symbols.lookup<func::FuncOp>(call.getCallee()));
@@ -77,6 +89,7 @@ private:
 
   SymbolTable symbols;
   DenseMap<Operation *, int64_t> sizes;
+  DenseMap<Operation *, size_t> depths;
   SmallPtrSet<Operation *, 8> active;
 };
 

@@ -45,6 +45,30 @@ def test_a_model_that_nests_too_deeply(opening):
     refused("plan deep.mlir --cluster cpu:1", "deep.mlir:2:", "more than 256 deep")
 
 
+@pytest.mark.parametrize(
+    ("depth", "calls", "fragment"),
+    [(70, 1, "calls nest more than 64 deep"), (60, 2, "more than 100000 ops")],
+)
+def test_calls_that_nest_or_multiply_past_a_limit(depth, calls, fragment):
+    text = "!t = tensor<f32>\n"
+    for level in range(depth):
+        step = f"call @f{level - 1}(%{{}}) : (!t) -> !t" if level else "graph.exp %{} : !t"
+        body = "".join(f"%{i + 1} = {step.format(i or 'x')}\n" for i in range(calls))
+        text += f"func.func private @f{level}(%x: !t) -> !t {{\n{body}return %{calls} : !t\n}}\n"
+    Path("m.mlir").write_text(
+        f'{text}func.func @main() {{\n%w = graph.parameter "w" constant(0.0) : !t\n'
+        f"%loss = call @f{depth - 1}(%w) : (!t) -> !t\ngraph.loss %loss : !t\nreturn\n}}"
+    )
+    refused("plan m.mlir --cluster cpu:1", "m.mlir:", fragment)
+
+
+def test_micro_batches_past_the_limit():
+    refused(
+        "estimate tiny-llama --cluster cpu:1 --batch 65537 --seq 8 --layout micro=1",
+        "more than 65536 micro-batches",
+    )
+
+
 def test_brackets_in_comments_and_names_do_not_nest():
     text = (EXAMPLES / "mlp.mlir").read_text().replace('"w1"', '"\\"' + "(" * 300 + '"')
     Path("flat.mlir").write_text("// " + "[" * 300 + "\n" + text)
