@@ -7,6 +7,13 @@
 
 namespace kerf::runtime {
 
+/// CLI11 would read `010` as eight.
+static std::string withoutLeadingZeros(std::string number) {
+  if (!number.empty())
+    number.erase(0, std::min(number.find_first_not_of('0'), number.size() - 1));
+  return number;
+}
+
 void addRunOptions(CLI::App &app, RunOptions &options) {
   app.add_option("executable", options.executable,
                  "The .kerf file that `kerf compile` wrote")
@@ -84,6 +91,9 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
                "Print the time of each kind of command on standard error");
   app.add_option("--trace", options.trace,
                  "A file for the last step's timeline, which Perfetto opens");
+  for (CLI::Option *option : app.get_options())
+    if (option->get_type_name().ends_with("INT"))
+      option->transform(withoutLeadingZeros);
 }
 
 std::vector<std::string> toArguments(const RunOptions &options) {

@@ -46,14 +46,14 @@ def await_condition(condition):
 
 
 class Job:
-    """A command in a session of its own. Its processes are known by a variable that they inherit."""
+    """A command in a session of its own. Its processes are known by an inherited variable."""
 
     def __init__(self, command, variables):
         tag = uuid.uuid4().hex
         self.tag = f"JOB_UNDER_TEST={tag}"
         # UCX, which MPI's library loads, would spin at each start in order to hook mmap.
         variables = os.environ | variables | {"JOB_UNDER_TEST": tag, "UCX_MEM_EVENTS": "no"}
-        with open("stdout", "w") as output, open("stderr", "w") as errors:
+        with Path("stdout").open("w") as output, Path("stderr").open("w") as errors:
             self.process = subprocess.Popen(
                 shlex.split(command),
                 stdout=output,

@@ -17,7 +17,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from harness import TINY_GPT2, kerf, on_cpus, refused, write_json
+from harness import TINY_GPT2, TINY_LLAMA, kerf, on_cpus, refused, write_json
 from jobs import ON_THIS_HOST, await_condition, build_preload
 
 SETTINGS = "--seed 3 --lr 0.0005 --warmup 2 --schedule cosine --decay-steps 40 --clip 1"
@@ -95,6 +95,20 @@ def test_a_run_goes_on_under_another_layout(compiled):
         # Adam moves a key's bias by its rounding errors alone.
         if not name.endswith("c_attn.bias"):
             assert np.linalg.norm(found[name] - tensor) <= 1e-4 * np.linalg.norm(tensor), name
+
+
+def test_experts_go_on_under_other_layouts():
+    experts = {"model_type": "mixtral", "num_hidden_layers": 1, "num_local_experts": 4}
+    write_json("config.json", TINY_LLAMA | experts)
+    np.save("ids.npy", np.random.default_rng(0).integers(53, size=200))
+
+    def run_under(layout, flags):
+        kerf(f"compile config.json --batch 4 --seq 8 {on_cpus(layout)} -o model.kerf")
+        return run(f"model.kerf --data ids.npy {SETTINGS} {flags}")
+
+    first = run_under("dp=2,ep=2,zero=1", "--steps 2 --save out")
+    rest = run_under("tp=2,sp=on", "--steps 5 --resume out")
+    assert first | rest == pytest.approx(run_under("dp=1", "--steps 5"), abs=1e-5)
 
 
 def test_padding_is_not_saved(compiled):

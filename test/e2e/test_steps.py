@@ -164,6 +164,13 @@ def test_the_line_of_a_step(models):
     assert first["utilisation"] == pytest.approx(plan["utilisation"] * speed, rel=1e-5)
 
 
+def test_a_count_with_leading_zeros_is_decimal(models):
+    run = f"{models}/off.kerf --data {models}/ids.npy"
+    assert losses(f"{run} --steps 010 --seed 009 --warmup 00") == losses(
+        f"{run} --steps 10 --seed 9"
+    )
+
+
 def test_bad_token_files_are_refused(models):
     run = f"run {models}/off.kerf --data"
     for array, fragment in [

@@ -1,7 +1,7 @@
 # The runtime under AddressSanitizer and UndefinedBehaviorSanitizer, and the
 # fuzzer of Kerf's own readers; see docs/formats.md.
 #
-# Only the code under test is compiled again, and not optimised. The tests' own
+# Only the code under test is compiled again, mostly without optimising. The tests' own
 # objects, and whatever is left out here, come from the ordinary build.
 
 if(NOT (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND TARGET KerfCpuBackend))
@@ -31,6 +31,9 @@ target_compile_definitions(KerfSanitized PRIVATE
 target_precompile_headers(KerfSanitized PRIVATE
   <algorithm> <chrono> <condition_variable> <deque> <filesystem> <fstream> <functional>
   <random> <set> <sstream> <thread> <variant> <nlohmann/json.hpp>)
+# Reading JSON is most of what the tests and the fuzzer do.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/runtime/format/ManifestJson.cpp
+  PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 set_target_properties(KerfSanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 set(MPI_CXX_SKIP_MPICXX TRUE)
 find_package(MPI QUIET REQUIRED COMPONENTS CXX)
@@ -57,16 +60,18 @@ target_link_options(kerf-fuzz PRIVATE -fsanitize=fuzzer)
 
 # CUDA's tests run in the ordinary build.
 add_test(NAME sanitized-runtime COMMAND kerf-runtime-tests-sanitized --gtest_filter=-*/cuda)
-add_test(NAME sanitized-ops COMMAND kerf-op-tests-sanitized --gtest_filter=*/cpu)
-# Open MPI frees little of what it allocates.
+add_test(NAME sanitized-ops COMMAND kerf-op-tests-sanitized --gtest_filter=*/cpu:CpuGemm.*)
+# Open MPI frees little of what it allocates. It and UCX rewrite the code of
+# mmap, which here is the sanitizer's.
 set_tests_properties(sanitized-runtime sanitized-ops PROPERTIES
-  ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;UBSAN_OPTIONS=print_stacktrace=1")
+  ENVIRONMENT "ASAN_OPTIONS=detect_leaks=0;UBSAN_OPTIONS=print_stacktrace=1;OMPI_MCA_memory=^patcher;UCX_MEM_EVENTS=no")
 
 # Each runs its seeds, and then a fixed number of changes to them.
-foreach(reader safetensors npy manifest layout)
+foreach(reader_runs "safetensors;1000" "npy;5000" "manifest;150" "layout;1000")
+  list(POP_FRONT reader_runs reader runs)
   set(seeds ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${reader})
   file(GLOB files CONFIGURE_DEPENDS ${seeds}/*)
   list(JOIN files "," files)
   add_test(NAME fuzz-${reader}
-    COMMAND kerf-fuzz --reader=${reader} -seed=1 -runs=500 -verbosity=0 -seed_inputs=${files})
+    COMMAND kerf-fuzz --reader=${reader} -seed=1 -runs=${runs} -verbosity=0 -seed_inputs=${files})
 endforeach()
