@@ -19,7 +19,7 @@ namespace kerf::driver {
 using report::PlanReport;
 
 /// A number, and what follows it.
-static std::pair<double, std::string> splitNumber(std::string_view text) {
+static std::pair<double, std::string> splitNumber(const std::string &text) {
   double value = NAN;
   const char *end = text.data() + text.size();
   const char *rest = std::from_chars(text.data(), end, value).ptr;
@@ -42,8 +42,7 @@ static double readTokens(const std::string &text) {
 
 static double readPrice(const std::string &text) {
   constexpr double kMostPrice = 1e9;
-  auto [price, rest] =
-      splitNumber(std::string_view(text).substr(text.starts_with('$')));
+  auto [price, rest] = splitNumber(text.substr(text.starts_with('$')));
   if (!rest.empty() || std::isnan(price) || price < 0 || price > kMostPrice)
     throw InputError("--price " + text +
                      " needs what one device costs for an hour, in any "

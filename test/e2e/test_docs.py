@@ -1,4 +1,4 @@
-"""The tutorials run as they are written, and the other pages name real flags, files and headings."""
+"""The tutorials run as written, and the other pages name real flags, files and headings."""
 
 import re
 import shlex
@@ -76,15 +76,14 @@ def test_the_readme_plans_exports_compiles_and_runs():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_that_need_no_files_run(page):
+@pytest.mark.parametrize("name", ["clusters.md", "commands.md", "cost-model.md", "experts.md"])
+def test_the_references_commands_run_unless_they_need_the_readers_files(name):
     Path("examples").symlink_to(ROOT / "examples")
-    built_in = re.search(r"or one of (.*?)OPTIONS", kerf("plan --help").stdout, re.S)[1]
-    for words in commands_of(page):
-        is_at_hand = words[1] in built_in.replace(",", " ").split() or Path(words[1]).exists()
-        if words[0] in ("calibrate", "collective") or is_at_hand:
-            if "--timings" not in words:
-                kerf(shlex.join(words))
+    commands = [x for x in commands_of(ROOT / "docs" / name) if "--timings" not in x]
+    assert commands
+    for words in commands:
+        if not words[1].endswith("/"):
+            assert kerf(shlex.join(words)).stdout
 
 
 def test_commands_have_the_flags_that_the_pages_give_them():

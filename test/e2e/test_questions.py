@@ -48,9 +48,8 @@ def test_terms_name_the_causes_and_sum_to_their_totals(flags, present, absent):
 
 
 def test_recomputation_is_what_recomputing_adds():
-    plain, again = (
-        kerf_json(f"estimate {LLAMA} --layout dp=16,zero=1,recompute={mode}") for mode in ("none", "full")
-    )
+    command = f"estimate {LLAMA} --layout dp=16,zero=1"
+    plain, again = (kerf_json(f"{command},recompute={mode}") for mode in ("none", "full"))
     added = again["time"]["compute_seconds"] - plain["time"]["compute_seconds"]
     assert again["terms"]["recomputation_seconds"] == pytest.approx(added)
     assert "The largest loss is recomputation" in again["limits"][1]

@@ -22,7 +22,8 @@ VISIT_ALL = """(() => {
     for (const plan of report.plans.filter((plan, index) => plan.details || index % 20 === 0)) {
       show(plan);
       for (const tab of ["block-0", "phase-1", "block-1", "block-2"]) byId(tab)?.click();
-      faults.push(...(document.querySelector("main").innerHTML.match(/(NaN|undefined|Infinity|\\[object).{0,40}/) ?? []));
+      const markup = document.querySelector("main").innerHTML;
+      faults.push(...(markup.match(/(NaN|undefined|Infinity|\\[object).{0,40}/) ?? []));
     }
     return faults;
 })()"""
@@ -106,7 +107,7 @@ def test_a_plan_is_shown_with_its_rivals_and_a_click_or_a_key_shows_another(brow
     for drawn in ("weights", "gradients", "optimizer", "saved", "temporary"):
         assert page.find(f"#memory path.{drawn}")
     assert re.search(r"over tp[\d.]+ MiB among 2, [\d.]+ MiB sent", page.text("#blocks"))
-    assert re.search(r"up_proj4096tp×2048", page.text("#blocks"))
+    assert re.search(r"up_proj4096tp.2048", page.text("#blocks"))
 
     # Device 0 has one peer on tp and one on pp, and the rest of its column on dp.
     cells = "document.querySelector('#cluster .{}').getAttribute('d').split('M').length - 1"

@@ -14,6 +14,7 @@ import transformers
 from torch.utils.data import DataLoader, TensorDataset
 
 import kerf
+
 from harness import EXAMPLES, TINY_LLAMA
 from pages import shell
 
@@ -45,7 +46,7 @@ def alone(llama, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(llama):
-    """Each step's loss and norm under SGD, and then the loss of the first batch, and the weights."""
+    """Each step's loss and norm under SGD, then the first batch's loss; and the weights."""
     module, steps = copy.deepcopy(llama[0]), []
     for ids, lr in zip(IDS.split(ROWS), RATES, strict=True):
         module.zero_grad()

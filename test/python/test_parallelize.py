@@ -21,6 +21,7 @@ from torch.distributed.tensor import DTensor
 
 import kerf
 import kerf.dtensor.placement
+
 from harness import TINY_GPT2, TINY_LLAMA, pins_of
 from tiny_models import FAMILIES
 

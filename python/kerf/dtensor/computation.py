@@ -2,8 +2,9 @@
 
 A value that every rank of the tensor axis holds whole is a plain tensor, and only a split value is
 a DTensor. Where the two meet, the whole one is declared replicated, which makes autograd sum its
-gradient over the ranks. So a norm's weight inside attention, or a table that is also the head, needs
-no rule of its own. An op that is not known to work on pieces gets whole operands, and is still right.
+gradient over the ranks. So a norm's weight inside attention, or a table that is also the head,
+needs no rule of its own. An op that is not known to work on pieces gets whole operands, and is
+still right.
 """
 
 import functools
@@ -42,7 +43,7 @@ ON_PIECES = {
 @functools.cache
 def _is_pointwise(name: str) -> bool:
     op = getattr(torch.ops.aten, name, None)
-    overloads = getattr(op, "overloads", list)()
+    overloads: list[str] = getattr(op, "overloads", list)()
     return any(torch.Tag.pointwise in getattr(op, each).tags for each in overloads)
 
 
@@ -194,9 +195,9 @@ class Computation(TorchFunctionMode):  # type: ignore[misc]
         placement = value.placements[0]
         if type(placement) is Shard and self._divides(value, placement.dim):
             return value
-        if self.sequence_parallel and placement.is_partial() and value.ndim == 3:
-            if self._divides(value, 1):
-                return value.redistribute(placements=[Shard(1)])
+        is_sum_of_rows = placement.is_partial() and value.ndim == 3
+        if self.sequence_parallel and is_sum_of_rows and self._divides(value, 1):
+            return value.redistribute(placements=[Shard(1)])
         return value.full_tensor().clone()
 
 
