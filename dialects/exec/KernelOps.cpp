@@ -42,8 +42,8 @@ static bool isArithmetic(Operation &op) {
   return isa<ConstantOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp, MaximumFOp,
              MinimumFOp, CmpFOp, SelectOp, AddIOp, SubIOp, MulIOp, DivSIOp,
              RemSIOp, MaxSIOp, MinSIOp, CmpIOp, AndIOp, OrIOp, XOrIOp, ShLIOp,
-             ShRUIOp, ExtUIOp, SIToFPOp, UIToFPOp, FPToSIOp, ExpOp, LogOp,
-             TanhOp, ErfOp, SqrtOp, RsqrtOp, SinOp, CosOp, AbsFOp>(op);
+             ShRUIOp, BitcastOp, ExtUIOp, SIToFPOp, UIToFPOp, FPToSIOp, ExpOp,
+             LogOp, TanhOp, ErfOp, SqrtOp, RsqrtOp, SinOp, CosOp, AbsFOp>(op);
 }
 
 LogicalResult KernelOp::verify() {

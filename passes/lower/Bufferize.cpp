@@ -161,9 +161,12 @@ private:
         })
         .Case([&](dist::AccumulateOp op) {
           Operation *einsum = op.getValue().getDefiningOp();
-          if ((isKnown = einsum && canAccumulate(einsum)))
-            multiply(einsum, bufferOf(op.getBuffer()),
-                     !op->hasAttr(kOverwritesAttr));
+          if (!(isKnown = einsum && canAccumulate(einsum)))
+            return;
+          Attribute overwrites = op->getAttr(kOverwritesAttr);
+          multiply(einsum, bufferOf(op.getBuffer()), !overwrites);
+          if (overwrites && isa<EinsumOp>(einsum))
+            op->getPrevNode()->setAttr(kOverwritesAttr, overwrites);
         })
         .Case<EinsumOp, GroupedEinsumOp, dist::SummaOp>([&](Operation *op) {
           bool isAccumulated =

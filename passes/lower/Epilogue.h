@@ -11,7 +11,7 @@ namespace kerf {
 inline constexpr llvm::StringLiteral kEpilogueAttr = "exec.epilogue";
 
 /// On a `dist.accumulate` that is the first to write its buffer, and so need
-/// not read it.
+/// not read it; and on the `exec.gemm` that takes its place.
 inline constexpr llvm::StringLiteral kOverwritesAttr = "exec.overwrites";
 
 /// A `graph.add` of what a GEMM has computed so far and `term`.

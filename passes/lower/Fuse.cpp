@@ -16,11 +16,36 @@ namespace {
 
 using namespace graph;
 
+bool needsExactOperands(Operation *op) {
+  auto reduce = dyn_cast<ReduceOp>(op);
+  auto compare = dyn_cast<CompareOp>(op);
+  return (reduce && reduce.getKind() == Reduction::Max) ||
+         (compare && compare.getPredicate() == Predicate::Eq);
+}
+
+/// A kernel keeps bf16 values in f32, so their last bits depend on where
+/// kernels are cut. The gradient of a maximum looks for the elements that equal
+/// it, in another kernel. What leads to either must therefore be rounded at
+/// every op.
+void markRounding(Block &block) {
+  DenseSet<Operation *> exact;
+  for (Operation &op : llvm::reverse(block)) {
+    if (isa<EinsumOp, AttentionOp>(op) ||
+        !(exact.contains(&op) || needsExactOperands(&op)))
+      continue;
+    if (needsKernel(&op) && elementOf(op.getResult(0)).isBF16())
+      op.setAttr(kRoundsAttr, UnitAttr::get(op.getContext()));
+    for (Value operand : op.getOperands())
+      exact.insert(operand.getDefiningOp());
+  }
+}
+
 class Fuser {
 public:
   explicit Fuser(ModuleOp module) : symbols(module) {}
 
   void fuse(Block &block) {
+    markRounding(block);
     // No op is put off until after a command that may overwrite what it reads.
     SmallVector<Operation *> fences = {nullptr};
     for (Operation *collective : block.getOps<exec::CollectiveOp>())

@@ -54,6 +54,18 @@ LoopMap loopsAlong(StringRef indices, StringRef known, const LoopMap &map) {
   });
 }
 
+/// To nearest, and ties to even, as a store does.
+Scalar roundToBFloat16(Scalar x) {
+  Builder types(x.get().getContext());
+  Scalar bits = x.build<arith::BitcastOp>(types.getI32Type(), x.get());
+  Scalar odd = bits.build<arith::ShRUIOp>(bits.get(), bits.like(16).get()) &
+               bits.like(1);
+  bits = (0x7fff + bits + odd) & bits.like(-0x10000);
+  return select(compare(Predicate::Eq, x, x),
+                bits.build<arith::BitcastOp>(types.getF32Type(), bits.get()),
+                x);
+}
+
 class KernelWriter {
 public:
   KernelWriter(const Fusion &fusion, Location location, bool isSerial = false)
@@ -227,8 +239,11 @@ private:
     Operation *op = tensor.getDefiningOp();
     bool isComputed =
         op && (fusion.members.contains(op) || isRecomputable(tensor));
-    return computed[key] = isComputed ? compute(op, map)
-                                      : load(tensor, shapeOf(tensor), map);
+    if (!isComputed)
+      return computed[key] = load(tensor, shapeOf(tensor), map);
+    Scalar value = compute(op, map);
+    return computed[key] =
+               op->hasAttr(kRoundsAttr) ? roundToBFloat16(value) : value;
   }
 
   Scalar evaluate(OpOperand &use, const LoopMap &owner) {

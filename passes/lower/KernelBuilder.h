@@ -15,6 +15,9 @@ namespace kerf {
 /// or any other that is fused with it. The kernel then touches no memory there.
 inline constexpr llvm::StringLiteral kGuardAttr = "exec.guard";
 
+/// On an op with a bf16 result: a kernel rounds that even if it is not stored.
+inline constexpr llvm::StringLiteral kRoundsAttr = "exec.rounds";
+
 /// For each dimension of a tensor, the kernel's loop that runs along it.
 using LoopMap = llvm::SmallVector<int, 4>;
 

@@ -1,6 +1,7 @@
 // passes/planner/cost/Overlap.cpp foresees what this pass does.
 
 #include "passes/Passes.h"
+#include "passes/lower/Epilogue.h"
 #include "passes/lower/RowCut.h"
 #include "passes/prove/Footprint.h"
 
@@ -27,6 +28,10 @@ bool holdsUpTensorAxis(CollectiveOp op) {
          (gathers(op) || op.getKind() == "all_reduce" ||
           op.getKind() == "reduce_scatter") &&
          withoutAxis(axesOf(op), kTensorAxis).empty();
+}
+
+bool makesGradient(GemmOp op) {
+  return op.getAccumulate() || op->hasAttr(kOverwritesAttr);
 }
 
 bool isCommand(Operation *op) {
@@ -64,7 +69,8 @@ bool canSwap(const prove::Executable &executable, GemmOp gemm,
 }
 
 /// The last GEMM that can wait until `collective` has started. Only one that
-/// adds to a caller's buffer is taken, as nothing is then held up by it.
+/// makes a gradient in a caller's buffer is taken, as nothing is then held up
+/// by it.
 GemmOp findIdleGemm(const prove::Executable &executable,
                     CollectiveOp collective) {
   SmallVector<Operation *> passed = {collective};
@@ -72,7 +78,7 @@ GemmOp findIdleGemm(const prove::Executable &executable,
        op && !isa<CollectiveOp, exec::WaitOp, func::CallOp>(op);
        op = op->getPrevNode()) {
     auto gemm = dyn_cast<GemmOp>(op);
-    if (gemm && gemm.getAccumulate() &&
+    if (gemm && makesGradient(gemm) &&
         isa<BlockArgument>(baseOf(gemm.getC())) &&
         llvm::all_of(passed, [&](Operation *later) {
           return canSwap(executable, gemm, later);
@@ -105,7 +111,7 @@ GemmOp findPartner(CollectiveOp collective) {
   while (next && !isCommand(next));
   auto gemm = dyn_cast_if_present<GemmOp>(next);
   if (!gemm || gemm.getSizes()[0] != 1 || gemm.getTransposeA() ||
-      gemm.getAccumulate())
+      makesGradient(gemm))
     return nullptr;
 
   Value rows = collective.getSource(), other = collective.getTarget();
@@ -168,16 +174,15 @@ private:
   }
 
   void multiply(int64_t piece) {
-    SmallVector<Value> operands = gemm->getOperands();
-    for (Value &operand : operands)
-      if (operand == gemm.getA() || operand == gemm.getC() ||
-          operand == gemm.getAddend())
-        operand = partOf(operand, piece, cut.pieces);
-    Operation *part = builder.clone(*gemm);
-    part->setOperands(operands);
+    GemmOp part = gemm.clone();
+    part.getAMutable().set(partOf(gemm.getA(), piece, cut.pieces));
+    part.getCMutable().set(partOf(gemm.getC(), piece, cut.pieces));
+    if (Value addend = gemm.getAddend())
+      part.getAddendMutable().assign(partOf(addend, piece, cut.pieces));
     SmallVector<int64_t> sizes(gemm.getSizes());
     sizes[1] /= cut.pieces;
-    cast<GemmOp>(part).setSizes(sizes);
+    part.setSizes(sizes);
+    builder.insert(part);
   }
 
   void start(int64_t piece) {

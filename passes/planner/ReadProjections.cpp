@@ -37,19 +37,20 @@ std::optional<WeightLayout> layoutOf(EinsumOp product, int operand) {
 }
 
 using Indices = DenseMap<Operation *, int>;
+/// Ops that take in a parameter, and the rank that a checkpoint stores it with.
+using Entries = DenseMap<Operation *, size_t>;
 
 /// Accepts a GEMM only if its result, and that's gradient, can be columns of a
 /// wider matrix without a copy.
 class ProjectionReader {
 public:
-  ProjectionReader(const Indices &indices,
-                   const DenseSet<Operation *> &privateEntries)
+  ProjectionReader(const Indices &indices, const Entries &privateEntries)
       : indices(indices), privateEntries(privateEntries) {}
 
   /// What siblings have in common: the inputs of the product and of the
-  /// weight's gradient, the sum, their rows, and whether they have a bias and
-  /// train it.
-  using Key = std::tuple<Value, Value, int, size_t, Type, int>;
+  /// weight's gradient, the sum, their rows, whether they have a bias and
+  /// train it, and its stored rank, by which the optimizer may treat it.
+  using Key = std::tuple<Value, Value, int, size_t, Type, int, size_t>;
 
   std::optional<std::pair<Key, Projection>> run(EinsumOp product,
                                                 int operand) && {
@@ -86,12 +87,14 @@ public:
       savedInput = einsum->getOperand(!isSecond);
     }
 
+    size_t biasRank = 0;
     if (auto sums = findEpilogue(product);
         !sums.empty() && sums[0].isBias && sums[0].term.hasOneUse() &&
         shapeOf(sums[0].term).size() + rows.size() == shapeOf(output).size() &&
         enter(sums[0].term)) {
       Operation *add = sums[0].product->getOwner();
       found.bias = indexOf(add);
+      biasRank = privateEntries.lookup(sums[0].term.getDefiningOp());
       llvm::for_each(add->getOpOperands(), [&](auto &use) { addEdge(use); });
       output = add->getResult(0);
       if (Operation *gradient = gradientOf(sums[0].term)) {
@@ -109,7 +112,7 @@ public:
       return std::nullopt;
     Key key(product->getOperand(1 - operand), savedInput, found.sum,
             rows.size(), elementOf(output),
-            (found.bias >= 0) + (found.biasGradient >= 0));
+            (found.bias >= 0) + (found.biasGradient >= 0), biasRank);
     return std::pair(key, std::move(found));
   }
 
@@ -182,7 +185,7 @@ private:
   }
 
   const Indices &indices;
-  const DenseSet<Operation *> &privateEntries;
+  const Entries &privateEntries;
   Projection found;
   Shape rows;
   /// The uses of the result's gradient.
@@ -190,21 +193,26 @@ private:
 };
 
 /// The ops that take in, in every call, a parameter which nothing else uses.
-DenseSet<Operation *> findPrivateEntries(const ModuleProgram &read) {
-  DenseMap<Operation *, bool> isPrivate;
+Entries findPrivateEntries(const ModuleProgram &read) {
+  Entries entries;
+  SmallVector<Operation *> others;
   auto parameters =
       listParameters(read.blocks.front()->getParentOfType<func::FuncOp>());
   for (auto [source, parameter] :
-       llvm::zip(parameters, read.program.parameters))
-    for (const planner::Parameter::Use &use : parameter.uses)
-      isPrivate.try_emplace(read.ops[use.op], true).first->second &=
-          llvm::count_if(source->getUsers(), [](Operation *user) {
-            return !isa<UpdateOp>(user);
-          }) == 1;
-  DenseSet<Operation *> entries;
-  for (auto [entry, is] : isPrivate)
-    if (is && isArgumentWith(entry->getOperand(0), kParameterAttr))
-      entries.insert(entry);
+       llvm::zip(parameters, read.program.parameters)) {
+    size_t rank = cast<ParameterOp>(source).getView().storedShape.size();
+    bool isPrivate = llvm::count_if(source->getUsers(), [](Operation *user) {
+                       return !isa<UpdateOp>(user);
+                     }) == 1;
+    for (const planner::Parameter::Use &use : parameter.uses) {
+      Operation *entry = read.ops[use.op];
+      if (entries.try_emplace(entry, rank).first->second != rank ||
+          !isPrivate || !isArgumentWith(entry->getOperand(0), kParameterAttr))
+        others.push_back(entry);
+    }
+  }
+  for (Operation *entry : others)
+    entries.erase(entry);
   return entries;
 }
 
@@ -253,7 +261,7 @@ void readProjections(ModuleProgram &read) {
     indices[op] = static_cast<int>(index);
   readEpilogues(read, indices);
 
-  DenseSet<Operation *> privateEntries = findPrivateEntries(read);
+  Entries privateEntries = findPrivateEntries(read);
   for (auto [index, routine] : llvm::enumerate(program.routines)) {
     // The loss's block may be taken a chunk of rows at a time.
     if (program.lossBlock &&

@@ -1,5 +1,7 @@
 """Holds a `Graph`, cut by a layout, to what PyTorch computed and to what the plan predicts."""
 
+from pathlib import Path
+
 import pytest
 from safetensors.torch import load_file
 
@@ -39,8 +41,11 @@ def check(
     kerf("compile model --plan plan.json -o model.kerf")
     files = f"--weights model --inputs model/inputs.safetensors {run_flags}"
     if mode == "train":
-        losses = run_as_planned(f"{files} --gradients out.safetensors")
-        assert losses == pytest.approx([graph.loss], rel=tolerance)
+        # The second step finds what the first has left in its buffers.
+        drops = dropout != "off" and "dropout" in Path("model/model.mlir").read_text()
+        steps = 1 if drops or graph.buffers else 2
+        losses = run_as_planned(f"{files} --steps {steps} --lr 0 --gradients out.safetensors")
+        assert losses == pytest.approx([graph.loss] * steps, rel=tolerance)
     else:
         run_as_planned(f"{files} --outputs out.safetensors")
     expected = graph.gradients() if mode == "train" else {"y": graph.output}

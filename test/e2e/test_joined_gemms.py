@@ -5,10 +5,12 @@ import random
 
 import pytest
 from safetensors import safe_open
+from safetensors.torch import load_file
 from test_random_graphs import TENSOR_AXES, check_around
 
-from graph_check import check
-from graphs import Graph
+from graph_check import SLOW_LINKS, check
+from graphs import Graph, assert_matches
+from harness import kerf
 
 WIDTH, INNER = 32, 48
 # Key heads, queries for each, and their size.
@@ -83,6 +85,47 @@ def test_a_layer_has_four_products_and_copies_nothing():
 def test_what_a_layout_lets_be_joined(devices, layout, options, products):
     check(model(**options), devices, layout + ",idle=0")
     assert len(commands("layer", "gemm")) == products
+
+
+def two_projections(one, other, splits_one=False):
+    """Their biases are short enough for one row of the optimizer."""
+    g = Graph(4)
+    if splits_one:
+        g.mesh(tp=2)
+
+    def layer(g, x, *weights):
+        terms = []
+        for weight, bias, back in (weights[:3], weights[3:]):
+            own = "uv"[: bias.tensor.dim()]
+            y = g.map("add", g.einsum(f"bsh,h{own}->bs{own}", x, weight), bias)
+            if splits_one:
+                y = g.pin(y, "", "", "" if terms else ["tp"])
+            terms.append(g.einsum(f"bs{own},{own}h->bsh", g.map("tanh", y), back))
+        return [g.map("add", *terms)]
+
+    x = g.input(6, WIDTH, sequence=True)
+    x = g.pin(x, "", "", "") if splits_one else x
+    for _ in range(2):
+        shapes = [shape for own in (one, other) for shape in ((WIDTH, *own), own, (*own, WIDTH))]
+        (x,) = g.call(layer, x, *(g.parameter(*shape, scale=0.2) for shape in shapes))
+    return g.finish(g.linear(x, 3))
+
+
+def test_a_copied_bias_counts_once_in_the_norm_beside_a_split_one():
+    check(two_projections((24,), (12,), True), 2, "tp=2,sp=off,micro=4", links=SLOW_LINKS)
+
+
+def test_a_vector_does_not_decay_beside_a_matrix():
+    graph = two_projections((2, 4), (12,))
+    check(graph, 1, "micro=4")
+    kerf("compile model --cluster cpu:1 --batch 4 --optimizer sgd -o model.kerf")
+    flags = "--lr 0.1 --weight-decay 0.5 --weight-decay-on matrices --save saved"
+    kerf(f"run model.kerf --weights model --inputs model/inputs.safetensors {flags}")
+    expected = {
+        name: (weight - 0.1 * (weight.grad + 0.5 * weight * (weight.dim() > 1))).detach()
+        for name, weight in graph.parameters.items()
+    }
+    assert_matches(load_file("saved/model.safetensors"), expected, 1e-5)
 
 
 @pytest.mark.long

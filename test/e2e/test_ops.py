@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from graph_check import check
 from graphs import Graph, assert_matches
-from harness import kerf, refused
+from harness import kerf, on_cpus, refused, steps_of
 from op_cases import BF16_CASES, BF16_TOLERANCE, CASES, TOLERANCE, attention, build, einsums, tokens
 
 
@@ -97,3 +97,24 @@ def test_rows_that_attend_to_each_other_are_gathered():
     g = Graph(batch=4)
     q, k, v = (g.reshape(g.linear(g.input(5), 2, 4), 1, 4, 2, 4) for _ in range(3))
     check(g.finish(g.reshape(g.attention(q, k, v, causal=True), 4, 8)), 2, "dp=2")
+
+
+@pytest.mark.parametrize(
+    "layout", ["recompute=none", "recompute=selective", "tp=2,recompute=selective"]
+)
+def test_a_maximum_in_bf16_finds_its_element_again(layout):
+    g = Graph(4)
+
+    def layer(g, x, weight, scale):
+        y = g.map("mul", g.map("tanh", g.einsum("bsh,hk->bsk", x, weight)), scale)
+        return [g.map("add", x, g.reduce("max", "bsk->bs", y), spec="bsk,bs->bsk")]
+
+    x = g.linear(g.input(6, 8, sequence=True), 32)
+    for _ in range(2):
+        (x,) = g.call(layer, x, g.parameter(32, 32, scale=0.2), g.parameter(32))
+    g.finish(g.linear(x, 3)).save("model")
+    # Rounding may change which element is the largest, so gradients cannot be compared.
+    kerf(f"compile model --batch 4 --dtype bf16 {on_cpus(layout + ',micro=4')} -o model.kerf")
+    (step,) = steps_of("model.kerf --weights model --inputs model/inputs.safetensors")
+    norm = math.hypot(*(gradient.norm() for gradient in g.gradients().values()))
+    assert step["gradient_norm"] == pytest.approx(norm, rel=BF16_TOLERANCE)

@@ -68,11 +68,12 @@ def test_the_cost_model_cuts_the_gemms_that_the_compiler_does(layout):
     assert 2 * (seconds[1] - seconds[0]) == pytest.approx(gemms[1] - gemms[0], abs=0.1)
 
 
-def test_the_cost_model_hides_the_sums_that_the_compiler_does():
+@pytest.mark.parametrize("micro", [1, 4])
+def test_the_cost_model_hides_the_sums_that_the_compiler_does(micro):
     # Sums so small all take the same time, and here they are hidden whole.
     device = {"launch_time": "0.5 s", "overlap_slowdown": 0}
     cluster = two_h100s(device)
-    pins = "tp=2,micro=1,sp=off,recompute=none,overlap="
+    pins = f"tp=2,micro={micro},sp=off,recompute=none,overlap="
     blocking, overlapped = (
         kerf_json(f"estimate {JOB} --cluster {cluster} --layout {pins}{overlap}")["time"]
         for overlap in (0, 1)

@@ -149,10 +149,13 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
       prices.collectivePrice(Kind::ReduceScatter, owners, reducedBytes * whole);
   if (zero > 0 && bucket.paddedElements > 0)
     scatter += prices.streamPrice(8 * bucket.paddedElements);
+  // What one GEMM or kernel writes whole need not start from zeros.
+  bool isOverwritten = framework.isKerf() && !bucket.needsZeros;
   if (zero >= 2) {
-    // It starts from zeros, and its chunk is added to the step's.
+    // Its chunk is added to the step's.
     cost.scatter = scatter;
-    cost.scatter += prices.streamPrice(reducedBytes * whole);
+    if (!isOverwritten)
+      cost.scatter += prices.streamPrice(reducedBytes * whole);
     cost.scatter +=
         prices.streamPrice((reducedBytes + 2 * gradientBytes) * chunk);
     cost.unscatteredBytes = reducedBytes * whole;
@@ -168,7 +171,8 @@ BucketCost priceBucket(const PriceList &prices, const Layout &layout,
 
   // The gradient is zeroed, and then read by a kernel that reads and writes the
   // state. Without ZeRO, other frameworks have one for each member.
-  cost.update = prices.streamPrice(memory.gradientBytes);
+  if (!isOverwritten || zero >= 2 || prices.microBatches > 1)
+    cost.update = prices.streamPrice(memory.gradientBytes);
   cost.update += prices.streamPrice(
       std::llround(framework.kernels.updatePasses *
                    real((gradientBytes + 2 * bucket.elementBytes) * chunk +

@@ -40,11 +40,13 @@ public:
   }
 
   /// Whether they read one copy of their input, give terms of one sum, and have
-  /// their parameters in one bucket.
+  /// their parameters in one bucket. Their biases may share one of its rows,
+  /// which the same devices must then have copies of.
   bool areAlike(const Projection &one, const Projection &other) const {
     return isSame(inputOf(one), inputOf(other)) &&
            (one.sum < 0 || isSame(shardingOf(one.inputGradient, 0, true),
                                   shardingOf(other.inputGradient, 0, true))) &&
+           (one.bias < 0 || axesOfBias(one) == axesOfBias(other)) &&
            std::ranges::equal(one.entries, other.entries, [&](int a, int b) {
              return choiceOf(program.ops[a].decision).partial ==
                     choiceOf(program.ops[b].decision).partial;
@@ -61,6 +63,13 @@ private:
       if (sharding.isPadded(tensor.shape, dim))
         return true;
     return false;
+  }
+
+  Axes axesOfBias(const Projection &one) const {
+    Axes axes;
+    for (const Axes &some : shardingOf(one.entries.back(), 0, true).dims)
+      axes = unite(axes, some);
+    return axes;
   }
 
   const Sharding &inputOf(const Projection &one) const {

@@ -139,7 +139,10 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
       meshes[{given.dp, given.cp, given.tp, given.pp, given.order}];
   if (!mesh.schedules.empty())
     return mesh;
-  PriceList prices(program, cluster, given);
+  // Gradients cost least with one micro-batch.
+  Layout layout = given;
+  layout.micro = program.batch / given.dp;
+  PriceList prices(program, cluster, layout);
   mesh.schedules = listSchedules(program, given, pins);
   // The links between stages repeat from node to node.
   for (int64_t i = 0;
@@ -154,7 +157,6 @@ const Bounds::MeshCost &Bounds::costOf(const Layout &given) {
     mesh.sendSecondsPerByte =
         i == 0 ? slope : std::min(mesh.sendSecondsPerByte, slope);
   }
-  Layout layout = given;
   for (auto [zero, replicas] : listZeroStages(program, cluster, given, pins)) {
     layout.zero = zero;
     layout.replicas = replicas;

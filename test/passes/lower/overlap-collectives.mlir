@@ -17,6 +17,15 @@
 
 module attributes {dist.mesh = #dist.axes<dp:2, tp:4>, dist.overlap = 2} {
 
+// Of a matrix times its own transpose, only the first operand is cut.
+// CHECK-LABEL: @gram
+// CHECK: exec.gemm [1, 8, 16, 32] {{.*}}%{{[0-9]+}}, %arg0 into
+func.func @gram(%x: !rows, %y: memref<256xf32>) {
+  exec.gemm [1, 16, 16, 32] %x, %x into %y : !rows, !rows, memref<256xf32>
+  exec.collective "all_reduce" %y into %y over (#tp) : memref<256xf32>, memref<256xf32>
+  return
+}
+
 // The bias is for every row, and the addend is cut with the result.
 // CHECK-LABEL: @sum
 // CHECK: %[[X0:.*]] = exec.view %arg0 at 0 : memref<512xf32> to memref<256xf32>
