@@ -1,5 +1,6 @@
 // Packs buffers with known lives into as few bytes as it can. The planner
-// predicts memory with the routine that lays out the executable's frames.
+// predicts memory with the quick routine, and the executable's frames are laid
+// out by the other.
 
 #ifndef KERF_PASSES_LOWER_ARENA_H
 #define KERF_PASSES_LOWER_ARENA_H
@@ -21,6 +22,9 @@ int64_t alignedBytes(int64_t bytes);
 
 /// Sets each buffer's offset, and returns the bytes that they span.
 int64_t packArena(std::span<ArenaBuffer> buffers);
+
+/// Takes longer, and never spans more.
+int64_t packArenaTightly(std::span<ArenaBuffer> buffers);
 
 } // namespace kerf
 

@@ -60,7 +60,7 @@ public:
       }
       owners.push_back(&op);
     }
-    int64_t bytes = packArena(buffers);
+    int64_t bytes = packArenaTightly(buffers);
     for (auto [owner, buffer] : llvm::zip(owners, buffers))
       setBytes(owner, exec::kOffsetAttr, buffer.offset);
     setBytes(function, exec::kBytesAttr, bytes);

@@ -20,7 +20,8 @@ TEST(Arena, BuffersThatLiveAtOnceNeverOverlap) {
       buffer.begin = below(20);
       buffer.end = buffer.begin + below(6);
     }
-    int64_t total = packArena(buffers);
+    int64_t quick = packArena(buffers), total = packArenaTightly(buffers);
+    EXPECT_LE(total, quick);
     for (const ArenaBuffer &a : buffers) {
       EXPECT_EQ(a.offset % 256, 0);
       EXPECT_LE(a.offset + a.bytes, total);
@@ -37,6 +38,14 @@ TEST(Arena, AChainNeedsTwoBuffers) {
   std::vector<ArenaBuffer> chain = {
       {1024, 0, 1}, {1024, 1, 2}, {1024, 2, 3}, {1024, 3, 4}};
   EXPECT_EQ(packArena(chain), 2048);
+}
+
+TEST(Arena, MoreTriesCloseAGap) {
+  // The two largest both start at 0, which leaves the others no common gap.
+  std::vector<ArenaBuffer> buffers = {
+      {768, 0, 1}, {768, 3, 4}, {512, 1, 2}, {512, 2, 3}};
+  EXPECT_EQ(packArena(buffers), 1792);
+  EXPECT_EQ(packArenaTightly(buffers), 1280);
 }
 
 } // namespace
