@@ -17,7 +17,7 @@ std::string readModelText(const std::string &path) {
     } else if (pair == "->") {
       ++i;
     } else if (text[i] == '"') {
-      while (++i < text.size() && text[i] != '"')
+      for (++i; i < text.size() && text[i] != '"'; ++i)
         i += text[i] == '\\';
     } else if (expected.ends_with(text[i])) {
       expected.pop_back();
