@@ -50,6 +50,10 @@ public:
       std::string folder = std::filesystem::path(options.save) /
                            ("before-step-" + toText(loaded.stepsTaken() + 1));
       std::string saved = rescue(folder);
+      // They show where it began.
+      if (!options.gradients.empty())
+        saveGradients(backend, loaded.place(), loaded.arena(),
+                      options.gradients);
       if (isFirst)
         throw Failure(fault.what() + saved);
       return;

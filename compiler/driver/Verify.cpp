@@ -132,14 +132,16 @@ static std::optional<double> readLoss(const std::string &log) {
              : NAN;
 }
 
+/// A run that `wasStopped` for numbers that are not finite has printed no loss.
 static Verdict judge(const ScratchFolder &scratch, const Workload &workload,
-                     bool hasTensors) {
+                     bool hasTensors, bool wasStopped) {
   Tolerance tolerance =
       workload.dtype == "f32" ? kF32Tolerance : kBf16Tolerance;
-  Verdict verdict{{},
-                  readLoss(scratch.file("cut.json")),
-                  readLoss(scratch.file("whole.json")),
-                  tolerance.relativeError};
+  Verdict verdict{{}, {}, {}, tolerance.relativeError};
+  if (!wasStopped) {
+    verdict.cutLoss = readLoss(scratch.file("cut.json"));
+    verdict.wholeLoss = readLoss(scratch.file("whole.json"));
+  }
   // Outputs have no common scale, as gradients have.
   if (hasTensors)
     verdict.differences = compareTensors(
@@ -150,6 +152,8 @@ static Verdict judge(const ScratchFolder &scratch, const Workload &workload,
     verdict.differences.push_back(
         {"loss", relativeError(verdict.cutLoss.value_or(NAN),
                                verdict.wholeLoss.value_or(NAN))});
+  if (wasStopped)
+    verdict.differences.push_back({"loss or norm", INFINITY});
   if (verdict.differences.empty())
     throw InputError("the model has no loss and no output to compare");
   std::ranges::stable_sort(verdict.differences, std::greater(),
@@ -192,8 +196,8 @@ static std::string toTable(const Verdict &verdict, const Plan &plan,
   if (verdict.cutLoss && verdict.wholeLoss)
     rows.push_back({"Loss", show(*verdict.cutLoss, 8) + " cut, " +
                                 show(*verdict.wholeLoss, 8) + " whole"});
-  int64_t tensors =
-      std::ssize(verdict.differences) - (verdict.wholeLoss ? 1 : 0);
+  int64_t tensors = std::ssize(verdict.differences) -
+                    (verdict.wholeLoss || venue.workload.trains() ? 1 : 0);
   rows.push_back(
       {"Compared",
        counted(tensors, venue.workload.trains() ? "gradient" : "output")});
@@ -244,16 +248,20 @@ int verifyCommand(const Flags &flags) {
   if (flags.inputs.empty())
     drawInputs(manifest, flags.seed, run.inputs);
   bool hasTensors = venue.workload.trains() || !manifest.outputs.empty();
+  bool wasStopped = false;
   for (std::string side : {"whole", "cut"}) {
     run.executable = scratch.file(side + ".kerf");
     if (hasTensors)
       (venue.workload.trains() ? run.gradients : run.outputs) =
           scratch.file(side + ".safetensors");
-    if (int status = runtime::launch(run, {{}, scratch.file(side + ".json")}))
+    int status = runtime::launch(run, {{}, scratch.file(side + ".json")});
+    // A step that is not finite fails its run, but leaves its gradients.
+    if (status != 0 && !std::filesystem::exists(run.gradients))
       return status;
+    wasStopped |= status != 0;
   }
 
-  Verdict verdict = judge(scratch, venue.workload, hasTensors);
+  Verdict verdict = judge(scratch, venue.workload, hasTensors, wasStopped);
   printNotes(flags, request, planned.asksForDropout());
   if (venue.architecture != request.cluster.device.architecture)
     printNote("this machine lacks the GPUs of " + request.cluster.name +

@@ -1,6 +1,7 @@
 """Bad input gets one clear error and status 2, and leaves no file behind."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,7 @@ def test_bad_usage(arguments, fragment):
 
 @pytest.mark.parametrize("command", ["plan", "estimate", "compile", "run", "verify"])
 def test_help_has_an_example(command):
-    assert f"Example:\n  kerf {command} " in kerf(f"{command} --help").stdout
+    assert re.search(rf"Examples?:\n  kerf {command} ", kerf(f"{command} --help").stdout)
 
 
 @pytest.mark.parametrize(

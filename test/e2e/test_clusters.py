@@ -123,7 +123,7 @@ def test_a_bad_collective_is_refused(arguments, fragment):
     ("change", "fragment"),
     [
         ({"version": 2}, "newer Kerf"),
-        ({"format": "kerf-plan"}, '"kerf-cluster"'),
+        ({"format": "kerf-timings"}, '"kerf-cluster"'),
         ({"devices": 0}, '"devices" is 0'),
         ({"devices": None}, '"devices" is missing'),
         ({"preset": "h101"}, "'h100'"),

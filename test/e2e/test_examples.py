@@ -103,7 +103,9 @@ def test_verify_never_calls_nan_equal(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
     text = (EXAMPLES / "mlp.mlir").read_text()
     Path("nan.mlir").write_text(text.replace("graph.gelu", "graph.log"))
-    assert kerf_json("verify nan.mlir --cluster cpu:1", status=1)["equal"] is False
+    verdict = kerf_json("verify nan.mlir --cluster cpu:2 --layout tp=2", status=1)
+    assert verdict["equal"] is False
+    assert verdict["worst"] in ("b1", "b2", "w1", "w2")
     assert not list(Path("scratch").glob("kerf-*"))
 
 

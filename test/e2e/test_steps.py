@@ -59,7 +59,9 @@ def test_norms_of_three_and_four_are_clipped_by_five(layout):
 
 def test_a_loss_that_is_not_finite_stops_the_run_before_the_update():
     run = compile_two_layers("pp=2", [1, 1, 1, np.nan])
-    result = kerf(f"run {run} --steps 9 --save-every 2", status=1)
+    result = kerf(f"run {run} --steps 9 --save-every 2 --gradients g.safetensors", status=1)
+    gradients = load_file("g.safetensors")
+    assert (np.isnan(gradients["w"]).all(), gradients["g"]) == (True, 4)
     assert len(result.stdout.splitlines()) == 3
     assert result.stderr.count("error:") == 1
     assert "at step 4, the loss is not finite" in result.stderr
