@@ -105,8 +105,7 @@ def test_training(case, tmp_path):
     if dtype == "f32":
         assert losses == pytest.approx(reference.losses, rel=1e-4)
     else:
-        for loss, *ends in zip(losses, reference.losses, losses_in_bf16(folder, ids), strict=True):
-            assert min(ends) * (1 - 2**-8) <= loss <= max(ends) * (1 + 2**-8)
+        assert losses == pytest.approx(losses_in_bf16(folder, ids), rel=2**-8)
 
 
 @pytest.mark.parametrize("case", RESUMED, ids=stem)
