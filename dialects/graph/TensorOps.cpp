@@ -126,10 +126,14 @@ void ReduceOp::differentiate(Derivative &d) {
       return dy;
     if (getKind() == Reduction::Mean)
       return d.mul(dy, d.number(meanScale(*this)));
-    // Equal maxima share the gradient, as in torch.amax.
-    Indexed hit = d.select(d.compare(Predicate::Eq, d.operand(0), d.result()),
-                           d.number(1), d.number(0));
-    return d.mul(hit, d.div(dy, d.sum(hit, dy.indices)));
+    // Equal maxima share the gradient, as in torch.amax. They are found twice,
+    // so that no mask is stored while their count is summed over devices.
+    auto hits = [&] {
+      return d.select(d.compare(Predicate::Eq, d.operand(0), d.result()),
+                      d.number(1), d.number(0));
+    };
+    Indexed share = d.div(dy, d.sum(hits(), dy.indices));
+    return d.mul(hits(), share);
   });
 }
 
