@@ -29,7 +29,14 @@ ROWS, TOKENS = 4, 8
 CONFIGS = FAMILIES | {
     # Neither 2 nor 4 divides its vocabulary.
     "llama": TINY_LLAMA | {"num_hidden_layers": 2, "num_key_value_heads": 4, "pad_token_id": 3},
+    "opt": FAMILIES["opt"] | {"dropout": 0.0},
     "gpt2": TINY_GPT2 | {"n_layer": 2, "embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0},
+}
+MIXTRAL = FAMILIES["mistral"] | {
+    "model_type": "mixtral",
+    "num_local_experts": 4,
+    "head_dim": 8,
+    "intermediate_size": 24,
 }
 # Qwen3 has norms inside attention and a tied head. Phi-3 and GPT-2 have fused weights.
 CASES = {
@@ -41,6 +48,7 @@ LONG_CASES = {
         *(f"{name} tp=2,sp=on" for name in [*CONFIGS, "own"]),
         *(f"{name} tp=2" for name in ("gemma2", "gpt_neox", "opt")),
         "qwen3 dp=2",
+        "mixtral dp=2,zero=2",
     ],
     4: ["llama tp=4", "gpt2 dp=2,tp=2", "own dp=2,tp=2,zero=2,recompute=full"],
 }
@@ -77,7 +85,7 @@ def make(name, folder):
     if name == "own":
         module, batch = Own(), {"x": torch.randn(ROWS, 6), "y": torch.randn(ROWS, 5)}
         return module, batch, {"model": kerf.export(module, batch, folder)}
-    config = transformers.AutoConfig.for_model(**CONFIGS[name])
+    config = transformers.AutoConfig.for_model(**(CONFIGS | {"mixtral": MIXTRAL})[name])
     config.save_pretrained(folder)
     attention = "eager" if name == "gemma2" else "sdpa"
     module = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
@@ -220,6 +228,17 @@ def test_a_plan_that_does_not_match_the_module_is_refused(models):
     other = dataclasses.replace(settings, json=settings.json | {"target": "nanotron"})
     with pytest.raises(kerf.InputError, match="for nanotron"):
         kerf.parallelize(module, other)
+
+
+def test_weights_that_transformers_renames_or_joins_are_found(models):
+    for name, layout, message in [
+        ("gpt_neox", "tp=2", "init_process_group"),
+        ("mixtral", "dp=2", "init_process_group"),
+        ("mixtral", "tp=2", r"splits .*experts\.0.* plan with tp=1"),
+    ]:
+        module, _, flags, _ = models(name)
+        with pytest.raises(kerf.InputError, match=message):
+            kerf.parallelize(module, plan_for(flags, 2, layout))
 
 
 def test_a_batch_norm_is_not_split_over_replicas(models):

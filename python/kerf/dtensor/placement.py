@@ -69,6 +69,9 @@ def _match_parameters(module: nn.Module, planned: Json) -> dict[nn.Parameter, Pl
     """The placements on the tensor axis. A parameter that the plan does not use stays whole."""
     tensors = dict(module.named_buffers(remove_duplicate=False))
     tensors |= module.named_parameters(remove_duplicate=False)
+    if planned.keys() - tensors.keys() and hasattr(module, "save_pretrained"):
+        tensors = _as_saved(module, tensors) | tensors
+    own = set(module.parameters())
     placements = {}
     for name, entry in planned.items():
         if name not in tensors:
@@ -87,9 +90,27 @@ def _match_parameters(module: nn.Module, planned: Json) -> dict[nn.Parameter, Pl
                 f"{name} has the placement {entry['tp']}, but needs Replicate(), "
                 f"or Shard(DIM) with DIM below {tensor.ndim}"
             )
+        if shard and tensor not in own:
+            raise InputError(
+                f"the plan splits {name}, which is no parameter of its own in the module; "
+                "plan with tp=1"
+            )
         if shard:
             placements[tensor] = Shard(int(shard[1]))
     return placements
+
+
+def _as_saved(module: nn.Module, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A plan has a checkpoint's names, and transformers renames and joins some weights on loading.
+
+    One that it has joined with others is given only as a shape.
+    """
+    from transformers.core_model_loading import revert_weight_conversion
+
+    shapes = {name: torch.empty(x.shape, device="meta") for name, x in tensors.items()}
+    originals = {shapes[name]: x for name, x in tensors.items()}
+    saved = revert_weight_conversion(module, shapes)
+    return {name: originals.get(x, x) for name, x in saved.items()}
 
 
 def _find_layers(module: nn.Module) -> Iterator[nn.Module]:
