@@ -174,14 +174,14 @@ private:
     while (isView(source.getDefiningOp()))
       source = source.getDefiningOp()->getOperand(0);
     Operation *producer = source.getDefiningOp();
+    if (!producer || !isBackward(producer) || !takesColumns(producer))
+      return false;
     size_t reached = 0;
-    return producer && isBackward(producer) && takesColumns(producer) &&
-           followUses(source,
-                      [&](OpOperand &use) {
-                        ++reached;
-                        return llvm::is_contained(gradients, &use);
-                      }) &&
-           reached == gradients.size();
+    bool areAllOwn = followUses(source, [&](OpOperand &use) {
+      ++reached;
+      return llvm::is_contained(gradients, &use);
+    });
+    return areAllOwn && reached == gradients.size();
   }
 
   const Indices &indices;

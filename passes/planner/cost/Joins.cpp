@@ -137,13 +137,14 @@ public:
     std::vector<Step> steps;
     steps.reserve(trace.steps.size());
     for (Step &step : trace.steps) {
-      if (std::ranges::count(absorbed, &step) > 0)
+      const Step *place = &step;
+      if (llvm::is_contained(absorbed, place))
         continue;
       rename(step.reads);
       rename(step.writes);
       steps.push_back(std::move(step));
       for (auto &[maker, copy] : copies)
-        if (maker == &step)
+        if (maker == place)
           steps.push_back(std::move(copy));
     }
     trace.steps = std::move(steps);
