@@ -5,7 +5,7 @@ target_link_libraries(kerf PRIVATE KerfDriver)
 add_dependencies(kerf kerf-run)
 # Relocating the shared MLIR and LLVM would take as long as all of `kerf estimate`.
 file(GLOB archives ${LLVM_LIBRARY_DIR}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
-target_link_libraries(kerf PRIVATE ${archives})
+target_link_libraries(kerf PRIVATE ${archives} ${CMAKE_DL_LIBS})
 target_link_options(kerf PRIVATE -no-pie LINKER:--as-needed LINKER:--gc-sections)
 
 # The linker keeps the first copy of an inline function, and the search needs the optimised one.
