@@ -5,6 +5,7 @@
 #include "runtime/format/Error.h"
 #include "runtime/format/Stack.h"
 
+#include <malloc.h>
 #include <nlohmann/json.hpp>
 
 #include <fstream>
@@ -201,6 +202,8 @@ void loadParameters(const Place &place, const Arena &arena,
     else
       loadParameter<int64_t>(place, parameter, arena, read);
   }
+  // The heap would keep the room of the largest parameters for the whole run.
+  malloc_trim(0);
 }
 
 } // namespace kerf::runtime

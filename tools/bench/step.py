@@ -41,6 +41,13 @@ def show_seconds(side: Side) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.1 else f"{1e3 * seconds:.2f} ms"
 
 
+def print_memory(kerf: Side, peers: list[Side]) -> None:
+    peers = sorted(peers, key=lambda peer: peer.peak_bytes)
+    share, ours = kerf.peak_bytes / peers[0].peak_bytes, f"{kerf.peak_bytes >> 20} MiB"
+    theirs = "; ".join(f"{peer.name} {peer.peak_bytes >> 20} MiB" for peer in peers)
+    print_row("its peak resident memory", ours, theirs, f"{share:.0%}", "50%", share <= 0.5)
+
+
 class Bench:
     def __init__(self, root: Path, rounds: int, steps: int) -> None:
         self.root, self.rounds, self.steps = root, rounds, steps
@@ -75,10 +82,11 @@ class Bench:
 
     def small_llama(self) -> None:
         kerf, peers = self.one_core(SMALL_LLAMA, 1.2)
-        least = min(peers, key=lambda peer: peer.peak_bytes)
-        share = kerf.peak_bytes / least.peak_bytes
-        ours, theirs = f"{kerf.peak_bytes >> 20} MiB", f"{least.name} {least.peak_bytes >> 20} MiB"
-        print_row("its peak resident memory", ours, theirs, f"{share:.0%}", "50%", share <= 0.5)
+        print_memory(kerf, peers)
+        # The planner spends any memory that it is given on the smallest gain in time.
+        limit = f"--memory={min(peer.peak_bytes for peer in peers) * 45 // 100 >> 20}MiB"
+        compile_kerf(SMALL_LLAMA, self.folder_of(SMALL_LLAMA), ["--cluster=cpu:1", limit])
+        print_memory(*self.race(f"with `{limit}`", SMALL_LLAMA, ["--threads=1"], ONE_CORE, 1.2))
 
     def two_cores(self) -> None:
         layout = compile_kerf(SMALL_LLAMA, self.folder_of(SMALL_LLAMA), ["--cluster=cpu:2"])
