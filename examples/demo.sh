@@ -11,16 +11,9 @@ show() {
 }
 
 # The model has 256 tokens, so a text's bytes will do.
-python - <<'PYTHON'
-import numpy
-from safetensors.numpy import save_file
-
-text = b"A kerf is the slot that a saw leaves: the material that a cut costs. "
-tokens = numpy.resize(numpy.frombuffer(text, numpy.uint8), (32, 64))
-save_file({"input_ids": tokens.astype(numpy.int64)}, "batch.safetensors")
-PYTHON
+printf 'A kerf is the slot that a saw leaves: the material that a cut costs. %.0s' {1..30} >text.txt
 
 show kerf plan tiny-llama --cluster cpu:2 --batch 8 --seq 64 -o plan.json
 show kerf compile tiny-llama --plan plan.json -o tiny.kerf
-show kerf run tiny.kerf --inputs batch.safetensors --steps 20 --save trained
+show kerf run tiny.kerf --data text.txt --data-type uint8 --steps 20 --save trained
 printf '\nThe trained model is in %s/trained; transformers can load it.\n' "$PWD"

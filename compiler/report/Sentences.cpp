@@ -181,7 +181,7 @@ Words describeLimits(const PlanReport &report, const ExplainedPlan &explained) {
   std::vector<TermName> largest = largestOf(losses, kSlight * plan.stepSeconds);
   for (size_t i = 0; i < std::min(largest.size(), kMostLosses); ++i) {
     Term term = largest[i].term;
-    sentences.push_back((i == 0 ? "The largest loss is " : "Next is ") +
+    sentences.push_back((i == 0 ? "The largest overhead is " : "Next is ") +
                         std::string(largest[i].words) + ", " +
                         formatSeconds(terms[term]) + " (" +
                         formatPercent(terms[term], plan.stepSeconds) +

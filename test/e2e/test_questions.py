@@ -52,7 +52,7 @@ def test_recomputation_is_what_recomputing_adds():
     plain, again = (kerf_json(f"{command},recompute={mode}") for mode in ("none", "full"))
     added = again["time"]["compute_seconds"] - plain["time"]["compute_seconds"]
     assert again["terms"]["recomputation_seconds"] == pytest.approx(added)
-    assert "The largest loss is recomputation" in again["limits"][1]
+    assert "The largest overhead is recomputation" in again["limits"][1]
 
 
 def test_each_runner_up_has_its_reason_in_the_table_and_in_json():
