@@ -6,6 +6,7 @@
 #include "runtime/format/Error.h"
 
 #include <charconv>
+#include <cstring>
 #include <fcntl.h>
 #include <sys/file.h>
 
@@ -147,6 +148,13 @@ Checkpoint openCheckpoint(const fs::path &folder, const Manifest &manifest) {
   return {findWeights({model}, model.path, manifest),
           findWeights({state}, state.path, stateAsWeights(manifest)),
           readNumber<int64_t>(state, kStepKey).value_or(0)};
+}
+
+int64_t findSavedStep(const fs::path &folder) {
+  std::string name = findStateInUse(folder).value_or("");
+  return isStateName(name)
+             ? std::strtoll(&name[std::strlen(kStatePrefix)], nullptr, 10)
+             : 0;
 }
 
 void loadCheckpoint(Backend &backend, const Place &place, const Arena &arena,

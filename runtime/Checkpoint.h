@@ -29,6 +29,9 @@ struct Checkpoint {
 Checkpoint openCheckpoint(const std::filesystem::path &folder,
                           const format::Manifest &manifest);
 
+/// The steps that the checkpoint in a folder has taken, or 0 if there is none.
+int64_t findSavedStep(const std::filesystem::path &folder);
+
 /// The number under `key`, if the metadata has that key. Throws `InputError` if
 /// it is something else. For `int64_t`, `uint64_t` and `double`.
 template <typename Number>

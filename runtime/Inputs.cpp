@@ -95,7 +95,7 @@ void check(const Source &source) {
       (floats ? ElementClass::Float : ElementClass::Integer))
     source.refuse(
         "has type " + source.tensor.dtype + ", but the model needs " +
-        (floats ? "F32, BF16, F16 or F64" : "I64, I32, I16, I8, U8 or BOOL"));
+        (floats ? "F32, BF16, F16 or F64" : "I8 to I64, U8 to U64, or BOOL"));
   checkShape(source);
   if (!floats)
     checkElements<int64_t>(source);

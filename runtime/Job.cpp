@@ -111,11 +111,6 @@ void openModel(Job &job) {
   if (!options.resume.empty())
     job.notes.push_back(options.resume +
                         " has no checkpoint yet, so training starts at step 1");
-  if (std::error_code ignored;
-      options.saveEvery > 0 &&
-      fs::exists(fs::path(options.save) / kWeightsFile, ignored))
-    job.notes.push_back("the first save will replace the model in " +
-                        options.save + "; --resume would continue from it");
   if (!options.weights.empty())
     job.weights = openWeights(options.weights, manifest);
 }
@@ -127,6 +122,12 @@ void openData(Job &job, bool takesSteps) {
     job.data = openTokens("--data", options.data, options.dataType, manifest);
     job.position.data = job.data->fingerprint;
   } else if (takesSteps || !options.inputs.empty()) {
+    if (const format::Input *ids = findTokenInput(manifest);
+        ids && !ids->defaultValue && options.inputs.empty())
+      throw InputError(
+          std::string("the model needs its input_ids: give --data a file of "
+                      "token ids, or --inputs a safetensors file") +
+          (job.checkpoint ? "; a checkpoint does not name its data" : ""));
     job.inputs = openInputs(options.inputs, manifest);
     job.position.data = "inputs";
   }
@@ -169,6 +170,12 @@ Job openJob(const RunOptions &options) {
   const format::SafetensorsFile *state =
       job.checkpoint ? &job.checkpoint->stateFile() : nullptr;
   int64_t taken = job.checkpoint ? job.checkpoint->step : 0;
+  if (int64_t there = options.save.empty() ? 0 : findSavedStep(options.save);
+      there > taken)
+    job.notes.push_back("the first save will replace the checkpoint of step " +
+                        std::to_string(there) + " in " + options.save +
+                        "; --resume " + options.save +
+                        " would continue from it");
   job.settings = chooseSettings(options, manifest, state, job.notes);
   int64_t steps = job.settings.steps;
   if (state && steps < taken)

@@ -1,8 +1,8 @@
 #include "runtime/OptimizerState.h"
 
 #include "runtime/Results.h"
+#include "runtime/format/Error.h"
 
-#include <algorithm>
 #include <set>
 
 namespace kerf::runtime {
@@ -45,8 +45,11 @@ Manifest stateAsWeights(const Manifest &manifest) {
 }
 
 /// `isSet(parameter, buffer)` also gets a window onto the parameter's bucket.
+/// Members that share a row must agree.
 static void flagRows(const Place &place, const Arena &arena,
-                     Buffer BucketState::*flags, auto &&isSet) {
+                     Buffer BucketState::*flags, const char *meaning,
+                     auto &&isSet) {
+  const std::vector<Weight> &weights = place.manifest.weights;
   const Stage &stage = place.manifest.stages[place.stage()];
   std::vector<std::vector<const Parameter *>> members(stage.buckets.size());
   for (const Parameter &parameter : stage.parameters)
@@ -54,13 +57,25 @@ static void flagRows(const Place &place, const Arena &arena,
       members[parameter.member->bucket].push_back(&parameter);
   for (size_t i = 0; i < members.size(); ++i) {
     std::vector<int64_t> rows(stage.buckets[i].rows);
+    std::vector<const Parameter *> setBy(rows.size());
     for (const Parameter *parameter : members[i]) {
       Buffer chunk =
           windowOnto({}, stage, parameter->member.value_or(BucketMember()));
       auto [first, count, start] = holdingAt(place, parameter->shard, chunk);
-      if (count > 0 && isSet(*parameter, chunk))
-        std::fill(rows.begin() + start / kBucketRow,
-                  rows.begin() + (start + count - 1) / kBucketRow + 1, 1);
+      if (count <= 0)
+        continue;
+      int64_t flag = isSet(*parameter, chunk) ? 1 : 0;
+      for (int64_t row = start / kBucketRow; row * kBucketRow < start + count;
+           ++row) {
+        if (setBy[row] && rows[row] != flag)
+          throw InputError(
+              "the executable has '" + weights[setBy[row]->weight].name +
+              "' and '" + weights[parameter->weight].name +
+              "' in one row of the optimizer, but only one of them " + meaning +
+              "; compile it again");
+        rows[row] = flag;
+        setBy[row] = parameter;
+      }
     }
     arena.store(stage.buckets[i].*flags, 0, rows);
   }
@@ -71,6 +86,7 @@ void flagCountedRows(const Place &place, const Arena &arena) {
   for (const SavedView &view : listSaved(place.manifest, /*gradients=*/true))
     saved.insert(&view.parameter);
   flagRows(place, arena, &BucketState::counted,
+           "counts in this rank's part of the gradient's norm",
            [&](const Parameter &parameter, const Buffer &chunk) {
              return saved.contains(&parameter) &&
                     isFirstReplica(place, parameter.shard, chunk);
@@ -79,7 +95,7 @@ void flagCountedRows(const Place &place, const Arena &arena) {
 
 void flagDecayedRows(const Place &place, const Arena &arena,
                      bool decaysVectors) {
-  flagRows(place, arena, &BucketState::decayed,
+  flagRows(place, arena, &BucketState::decayed, "is decayed",
            [&](const Parameter &parameter, const Buffer &) {
              const Weight &weight = place.manifest.weights[parameter.weight];
              return decaysVectors ||

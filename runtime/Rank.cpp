@@ -47,9 +47,7 @@ public:
         finishStep(takeStep());
     } catch (const NotFinite &fault) {
       // These weights may be the cause, so they replace no checkpoint.
-      std::string folder = std::filesystem::path(options.save) /
-                           ("before-step-" + toText(loaded.stepsTaken() + 1));
-      std::string saved = rescue(folder);
+      std::string saved = rescue(/*mayReplace=*/false);
       // They show where it began.
       if (!options.gradients.empty())
         saveGradients(backend, loaded.place(), loaded.arena(),
@@ -60,7 +58,7 @@ public:
     }
     if (isStopping)
       note("stopped by a signal after step " + toText(loaded.stepsTaken()) +
-           rescue(options.save));
+           rescue());
     if (loaded.stepsTaken() > firstStep)
       reportMeasurements();
   }
@@ -78,9 +76,17 @@ private:
   }
 
   /// Saves any steps that would be lost, and says so as the end of a sentence.
-  std::string rescue(const std::string &folder) {
-    if (options.save.empty() || savedStep == loaded.stepsTaken())
+  std::string rescue(bool mayReplace = true) {
+    int64_t step = loaded.stepsTaken();
+    if (options.save.empty() || savedStep == step)
       return "";
+    // One who has forgotten --resume, and presses Ctrl-C, must lose nothing.
+    int64_t stepThere =
+        -backend.minimum(isFirst ? -findSavedStep(options.save) : 0);
+    std::string folder = options.save;
+    if (!mayReplace || stepThere > step)
+      folder =
+          std::filesystem::path(folder) / ("before-step-" + toText(step + 1));
     save(folder);
     return "; saved step " + toText(savedStep) + " in " + folder;
   }
@@ -94,7 +100,7 @@ private:
     try {
       checkIds(backend, loaded.place(), batch);
     } catch (const InputError &fault) {
-      throw InputError(fault.what() + rescue(options.save));
+      throw InputError(fault.what() + rescue());
     }
     return batch;
   }

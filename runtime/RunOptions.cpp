@@ -14,6 +14,11 @@ static std::string withoutLeadingZeros(std::string number) {
   return number;
 }
 
+/// With `--save "$UNSET"`, a run would otherwise end without having saved.
+static std::string refuseEmpty(const std::string &value) {
+  return value.empty() ? "its value is empty" : "";
+}
+
 void addRunOptions(CLI::App &app, RunOptions &options) {
   app.add_option("executable", options.executable,
                  "The .kerf file that `kerf compile` wrote")
@@ -91,9 +96,12 @@ void addRunOptions(CLI::App &app, RunOptions &options) {
                "Print the time of each kind of command on standard error");
   app.add_option("--trace", options.trace,
                  "A file for the last step's timeline, which Perfetto opens");
-  for (CLI::Option *option : app.get_options())
+  for (CLI::Option *option : app.get_options()) {
     if (option->get_type_name().ends_with("INT"))
       option->transform(withoutLeadingZeros);
+    if (option->get_expected_min() > 0)
+      option->check(refuseEmpty);
+  }
 }
 
 std::vector<std::string> toArguments(const RunOptions &options) {

@@ -71,6 +71,9 @@ TensorView readIds(std::span<const std::byte> bytes,
                    const std::string &rawType) {
   if (startsLikeNpy(bytes) || path.extension() == ".npy")
     return parseNpy(bytes, path);
+  if (path.extension() == ".npz" || path.extension() == ".pt")
+    throw InputError(path.string() + ": is an archive, which cannot be mapped; "
+                                     "write the ids with numpy.save");
   const auto *type =
       std::ranges::find(kIntegerTypes, rawType, &IntegerType::name);
   if (type == kIntegerTypes.end())

@@ -5,6 +5,7 @@
 #include "runtime/format/Placement.h"
 #include "runtime/format/Safetensors.h"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 
@@ -30,10 +31,14 @@ template <typename Stored, typename Value, typename Decode = std::identity>
 void readAs(const TensorView &tensor, ElementRun run, Value *target,
             Decode decode = {}) {
   const std::byte *source = tensor.bytes.data() + run.first * sizeof(Stored);
+  bool isBigEndian = tensor.dtype.starts_with('>');
   for (int64_t i = 0; i < run.count; ++i) {
-    Stored stored;
-    std::memcpy(&stored, source + i * run.stride * sizeof(Stored),
+    std::array<std::byte, sizeof(Stored)> bytes;
+    std::memcpy(bytes.data(), source + i * run.stride * sizeof(Stored),
                 sizeof(Stored));
+    if (isBigEndian)
+      std::ranges::reverse(bytes);
+    auto stored = std::bit_cast<Stored>(bytes);
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): I8 is a number.
     target[i] = static_cast<Value>(decode(stored));
   }
@@ -42,6 +47,9 @@ void readAs(const TensorView &tensor, ElementRun run, Value *target,
 template <typename Value>
 void read(const TensorView &tensor, ElementRun run, Value *target) {
   std::string_view dtype = tensor.dtype;
+  // As `parseNpy` marks big-endian integers.
+  if (dtype.starts_with('>'))
+    dtype.remove_prefix(1);
   if (dtype == "F32")
     readAs<float>(tensor, run, target);
   else if (dtype == "BF16")
@@ -78,7 +86,8 @@ ElementClass classify(const std::string &dtype) {
   for (const char *name : {"F32", "BF16", "F16", "F64"})
     if (dtype == name)
       return ElementClass::Float;
-  for (const char *name : {"I64", "I32", "I16", "I8", "U8", "BOOL"})
+  for (const char *name :
+       {"I64", "I32", "I16", "I8", "U64", "U32", "U16", "U8", "BOOL"})
     if (dtype == name)
       return ElementClass::Integer;
   return ElementClass::Other;

@@ -138,11 +138,14 @@ TensorView parseNpy(std::span<const std::byte> bytes,
   std::memcpy(&headerBytes, length.data(), length.size());
   Header header = parseHeader(asText(take(headerBytes)), path);
 
-  const auto *type =
-      std::ranges::find(kIntegerTypes, header.code, &IntegerType::code);
+  bool isBigEndian = header.code.starts_with('>');
+  std::string code(header.code);
+  if (isBigEndian)
+    code[0] = '<';
+  const auto *type = std::ranges::find(kIntegerTypes, code, &IntegerType::code);
   require(type != kIntegerTypes.end(),
           "has elements of type '" + std::string(header.code) +
-              "', but Kerf reads little-endian integers, such as uint16");
+              "', but Kerf reads integers, such as uint16");
   require(!header.isColumnMajor || header.shape.size() < 2,
           "is in Fortran order; save numpy.ascontiguousarray of it");
   int64_t needed = type->bytes;
@@ -153,7 +156,8 @@ TensorView parseNpy(std::span<const std::byte> bytes,
           (needed > std::ssize(bytes) ? "is cut short: it has " : "has ") +
               to_string(bytes.size()) + " bytes of elements, but its shape " +
               "takes " + to_string(needed));
-  return {std::string(type->dtype), header.shape, bytes};
+  return {(isBigEndian ? ">" : "") + std::string(type->dtype), header.shape,
+          bytes};
 }
 
 } // namespace kerf::format

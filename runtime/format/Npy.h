@@ -29,7 +29,8 @@ inline constexpr std::array<IntegerType, 8> kIntegerTypes = {{
 bool startsLikeNpy(std::span<const std::byte> bytes);
 
 /// A view of `bytes`. Throws `InputError`, which names `path`, unless they are
-/// a whole file of little-endian integers in row-major order.
+/// a whole file of integers in row-major order. If they are big-endian, the
+/// type starts with `>`, which `readElements` knows.
 TensorView parseNpy(std::span<const std::byte> bytes,
                     const std::filesystem::path &path = {});
 

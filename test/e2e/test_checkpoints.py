@@ -278,6 +278,26 @@ def test_a_signal_saves_and_stops(compiled, launcher, ranks, send, number):
     assert saved_step("out") == last
 
 
+def test_ctrl_c_spares_a_later_checkpoint(compiled):
+    """As when one sees that --resume is missing."""
+    model = compiled("dp=2,zero=1", "--dtype bf16")
+    run(f"{model} --save out")
+    path, later = "out/model.safetensors", f"training-999999-{'0' * 16}.state"
+    state_of("out").rename(f"out/{later}")
+    save_file(load_file(path), path, metadata_of(path) | {"state": later})
+    before = contents("out")
+    with started(f"kerf run {model} --steps 1000000 --save out --json") as process:
+        first = process.stdout.readline()
+        os.killpg(process.pid, signal.SIGINT)
+        last = max(losses_by_step(first + process.stdout.read()))
+        errors = process.stderr.read()
+        assert process.wait() == 0
+    assert "will replace the checkpoint of step 999999 in out" in errors
+    assert f"saved step {last} in out/before-step-{last + 1}" in errors
+    assert saved_step(f"out/before-step-{last + 1}") == last
+    assert {name: Path("out", name).read_bytes() for name in before} == before
+
+
 def test_a_run_whose_output_is_closed_saves_and_stops(compiled):
     """As when Ctrl-C ends the `tee` of `kerf run | tee log`."""
     model = compiled("dp=2,zero=1", "--dtype bf16")

@@ -27,6 +27,11 @@ def test_a_preset_survives_being_written_to_a_file(preset):
     assert cluster(write_json("cluster.json", described)) == described
 
 
+def test_a_plan_serves_as_its_cluster():
+    plan = kerf_json(f"{PLAN} --cluster h100:16 --network 2x200Gb/s")
+    assert cluster(write_json("plan.json", plan)) == plan["cluster"]
+
+
 def constants_of(entry, prefix=""):
     for key, value in entry.items():
         if key in ("preset", "aliases", "driver_name", "sources", "name", "architecture"):

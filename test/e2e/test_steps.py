@@ -131,6 +131,17 @@ def test_every_type_of_file_gives_the_same_run(models):
     with Path("ids.npy").open("wb") as file:
         np.lib.format.write_array(file, ids[:80].reshape(4, 20).astype(np.uint32), version=(2, 0))
     assert losses(f"{run} ids.npy") == expected
+    for dtype in (">u2", ">i4", ">i8"):
+        np.save("ids.npy", ids.astype(dtype))
+        assert losses(f"{run} ids.npy") == expected
+
+
+def test_inputs_may_be_unsigned(models):
+    ids, found = np.load(models / "ids.npy")[:80].reshape(10, 8), []
+    for dtype in ("int64", "uint16", "uint32", "uint64"):
+        save_file({"input_ids": ids.astype(dtype)}, "inputs.safetensors")
+        found.append(losses(f"{models}/off.kerf --steps 2 --inputs inputs.safetensors"))
+    assert found == found[:1] * 4
 
 
 def test_a_file_larger_than_memory_is_mapped(models):
@@ -180,7 +191,8 @@ def test_bad_token_files_are_refused(models):
         (np.full(16, -100), "has the id -100 at position 0"),
         (np.zeros(7, int), "has 7 tokens, but a row takes 8"),
         (np.zeros(16), "has elements of type '<f8'"),
-        (np.zeros(16, ">u2"), "has elements of type '>u2'"),
+        (np.zeros(16, ">f4"), "has elements of type '>f4'"),
+        (np.full(16, -2, ">i2"), "has the id -2 at position 0"),
         (np.zeros((4, 4), int, order="F"), "is in Fortran order"),
         (np.zeros(16, [("a", int)]), "its header is not that of a plain .npy array"),
     ]:
@@ -194,6 +206,9 @@ def test_bad_token_files_are_refused(models):
     refused(f"{run} raw.bin", "raw.bin", "--data-type")
     refused(f"{run} raw.bin --data-type uint16", "33 bytes")
     refused(f"{run} missing.npy", "missing.npy")
+    np.savez("ids.npz", np.zeros(16, int))
+    refused(f"{run} ids.npz", "ids.npz: is an archive", "numpy.save")
+    refused(f"run {models}/off.kerf", "--data", "--inputs")
 
 
 @pytest.mark.parametrize(
@@ -201,6 +216,11 @@ def test_bad_token_files_are_refused(models):
     [
         ("--inputs x", "--data or --inputs, not both"),
         ("--save-every 2", "add --save"),
+        ("--save ''", "--save: its value is empty"),
+        ("--resume ''", "--resume: its value is empty"),
+        ("--weights ''", "--weights: its value is empty"),
+        ("--clip ''", "--clip: its value is empty"),
+        ("--save-every ''", "--save-every: its value is empty"),
         ("--eval-every 2", "need --eval-data"),
         ("--clip -1", "--clip is -1"),
         ("--clip nan", "--clip is nan"),

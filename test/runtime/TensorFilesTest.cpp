@@ -141,6 +141,50 @@ TEST_F(Weights, ABucketIsSharedAmongTheRanks) {
             (Floats{21, 22, 0, 0, 100, 110, 120, 101}));
 }
 
+TEST_F(Weights, ThoseInOneRowOfTheOptimizerMustAgree) {
+  setMesh(1, 2);
+  manifest.weights = {{"matrix", {}, {4, 2}}, {"bias", {}, {4}}};
+  Stage &stage = manifest.stages[0];
+  stage.buckets = {
+      {{}, 2, {}, allocate(2, DType::Bool), allocate(2, DType::Bool)}};
+  Initializer normal{Initializer::Kind::Normal, 1};
+  stage.parameters = {{0,
+                       0,
+                       {2, 1},
+                       normal,
+                       shard({4, 2}, {tpAxes, {}}),
+                       {allocate(8)},
+                       allocate(8),
+                       BucketMember{0, 0}},
+                      {1,
+                       0,
+                       {1},
+                       normal,
+                       shard({4}, {tpAxes}),
+                       {allocate(4)},
+                       allocate(4),
+                       BucketMember{0, 4}}};
+  ASSERT_TRUE(runs());
+  auto expectRefusal = [&](const std::string &why) {
+    EXPECT_EQ(run(), 2);
+    EXPECT_NE(errors.find("'matrix' and 'bias' in one row of the optimizer, "
+                          "but only one of them " +
+                          why),
+              std::string::npos)
+        << errors;
+  };
+  options.decayOn = "matrices";
+  expectRefusal("is decayed");
+  // Rank 1 counts its part of the matrix, but not its copy of the bias.
+  options.decayOn = "all";
+  stage.parameters[1].shard = shard({4}, {Axes{}});
+  expectRefusal("counts");
+
+  options.decayOn = "matrices";
+  stage.parameters[1].member = {0, kBucketRow};
+  EXPECT_TRUE(runs());
+}
+
 TEST_F(Weights, BadOnesAreRefused) {
   describeModel(1, 2);
   auto refusesFile = [&](const TensorViews &tensors, const std::string &part) {
