@@ -92,8 +92,12 @@ static Words clusterFlagsOf(const std::string &path,
     std::optional<std::string> network, memory;
     Words words = {"--cluster", cluster.name};
     if (toJson(named)["network"] != toJson(cluster)["network"]) {
-      network = std::format("{}x{}GB/s", cluster.networkCards,
-                            cluster.network.bytesPerSecond / 1e9);
+      // A plan has what a card achieves, and the flag what it is sold as.
+      double ofEachGigabyte =
+          planner::readCluster(cluster.name, "1GB/s").network.bytesPerSecond;
+      network =
+          std::format("{}x{:g}Gb/s", cluster.networkCards,
+                      8 * cluster.network.bytesPerSecond / ofEachGigabyte);
       words.insert(words.end(), {"--network", *network});
     }
     if (named.device.memoryBytes != cluster.device.memoryBytes) {

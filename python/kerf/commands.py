@@ -185,7 +185,11 @@ def _as_file(plan: Plan | Json | File | None) -> Iterator[File | None]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "plan.json")
         path.write_text(json.dumps(plan.json if isinstance(plan, Plan) else plan))
-        yield path
+        try:
+            yield path
+        except InputError as error:
+            # That folder is gone by the time the message is read.
+            raise InputError(str(error).replace(f"{scratch}/", "")) from None
 
 
 def _answer(command: str, subject: File | None, flags: Mapping[str, Any]) -> Any:

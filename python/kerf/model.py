@@ -30,8 +30,12 @@ def load(
     threads: int | None = None,
 ) -> "Model":
     """This process's rank of an executable. The keywords are the flags of `kerf run`."""
-    if seed is not None and not 0 <= seed < 2**63:
-        raise InputError(f"seed is {seed}, but needs a whole number from 0 to 2**63 - 1")
+    if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**63):
+        raise InputError(f"seed is {seed!r}, but needs a whole number from 0 to 2**63 - 1")
+    # To the C API an empty path is none, and training would start from drawn weights.
+    for name, path in {"weights": weights, "resume": resume}.items():
+        if path == "":
+            raise InputError(f"{name} is an empty path; name a file or folder, or leave it out")
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(weights, Mapping):
             weights = save_tensors(weights, Path(scratch, "weights"))
@@ -143,9 +147,9 @@ def _arrays(batch: Mapping[str, Tensor]) -> dict[str, Any]:
     """Dense tensors in the host's memory. An example's other arguments were fixed by export."""
     import numpy as np
 
-    # Files of tokens have unsigned types that no model's input has.
     arrays = {}
     for name, value in batch.items():
+        # Files of tokens have unsigned types that the C API lacks, so those are widened.
         if hasattr(value, "detach"):
             tensor = value.detach().cpu().contiguous()
             is_unsigned = not tensor.is_signed() and tensor.element_size() > 1

@@ -328,6 +328,8 @@ def test_the_command_of_a_refusal_plans_the_same_work(cluster):
     flags = f"--cluster {cluster} --batch 16 --seq 64 --dtype f32 --optimizer sgd --padded"
     first = kerf_json(f"estimate {shlex.quote(name)} {flags} --layout tp=16,scheme=2d -o plan.json")
     command = kerf("export plan.json --to nanotron", status=2).stderr.split("with: ")[1]
+    # A preset is named by its flags, and only another cluster by the plan that holds it.
+    assert ("--cluster h100:16 --network 2x100Gb/s --memory" in command) == (cluster != "mine.json")
     subprocess.run(["bash", "-c", command], check=True, capture_output=True)
     second = json.loads(Path("nanotron-plan.json").read_text())
     assert second["request"] == first["request"] | {"framework": "nanotron"}

@@ -144,6 +144,8 @@ def test_a_range_keeps_going_past_sizes_that_the_pins_rule_out():
         ("--cluster cpu:1..2 -o plan.json", "-o is for one cluster"),
         ("--cluster cpu:4 --report missing/page.html", "missing/page.html"),
         ("--cluster cpu:4 --report same --trace ./same", "is the file of --report too"),
+        ("--cluster cpu:4 --report ''", "--report: its value is empty"),
+        ("--cluster cpu:4 --against ''", "--against: its value is empty"),
     ],
 )
 def test_bad_questions_are_refused(flags, fragment):

@@ -148,6 +148,9 @@ def test_bad_calls_are_refused_and_change_nothing(alone):
         ({"executable": alone, "resume": "absent"}, "absent"),
         ({"executable": alone, "threads": -1}, "threads is -1"),
         ({"executable": alone, "seed": -1}, "seed is -1"),
+        ({"executable": alone, "seed": 1.5}, "seed is 1.5"),
+        ({"executable": alone, "weights": ""}, "weights is an empty path"),
+        ({"executable": alone, "resume": ""}, "resume is an empty path"),
     ]:
         with pytest.raises(kerf.InputError, match=message):
             kerf.load(**arguments)

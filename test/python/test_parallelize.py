@@ -208,7 +208,8 @@ def test_it_trains_as_the_whole_model(ranks, names, models, tmp_path):
 )
 def test_what_dtensor_cannot_express_is_refused(layout, part, models):
     module, _, flags, _ = models("qwen3")
-    with pytest.raises(kerf.InputError, match=f"{part}.*kerf plan .* --framework dtensor"):
+    message = f"^plan.json: .*{part}.*kerf plan .* --framework dtensor"
+    with pytest.raises(kerf.InputError, match=message):
         kerf.parallelize(module, plan_for(flags, 4, layout))
 
 
