@@ -134,6 +134,12 @@ IMAGES = {
         F.conv2d(x, kernel(x, 1, 4, 1, 1)), kernel(x, 2, 1, 1, 1), stride=2
     ),
     "transposed": lambda x, n: F.conv_transpose2d(x, kernel(x, 4, 2, 3, 2), None, 2, 1, 1),
+    "general": lambda x, n: torch.convolution(
+        x, kernel(x, 4, 2, 2, 2), None, (2, 1), (1, 0), (1, 2), False, (0, 0), 2
+    ),
+    "general_transposed": lambda x, n: torch.convolution(
+        x, kernel(x, 4, 1, 2, 2), None, (2, 1), (1, 0), (1, 2), True, (1, 0), 2
+    ),
     "max_pool": lambda x, n: F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
     "avg_pool": lambda x, n: F.avg_pool2d(x, 3, 2, 1, True, False) + F.avg_pool2d(x, 3, 2, 1, True),
     "adaptive": lambda x, n: F.adaptive_avg_pool2d(x, (3, 2)) + F.adaptive_max_pool2d(x, (1, 2)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -117,26 +118,11 @@ def _transposed_convolution(
 
 
 @lowers("convolution")
-def _any_convolution(
-    call: Call,
-    x: View,
-    weight: View,
-    bias: View | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
-    transposed: bool,
-    extra: Sizes,
-    groups: int,
-) -> View:
-    result: View
+def _any_convolution(call: Call, *arguments: Any) -> Any:
+    *shared, dilation, transposed, extra, groups = arguments
     if transposed:
-        result = _transposed_convolution(
-            call, x, weight, bias, stride, padding, extra, groups, dilation
-        )
-    else:
-        result = _convolution(call, x, weight, bias, stride, padding, dilation, groups)
-    return result
+        return _transposed_convolution(call, *shared, extra, groups, dilation)
+    return _convolution(call, *shared, dilation, groups)
 
 
 def _max_pool(
