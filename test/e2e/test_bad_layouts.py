@@ -50,7 +50,7 @@ def test_each_piece_of_advice_works(layout, reason, advice):
         ("pp=2,chunks=2,stages=2/1/1", ["lists 3 stages, but pp=2,chunks=2"]),
         ("pp=2,stages=2/3", ["model's 4 layers", "adds up to 5"]),
         ("pp=1,stages=3", ["model's 4 layers", "adds up to 3"]),
-        ("pp=2,stages=4/0", ["at least one to each stage"]),
+        ("pp=2,stages=4/0", ["at least one to each stage", "one has none"]),
         ("idle=4", ["leaves none of the 4 devices"]),
         ("dp=2,tp=2,cp=2", ["needs 8 devices, but the cluster has 4"]),
         ("tp=4,idle=1", ["needs 4 devices, but the cluster has 3 in use"]),

@@ -10,6 +10,7 @@ before it measures, and the table shows each case's round with the middle error.
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from itertools import product
@@ -75,7 +76,12 @@ CASES = [
 
 
 def kerf(*arguments: object) -> str:
-    return subprocess.check_output(["kerf", *map(str, arguments)], text=True)
+    result = subprocess.run(
+        ["kerf", *map(str, arguments)], capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        sys.exit(result.stderr)
+    return result.stdout
 
 
 def flags_of(case: Case, cluster: Path, folder: Path) -> list[object]:
@@ -146,7 +152,7 @@ def main() -> None:
     parser.add_argument(
         "--rounds", type=int, default=3, help="of calibrating and running (default 3)"
     )
-    parser.add_argument("--steps", type=int, default=2, help="timed steps in a run (default 2)")
+    parser.add_argument("--steps", type=int, default=5, help="timed steps in a run (default 5)")
     parser.add_argument("--keep", type=Path, help="a new folder for clusters, plans and programs")
     options = parser.parse_args()
     if min(options.rounds, options.steps) < 1:

@@ -37,8 +37,9 @@ void checkStages(int64_t layers, const Pins &pins) {
   if (sum != layers || std::ranges::min(stages) < 1)
     throw InputError(std::format(
         "stages= must share out the model's {} layers, at least one "
-        "to each {}, but it adds up to {}",
-        layers, pins.chunks > 1 ? "chunk" : "stage", sum));
+        "to each {}, but {}",
+        layers, pins.chunks > 1 ? "chunk" : "stage",
+        sum == layers ? "one has none" : std::format("it adds up to {}", sum)));
 }
 
 void checkExperts(const Program &program, const Pins &pins) {
