@@ -37,8 +37,9 @@ std::optional<WeightLayout> layoutOf(EinsumOp product, int operand) {
 }
 
 using Indices = DenseMap<Operation *, int>;
-/// Ops that take in a parameter, and the rank that a checkpoint stores it with.
-using Entries = DenseMap<Operation *, size_t>;
+/// Ops that take in a parameter, and whether a checkpoint stores it as a
+/// vector.
+using Entries = DenseMap<Operation *, bool>;
 
 /// Accepts a GEMM only if its result, and that's gradient, can be columns of a
 /// wider matrix without a copy.
@@ -49,8 +50,8 @@ public:
 
   /// What siblings have in common: the inputs of the product and of the
   /// weight's gradient, the sum, their rows, whether they have a bias and
-  /// train it, and its stored rank, by which the optimizer may treat it.
-  using Key = std::tuple<Value, Value, int, size_t, Type, int, size_t>;
+  /// train it, and whether that is a vector, which weight decay may spare.
+  using Key = std::tuple<Value, Value, int, size_t, Type, int, unsigned>;
 
   std::optional<std::pair<Key, Projection>> run(EinsumOp product,
                                                 int operand) && {
@@ -87,14 +88,14 @@ public:
       savedInput = einsum->getOperand(!isSecond);
     }
 
-    size_t biasRank = 0;
+    bool isVector = false;
     if (auto sums = findEpilogue(product);
         !sums.empty() && sums[0].isBias && sums[0].term.hasOneUse() &&
         shapeOf(sums[0].term).size() + rows.size() == shapeOf(output).size() &&
         enter(sums[0].term)) {
       Operation *add = sums[0].product->getOwner();
       found.bias = indexOf(add);
-      biasRank = privateEntries.lookup(sums[0].term.getDefiningOp());
+      isVector = privateEntries.lookup(sums[0].term.getDefiningOp());
       llvm::for_each(add->getOpOperands(), [&](auto &use) { addEdge(use); });
       output = add->getResult(0);
       if (Operation *gradient = gradientOf(sums[0].term)) {
@@ -112,7 +113,7 @@ public:
       return std::nullopt;
     Key key(product->getOperand(1 - operand), savedInput, found.sum,
             rows.size(), elementOf(output),
-            (found.bias >= 0) + (found.biasGradient >= 0), biasRank);
+            (found.bias >= 0) + (found.biasGradient >= 0), isVector);
     return std::pair(key, std::move(found));
   }
 
@@ -200,13 +201,13 @@ Entries findPrivateEntries(const ModuleProgram &read) {
       listParameters(read.blocks.front()->getParentOfType<func::FuncOp>());
   for (auto [source, parameter] :
        llvm::zip(parameters, read.program.parameters)) {
-    size_t rank = cast<ParameterOp>(source).getView().storedShape.size();
+    bool isVector = cast<ParameterOp>(source).getView().storedShape.size() < 2;
     bool isPrivate = llvm::count_if(source->getUsers(), [](Operation *user) {
                        return !isa<UpdateOp>(user);
                      }) == 1;
     for (const planner::Parameter::Use &use : parameter.uses) {
       Operation *entry = read.ops[use.op];
-      if (entries.try_emplace(entry, rank).first->second != rank ||
+      if (entries.try_emplace(entry, isVector).first->second != isVector ||
           !isPrivate || !isArgumentWith(entry->getOperand(0), kParameterAttr))
         others.push_back(entry);
     }

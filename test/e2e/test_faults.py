@@ -12,6 +12,7 @@ from harness import example, kerf, on_cpus
 from jobs import FOR_EVER, ON_THIS_HOST, await_condition, build_preload, compile_mlp, started
 
 TIMEOUT = 3
+UNTIL_IT_ENDS = "tail --pid=$PPID -s 0.1 -f /dev/null"
 OURS, BARE = "kerf run", f"{ON_THIS_HOST} -n 2 kerf-run"
 either_launcher = pytest.mark.parametrize("launcher", [OURS, BARE], ids=["kerf", "mpirun"])
 
@@ -45,7 +46,9 @@ def test_a_killed_rank_is_named_and_the_rest_stop(tmp_path, layout, victim):
 @pytest.mark.parametrize("moment", ["START", "STEP", "SAVE"])
 def test_a_stopped_rank_ends_the_job(model, faulty, launcher, moment):
     flags = FOR_EVER if moment == "STEP" else "--save out"
-    with started(f"{launcher} {model} {flags}", **faulty(moment, "kill -STOP $PPID")) as job:
+    # mpirun wakes a rank before it kills it, and may deadlock if that one then connects to it.
+    stop = faulty(moment, f"kill -STOP $PPID && {UNTIL_IT_ENDS}")
+    with started(f"{launcher} {model} {flags}", **stop) as job:
         if moment == "STEP":
             job.await_step()
             os.kill(job.rank(1), signal.SIGSTOP)
@@ -111,7 +114,7 @@ def test_a_signal_leaves_time_for_a_slow_save(model, faulty, launcher, send):
 
 
 def test_a_second_ctrl_c_abandons_the_save(model, faulty):
-    stuck = faulty("SAVE", "touch saving && tail --pid=$PPID -s 0.1 -f /dev/null")
+    stuck = faulty("SAVE", f"touch saving && {UNTIL_IT_ENDS}")
     with started(f"kerf run {model} {FOR_EVER} --save out", **stuck) as job:
         job.await_step()
         job.process.send_signal(signal.SIGINT)
