@@ -14,8 +14,7 @@ static std::string withoutLeadingZeros(std::string number) {
   return number;
 }
 
-/// With `--save "$UNSET"`, a run would otherwise end without having saved.
-static std::string refuseEmpty(const std::string &value) {
+std::string refuseEmpty(const std::string &value) {
   return value.empty() ? "its value is empty" : "";
 }
 

@@ -50,6 +50,10 @@ void addRunOptions(CLI::App &app, RunOptions &options);
 /// The arguments that parse to `options`.
 std::vector<std::string> toArguments(const RunOptions &options);
 
+/// A check for CLI11. With `--save "$UNSET"`, a command would otherwise do as
+/// if the flag had not been given.
+std::string refuseEmpty(const std::string &value);
+
 } // namespace kerf::runtime
 
 #endif // KERF_RUNTIME_RUNOPTIONS_H

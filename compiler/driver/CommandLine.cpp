@@ -180,12 +180,9 @@ static void addQuestions(CLI::App &command, Flags &flags) {
                   "Of one device for an hour, to say what those tokens cost")
       ->type_name("AMOUNT")
       ->needs(tokens);
-  // A script's unset variable would otherwise drop the question without a word.
   for (const char *name :
        {"--output", "--report", "--trace", "--against", "--tokens", "--price"})
-    command.get_option(name)->check([](const std::string &value) {
-      return std::string(value.empty() ? "its value is empty" : "");
-    });
+    command.get_option(name)->check(runtime::refuseEmpty);
 }
 
 static void addCommands(CLI::App &app, Flags &flags, runtime::RunOptions &run) {
